@@ -8,8 +8,8 @@ import torch
 from benchmarks import models
 from benchmarks.harness import Comparison
 from softtape.agent.observation import lone_observation
-from softtape.llm.loading import load_model
-from softtape.llm.reader import Reader
+from softtape.llm.local.loading import load_model
+from softtape.llm.local.prefix_cache import PrefixCachedLM
 from softtape.llm.settings import ModelSettings
 from softtape_adapter.objectives import return_weighted_loss
 from tests.channels import random_channel
@@ -34,7 +34,7 @@ def compare() -> Comparison:
     def check(ours: torch.Tensor, plain: torch.Tensor) -> None:
         assert (ours - plain).norm() < 1e-3 * plain.norm()
 
-    ours, row = partial(gradient, Reader(model)), model.chat.encode(prompts[0])
+    ours, row = partial(gradient, PrefixCachedLM(model)), model.chat.encode(prompts[0])
     ours()  # reads the prefix, once for the whole of training
     return Comparison(
         ours=ours,

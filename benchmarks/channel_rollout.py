@@ -4,9 +4,9 @@ from functools import partial
 
 from benchmarks import models
 from benchmarks.harness import Comparison
-from softtape.llm.cpu_kernels import pack_linear_layers
-from softtape.llm.loading import load_model
-from softtape.llm.reader import Reader
+from softtape.llm.local.cpu_kernels import pack_linear_layers
+from softtape.llm.local.loading import load_model
+from softtape.llm.local.prefix_cache import PrefixCachedLM
 from softtape.llm.settings import ModelSettings
 from tests.channels import random_channel
 
@@ -19,7 +19,7 @@ def compare(*, same_kernels: bool = False) -> Comparison:
     if same_kernels:
         pack_linear_layers(plain.network)
     play = partial(models.rollout, days, asked=models.context("none", INTERVAL), channel=channel)
-    ours = partial(play, Reader(model))
+    ours = partial(play, PrefixCachedLM(model))
     ours()  # reads the prefix, once for the whole rollout
     return Comparison(
         ours=ours,

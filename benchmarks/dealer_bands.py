@@ -13,7 +13,7 @@ from typing import Any
 
 from softtape.dealer.api import audit_dealer
 from softtape.dealer.published import rows
-from softtape.store.formats import read_document
+from softtape.io.formats import read_document
 
 Check = tuple[str, float, float, float]  # a quantity, its value, and its band's ends
 

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from benchmarks.harness import Comparison
-from softtape.bars.grid import build_panel
-from softtape.bars.simulator import Simulation, simulate
-from softtape.bars.splits import SplitSettings, split_by_date
+from softtape.data.grid import build_panel
+from softtape.data.simulator import Simulation, simulate
+from softtape.data.splits import SplitSettings, split_by_date
 from softtape.training.cluster import launch
 from softtape.training.logs import read_metrics
 from softtape.training.pretrain import draw_views, pretrain

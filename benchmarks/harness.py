@@ -91,7 +91,7 @@ def _share_of_machine(flops_a_second: float) -> dict[str, float]:
     """Against the best rate of a large float32 product, by either of torch's libraries."""
     import torch
 
-    from softtape.llm.cpu_kernels import pack_linear_layers
+    from softtape.llm.local.cpu_kernels import pack_linear_layers
 
     size = 2048
     inputs, rates = torch.randn(size, size), []

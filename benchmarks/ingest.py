@@ -14,9 +14,9 @@ import polars as pl
 from polars.testing import assert_frame_equal
 
 from benchmarks.harness import Comparison
-from softtape.bars.calendars import session_minutes
-from softtape.bars.reading import ReadOptions
-from softtape.runs import ingest
+from softtape.data.calendars import session_minutes
+from softtape.data.reading import ReadOptions
+from softtape.workflows import ingest
 
 ROWS = 10_000_000
 ZONE = "America/New_York"

@@ -8,14 +8,14 @@ import torch
 from transformers import AutoModelForImageTextToText
 
 from softtape.agent.model_policy import ModelPolicy
-from softtape.agent.prompts import Context, read_template
+from softtape.agent.prompts import PromptBuilder, read_template
 from softtape.agent.rollout import play_batch
 from softtape.agent.settings import AgentSettings
-from softtape.bars.grid import build_panel
-from softtape.bars.panel import Panel
-from softtape.bars.simulator import Simulation, simulate
 from softtape.channel.channel import Channel
-from softtape.llm.frozen import FrozenModel
+from softtape.data.grid import build_panel
+from softtape.data.panel import Panel
+from softtape.data.simulator import Simulation, simulate
+from softtape.llm.local.frozen import FrozenModel
 from softtape.llm.prompt import Answer, Prompt
 from softtape.llm.settings import DEFAULT_MODEL
 
@@ -51,14 +51,16 @@ def stock_days(count: int) -> Panel:
     return build_panel(simulate(Simulation(symbols=count, dates=1), seed=0))
 
 
-def context(see: str, interval: int) -> Context:
+def context(see: str, interval: int) -> PromptBuilder:
     tokens = 2 if see == "none" else 0
-    return Context(
+    return PromptBuilder(
         template=read_template(None), see=see, interval=interval, chart_size=256, soft_tokens=tokens
     )
 
 
-def rollout(days: Panel, model: Any, asked: Context, channel: Channel | None = None) -> np.ndarray:
+def rollout(
+    days: Panel, model: Any, asked: PromptBuilder, channel: Channel | None = None
+) -> np.ndarray:
     """Both sides go through the whole rollout loop, and differ only in how the model is asked."""
     policy = ModelPolicy(model=model, context=asked, settings=AgentSettings(), channel=channel)
     return play_batch(days, policy, interval=asked.interval, seed=0)["logit"].to_numpy()

@@ -17,10 +17,10 @@ import numpy as np
 import polars as pl
 
 from benchmarks.ingest import random_walks
-from softtape.bars.calendars import session_minutes
-from softtape.bars.grid import build_panel
-from softtape.bars.reading import read_bars
-from softtape.runs import ingest
+from softtape.data.calendars import session_minutes
+from softtape.data.grid import build_panel
+from softtape.data.reading import read_bars
+from softtape.workflows import ingest
 
 SYMBOLS, DATES = 500, 600
 

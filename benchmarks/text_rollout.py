@@ -7,8 +7,8 @@ import numpy as np
 from benchmarks import models
 from benchmarks.harness import Comparison
 from softtape.agent.observation import lone_observation
-from softtape.llm.loading import load_model
-from softtape.llm.reader import Reader
+from softtape.llm.local.loading import load_model
+from softtape.llm.local.prefix_cache import PrefixCachedLM
 from softtape.llm.settings import ModelSettings
 
 BATCH, DECISIONS, INTERVAL = 4, 38, 6
@@ -27,7 +27,7 @@ def compare() -> Comparison:
         return len(model.chat.encode(context.prompts(seen, [None])[0]).ids)
 
     def ours() -> np.ndarray:
-        return models.rollout(days, Reader(model), context)
+        return models.rollout(days, PrefixCachedLM(model), context)
 
     lengths = f"{prompt_tokens(0)} to {prompt_tokens(DECISIONS - 1)}"
     return Comparison(

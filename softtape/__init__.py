@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from softtape.agent.rules import History as History
-    from softtape.audit.api import audit_decisions as audit_decisions
     from softtape.audit.estimates import Estimate as Estimate
     from softtape.audit.results import Audit as Audit
     from softtape.channel.channel import load_channel as load_channel
@@ -17,7 +16,8 @@ if TYPE_CHECKING:
     from softtape.dealer.settings import DealerMarket as DealerMarket
     from softtape.errors import SofttapeError as SofttapeError
     from softtape.errors import SofttapeWarning as SofttapeWarning
-    from softtape.runs.own_policy import evaluate_policy as evaluate_policy
+    from softtape.workflows.frame_audit import audit_decisions as audit_decisions
+    from softtape.workflows.own_policy import evaluate_policy as evaluate_policy
 
 _HOMES = {
     "Audit": "audit.results",
@@ -28,8 +28,8 @@ _HOMES = {
     "SofttapeError": "errors",
     "SofttapeWarning": "errors",
     "audit_dealer": "dealer.api",
-    "audit_decisions": "audit.api",
-    "evaluate_policy": "runs.own_policy",
+    "audit_decisions": "workflows.frame_audit",
+    "evaluate_policy": "workflows.own_policy",
     "load_channel": "channel.channel",
 }
 

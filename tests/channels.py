@@ -5,15 +5,15 @@ import torch
 from softtape.agent.examples import store_examples
 from softtape.agent.prompts import read_template
 from softtape.channel.channel import Channel
-from softtape.channel.design import Design, SeenDates
-from softtape.channel.states import LearnedState
+from softtape.channel.config import ChannelConfig, SeenDates
+from softtape.channel.encoder import LearnedState
 from softtape_adapter.words import MARKET_WORDS
 
 
 def random_channel(model, days, interval):
     """Of laptop size, with weights that make its tokens follow the prices."""
     torch.manual_seed(0)
-    design = Design(
+    design = ChannelConfig(
         model=model.identity,
         seen=SeenDates(),
         interval=interval,

@@ -34,7 +34,7 @@ def tiny_folder(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tiny_model(tiny_folder):
-    from softtape.llm.loading import load_model
+    from softtape.llm.local.loading import load_model
     from softtape.llm.settings import ModelSettings
 
     return cache(lambda name: load_model(ModelSettings(model=str(tiny_folder(name)))))

@@ -2,8 +2,8 @@
 
 from functools import cache
 
-from softtape.bars.grid import build_panel
-from softtape.bars.simulator import Simulation, simulate
+from softtape.data.grid import build_panel
+from softtape.data.simulator import Simulation, simulate
 
 
 @cache

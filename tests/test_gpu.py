@@ -5,8 +5,8 @@ import pytest
 import torch
 from polars.testing import assert_frame_equal
 
-from softtape.llm.loading import load_model
-from softtape.llm.reader import Reader
+from softtape.llm.local.loading import load_model
+from softtape.llm.local.prefix_cache import PrefixCachedLM
 from softtape.llm.settings import ModelSettings
 from softtape.training import pretrain
 from softtape.training.logs import read_metrics
@@ -36,7 +36,7 @@ def test_the_fast_path_matches_plain_passes(tiny_folder, name, dtype, tolerance)
     tokens = (0.2 * torch.randn(3, 2, WIDTH)).cuda().requires_grad_()
     prompts = growing_prompts(3, picture=name != "llama", tokens=True)
     fast, plain = (
-        Reader(model).logits(prompts, tokens),
+        PrefixCachedLM(model).logits(prompts, tokens),
         plain_answer_logits(model, model.network, prompts, tokens),
     )
     slopes = [torch.autograd.grad(logits.sum(), tokens)[0] for logits in (fast, plain)]

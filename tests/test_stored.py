@@ -13,13 +13,13 @@ import polars as pl
 import pytest
 
 import softtape
-from softtape.agent.glimpse import glimpse
-from softtape.bars.grid import build_panel
-from softtape.bars.reading import read_bars
-from softtape.channel.states import load_encoder
+from softtape.agent.trace import read_trace
+from softtape.channel.encoder import load_encoder
+from softtape.data.grid import build_panel
+from softtape.data.reading import read_bars
 from softtape.dealer.network import PolicyAttention
-from softtape.store.formats import VERSIONS, read_document, read_table_header
-from softtape.store.weights import read_weights
+from softtape.io.formats import VERSIONS, read_document, read_table_header
+from softtape.io.weights import read_weights
 from tests.commands import run
 
 STORED = Path(__file__).parent / "stored/v1"
@@ -43,7 +43,7 @@ def test_the_channel_gives_the_weights_that_were_stored():
         build_panel(read_bars(STORED / "bars.parquet")),
         softtape.load_channel(STORED / "channel"),
     )
-    seen = glimpse(STORED / "eval", step=1)
+    seen = read_trace(STORED / "eval", step=1)
     (row,) = np.flatnonzero(panel.dates == np.datetime64(seen.record["date"]))
     weights = channel.word_weights(panel.prices[row, :60])[0]
     np.testing.assert_allclose(weights, seen.record["word_weights"], atol=1e-5)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from softtape.agent.observation import Observation, anonymous, lone_observation
-from softtape.bars.panel import Panel
-from softtape.channel.design import StoredExamples
+from softtape.channel.config import StoredExamples
+from softtape.data.panel import Panel
 
 _STORED_STEPS = 4
 

@@ -10,7 +10,7 @@ import polars as pl
 from scipy.special import expit
 
 from softtape.agent.observation import Choices, Observation
-from softtape.agent.prompts import Context
+from softtape.agent.prompts import PromptBuilder
 from softtape.agent.settings import AgentSettings
 from softtape.errors import require
 from softtape.llm.prompt import Answer, LanguageModel, Picture, Sampling
@@ -24,7 +24,7 @@ _NOTE_STREAM = 1
 @dataclass(kw_only=True)
 class ModelPolicy:
     model: LanguageModel
-    context: Context
+    context: PromptBuilder
     settings: AgentSettings
     channel: "Channel | None" = None
     offset: float = 0.0

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from softtape.bars.panel import CLOSE, OPEN, Panel
+from softtape.data.panel import CLOSE, OPEN, Panel
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -17,8 +17,8 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from softtape.agent.account import describe_account, percent
 from softtape.agent.observation import Observation, lone_observation
 from softtape.errors import SofttapeError, require
+from softtape.io.files import read_text
 from softtape.llm.prompt import Picture, Prompt, SoftSlot, as_plain_text
-from softtape.store.files import read_text
 
 if TYPE_CHECKING:
     from softtape_charts.renderer import ChartRenderer
@@ -35,7 +35,7 @@ def read_template(path: Path | None) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Context:
+class PromptBuilder:
     """Everything that decides a prompt's wording. Constructing one checks the template."""
 
     template: str

@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from softtape import console
+from softtape import progress
 from softtape.agent.observation import Choices, Observation, Policy
 from softtape.agent.rollout import ORDER, batches, play_batch
-from softtape.bars.panel import Panel
+from softtape.data.panel import Panel
 from softtape.errors import SofttapeError
-from softtape.store.formats import read_table_header, write_table
+from softtape.io.formats import read_table_header, write_table
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +54,7 @@ def play_resumably(
     mine = list(batches(left, interval, batch_size))[shard.rank :: shard.size]
     done = int(panel.decision_counts(interval).sum() - left.decision_counts(interval).sum())
     total = done + sum(int(left.decision_counts(interval)[rows].sum()) for rows in mine)
-    with console.progress(description, total, done=done) as advance:
+    with progress.bar(description, total, done=done) as advance:
         watched = _Watched(policy, advance, max_failures)
         for rows in mine:
             days = left.take(rows)

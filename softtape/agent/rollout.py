@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from softtape.agent.observation import Observation, Policy, anonymous, day_keys
-from softtape.bars.mirror import mirrored
-from softtape.bars.panel import HIGH, LOW, Panel
+from softtape.data.mirror import mirrored
+from softtape.data.panel import HIGH, LOW, Panel
 from softtape.errors import require
 
 ORDER = ("date", "symbol", "step")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from softtape.agent.observation import Choices, Observation, Policy
-from softtape.bars.kalman import filtered_drift
+from softtape.data.kalman import filtered_drift
 from softtape.errors import require
 
 _RULES: dict[str, Callable[[Observation], np.ndarray]] = {

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from softtape.errors import require
-from softtape.options import require_at_least, require_choices
+from softtape.settings import require_at_least, require_choices
 
 See = Literal["none", "text", "chart", "both"]
 Rule = Literal[

@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from softtape.errors import SofttapeError, require
-from softtape.store.formats import read_table_header, write_table
+from softtape.io.formats import read_table_header, write_table
 
 DECISIONS_FILE = "decisions.parquet"
 MIRRORED_FILE = "mirrored.parquet"

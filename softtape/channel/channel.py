@@ -9,16 +9,16 @@ import torch
 from numpy.typing import ArrayLike
 from torch import nn
 
-from softtape.channel.design import Design, SeenDates, StoredExamples
-from softtape.channel.states import State, build_state, cpu_weights, restore
+from softtape.channel.config import ChannelConfig, SeenDates, StoredExamples
+from softtape.channel.encoder import State, build_state, cpu_weights, restore
 from softtape.errors import require
+from softtape.io.weights import read_weights, write_weights
 from softtape.llm.identity import ModelIdentity
-from softtape.store.weights import read_weights, write_weights
 from softtape_adapter.adapter import Adapter
 from softtape_adapter.probe import Probe
 
 if TYPE_CHECKING:
-    from softtape.llm.frozen import FrozenModel
+    from softtape.llm.local.frozen import FrozenModel
 
 CHANNEL_FILE = "channel.safetensors"
 
@@ -27,7 +27,7 @@ class Channel(nn.Module):
     """Turns a day's completed minutes into soft tokens for the model that it was trained on."""
 
     def __init__(
-        self, design: Design, state: State, basis: torch.Tensor, examples: StoredExamples
+        self, design: ChannelConfig, state: State, basis: torch.Tensor, examples: StoredExamples
     ) -> None:
         super().__init__()
         self.design, self.state, self.examples = design, state, examples
@@ -83,7 +83,7 @@ class Channel(nn.Module):
             "Drop --model, or train a channel for this one.",
         )
         if self.adapter is None:
-            from softtape.llm.peft_controls import attach
+            from softtape.llm.local.peft_controls import attach
 
             attached = attach(model, design.method, tokens=design.tokens, rank=design.rank)
             for weight, stored in zip(attached, self.peft_weights, strict=bool(self.peft_weights)):
@@ -118,7 +118,7 @@ def load_channel(folder: str | Path) -> Channel:
     stored = [name for name in arrays if name.startswith("examples.")]
     examples = StoredExamples(**{name.partition(".")[2]: arrays.pop(name) for name in stored})
     basis = torch.from_numpy(arrays.get("adapter.basis", np.empty(0)))
-    channel = Channel(Design(**fields), build_state(header["state"]), basis, examples)
+    channel = Channel(ChannelConfig(**fields), build_state(header["state"]), basis, examples)
     for number in range(sum(name.startswith("peft_weights.") for name in arrays)):
         channel.peft_weights.append(torch.empty(arrays[f"peft_weights.{number}"].shape))
     restore(channel, arrays, path)

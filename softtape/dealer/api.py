@@ -12,7 +12,7 @@ from softtape.dealer.results import summarise
 from softtape.dealer.settings import DealerMarket, Protocol
 from softtape.dealer.testbed import Testbed
 from softtape.errors import require
-from softtape.store.formats import write_document, write_table
+from softtape.io.formats import write_document, write_table
 
 
 def audit_dealer(

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, as_completed
 from typing import TypeVar
 
-from softtape import console
+from softtape import progress
 from softtape.errors import SofttapeError
 
 Job = TypeVar("Job")
@@ -27,7 +27,7 @@ def do_all(
     """A failure or an interrupt ends every job at once, so `work` must save atomically."""
     if not jobs:
         return
-    with console.progress(description, len(jobs)) as advance:
+    with progress.bar(description, len(jobs)) as advance:
         if min(workers, len(jobs)) == 1:
             for job in jobs:
                 work(job)

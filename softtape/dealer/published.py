@@ -8,7 +8,7 @@ from statistics import median
 from typing import Any, NamedTuple
 
 from softtape.dealer.settings import SEVERE, DealerMarket, Protocol
-from softtape.options import resolved
+from softtape.settings import resolved
 
 FITTED, HELD_OUT, NETWORK = "fitted", "held out", "network"
 

@@ -12,7 +12,7 @@ from softtape.dealer.seeds import Stream, generator
 from softtape.dealer.settings import FAMILIES, SEVERE, STRESSES
 from softtape.dealer.statistics import Bootstrap, holds
 from softtape.dealer.testbed import Testbed
-from softtape.options import resolved
+from softtape.settings import resolved
 
 # Each control, and the arm that it differs from in one way.
 CONTROLS = {

@@ -6,7 +6,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from softtape.errors import require
-from softtape.options import require_at_least
+from softtape.settings import require_at_least
 
 Range = tuple[float, float]
 

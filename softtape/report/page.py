@@ -9,6 +9,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from softtape.io.files import write_bytes, write_text
 from softtape.report.blocks import (
     Block,
     Explorer,
@@ -23,7 +24,6 @@ from softtape.report.blocks import (
 )
 from softtape.report.exports import as_csv, as_latex
 from softtape.report.style import render
-from softtape.store.files import write_bytes, write_text
 
 __all__ = [
     "Block",

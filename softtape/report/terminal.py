@@ -9,7 +9,7 @@ from rich.console import Console, ConsoleOptions, RenderableType
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from softtape import console
+from softtape import progress
 from softtape.report.blocks import Table, printable
 
 _GAP = 2
@@ -17,11 +17,11 @@ _TEXT_WIDTH = 28  # longer text is folded
 
 
 def show_table(table: Table) -> None:
-    console.show(_Fitted(table))
+    progress.show(_Fitted(table))
 
 
 def show_prose(text: str) -> None:
-    console.show(Text(printable(text)))
+    progress.show(Text(printable(text)))
 
 
 @dataclass

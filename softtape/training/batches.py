@@ -9,9 +9,9 @@ import torch
 
 from softtape.agent.examples import Decisions, draw_decisions
 from softtape.agent.observation import lone_observation
-from softtape.agent.prompts import Context
-from softtape.bars.panel import Panel
-from softtape.channel.states import State
+from softtape.agent.prompts import PromptBuilder
+from softtape.channel.encoder import State
+from softtape.data.panel import Panel
 from softtape.llm.prompt import Prompt
 from softtape.training.cluster import Cluster
 from softtape_adapter.finetuning import Examples
@@ -21,7 +21,7 @@ from softtape_adapter.finetuning import Examples
 class ExampleSource:
     panel: Panel
     state: State
-    context: Context
+    context: PromptBuilder
     cluster: Cluster
     micro_batch: int
     seed: tuple[int, ...]

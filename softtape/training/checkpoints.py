@@ -8,8 +8,8 @@ import torch
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from softtape.errors import SofttapeError
-from softtape.store.files import atomic
-from softtape.store.formats import check_stamp, stamped
+from softtape.io.files import atomic
+from softtape.io.formats import check_stamp, stamped
 
 CHECKPOINT = "checkpoint.pt"
 

@@ -12,15 +12,15 @@ from torch import nn
 
 from softtape.agent.examples import observe, store_examples
 from softtape.agent.model_policy import ModelPolicy
-from softtape.agent.prompts import Context
+from softtape.agent.prompts import PromptBuilder
 from softtape.agent.settings import AgentSettings
-from softtape.bars.splits import Split
 from softtape.channel.channel import Channel, save_channel
-from softtape.channel.design import Design, SeenDates
-from softtape.channel.states import State
-from softtape.llm.frozen import FrozenModel
+from softtape.channel.config import ChannelConfig, SeenDates
+from softtape.channel.encoder import State
+from softtape.data.splits import Split
+from softtape.llm.local.frozen import FrozenModel
+from softtape.llm.local.prefix_cache import PrefixCachedLM
 from softtape.llm.prompt import Prompt
-from softtape.llm.reader import Reader
 from softtape.training.batches import ExampleSource
 from softtape.training.cluster import Cluster
 from softtape.training.logs import wandb_run
@@ -40,7 +40,7 @@ def finetune(
     state: State,
     seen: SeenDates,
     model: FrozenModel,
-    context: Context,
+    context: PromptBuilder,
     words: list[str],
     cluster: Cluster,
     logging: Logging,
@@ -48,7 +48,7 @@ def finetune(
 ) -> None:
     """Leave a channel in `folder`. A peft method alters `model`."""
     torch.manual_seed(seed)
-    design = Design(
+    design = ChannelConfig(
         model=model.identity,
         seen=seen.including(split.train, split.validation),
         interval=context.interval,
@@ -84,7 +84,7 @@ def finetune(
 
     def mean_logit() -> float:
         policy = ModelPolicy(
-            model=Reader(model), context=context, settings=AgentSettings(), channel=channel
+            model=PrefixCachedLM(model), context=context, settings=AgentSettings(), channel=channel
         )
         return float(policy.logits(observe(examples, context.interval)).mean())
 
@@ -124,7 +124,7 @@ def finetune(
     cluster.write(lambda: save_channel(folder, channel))
 
 
-def _fixed_prompt(channel: Channel, context: Context, model: FrozenModel) -> list[str]:
+def _fixed_prompt(channel: Channel, context: PromptBuilder, model: FrozenModel) -> list[str]:
     example = next(observe(channel.examples, context.interval))
     prompt = context.prompts(example, context.pictures(example))[0]
     after = "".join(part for part in prompt.parts if isinstance(part, str))
@@ -144,7 +144,7 @@ class _Teacher(nn.Module):
 
 class _Logit:
     def __init__(self, model: FrozenModel, settings: Finetune, offset: float) -> None:
-        self._reader = Reader(model, keep_history=settings.method != "lora")
+        self._reader = PrefixCachedLM(model, keep_history=settings.method != "lora")
         self._layers = (
             model.recomputing_layers if settings.activation_checkpointing else nullcontext
         )
@@ -155,7 +155,7 @@ class _Logit:
             return self._reader.logits(prompts, tokens) - self._offset
 
 
-def _wandb_media(channel: Channel, context: Context) -> dict[str, Any]:
+def _wandb_media(channel: Channel, context: PromptBuilder) -> dict[str, Any]:
     import wandb
 
     renderer = ChartRenderer(context.chart_size)

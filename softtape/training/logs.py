@@ -9,9 +9,9 @@ from typing import Any
 
 import polars as pl
 
-from softtape.console import is_rank_zero
 from softtape.errors import SofttapeError
-from softtape.store.files import write_text
+from softtape.io.files import write_text
+from softtape.progress import is_rank_zero
 from softtape.training.settings import Logging
 
 METRICS = "metrics.csv"

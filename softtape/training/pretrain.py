@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from softtape.bars.panel import Panel
-from softtape.bars.splits import Split
-from softtape.channel.design import SeenDates
-from softtape.channel.states import ENCODER_FILE, LearnedState, save_encoder
+from softtape.channel.config import SeenDates
+from softtape.channel.encoder import ENCODER_FILE, LearnedState, save_encoder
+from softtape.data.panel import Panel
+from softtape.data.splits import Split
 from softtape.training.cluster import Cluster
 from softtape.training.logs import wandb_run
 from softtape.training.settings import Logging, Pretrain

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from softtape.errors import require
-from softtape.options import option, require_at_least, require_choices
+from softtape.settings import option, require_at_least, require_choices
 
 
 @dataclass(kw_only=True)

@@ -13,7 +13,7 @@ import torch
 from lightning.pytorch import LightningDataModule, LightningModule, Trainer
 from torch.utils.data import DataLoader, Dataset
 
-from softtape import console
+from softtape import progress
 from softtape.errors import memory_advice
 from softtape.training.checkpoints import CHECKPOINT, AtomicCheckpoints
 from softtape.training.cluster import Cluster, environment
@@ -42,7 +42,7 @@ def fit(
     if schedule.steps == 0:
         return
     checkpoint = folder / CHECKPOINT
-    with console.progress(description, schedule.steps) as advance:
+    with progress.bar(description, schedule.steps) as advance:
         supervisor = Supervisor(folder, schedule.patience, advance, wandb)
         trainer = Trainer(
             accelerator=cluster.device.type,

@@ -13,10 +13,10 @@ from softtape.agent.rollout import play
 from softtape.agent.rules import rule
 from softtape.audit.arms import audit_arms
 from softtape.audit.decisions import Arm
-from softtape.bars.grid import build_panel
-from softtape.bars.reading import read_bars
-from softtape.bars.simulator import Simulation, simulate
-from softtape.bars.table import write_bars
+from softtape.data.bars import write_bars
+from softtape.data.grid import build_panel
+from softtape.data.reading import read_bars
+from softtape.data.simulator import Simulation, simulate
 from softtape.errors import SofttapeError
 from tests.markets import market
 

@@ -11,12 +11,12 @@ from polars.testing import assert_frame_equal
 
 from softtape.agent.account import describe_account
 from softtape.agent.model_policy import ModelPolicy
-from softtape.agent.prompts import Context, read_template
+from softtape.agent.prompts import PromptBuilder, read_template
 from softtape.agent.rollout import ORDER, play, play_batch
 from softtape.agent.settings import AgentSettings
 from softtape.errors import SofttapeError
+from softtape.llm.local.prefix_cache import PrefixCachedLM
 from softtape.llm.prompt import Answer
-from softtape.llm.reader import Reader
 from tests.channels import random_channel
 from tests.markets import market
 
@@ -43,7 +43,7 @@ switches = st.fixed_dictionaries(
 
 def policy_of(model, *, channel=None, template=None, **chosen):
     agent = AgentSettings(note_tokens=3, **chosen)
-    context = Context(
+    context = PromptBuilder(
         template=template or read_template(None),
         see=agent.see,
         interval=INTERVAL,
@@ -62,7 +62,7 @@ def rollout(tiny_model):
     channel = random_channel(model, market(), INTERVAL)
 
     def run(panel, chosen, tokens=True):
-        policy = policy_of(Reader(model), channel=channel if tokens else None, **chosen)
+        policy = policy_of(PrefixCachedLM(model), channel=channel if tokens else None, **chosen)
         return play_batch(panel, policy, interval=INTERVAL, seed=0).sort(ORDER)
 
     return run

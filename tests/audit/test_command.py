@@ -9,7 +9,7 @@ import pytest
 
 from softtape.audit.decisions import write_decisions, write_mirrored
 from softtape.cli import main
-from softtape.store.formats import VERSIONS
+from softtape.io.formats import VERSIONS
 from tests.audit.tables import above_open, audit_of, informed, noise, table_of
 
 RETURNS = noise()
@@ -90,7 +90,7 @@ def test_mistakes_leave_an_earlier_report_as_it_was(audit, tmp_path):
 def test_the_audit_does_not_import_torch(tmp_path):
     REACTIVE.write_csv(tmp_path / "rule.csv")
     script = (
-        "import sys, softtape.audit.api, softtape.report.page, softtape.report.timing;"
+        "import sys, softtape.workflows.frame_audit, softtape.report.page, softtape.report.sections.timing;"
         "from softtape.cli import main;"
         "sys.exit(main(['audit', 'rule.csv']) or 'torch' in sys.modules)"
     )

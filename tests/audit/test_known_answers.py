@@ -5,8 +5,8 @@ from functools import cache
 import numpy as np
 import pytest
 
-from softtape.bars.grid import build_panel
-from softtape.bars.reading import read_bars
+from softtape.data.grid import build_panel
+from softtape.data.reading import read_bars
 from tests.audit.tables import above_open, audit_of, mirror_closes, play_rule, table_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:Bars that move")

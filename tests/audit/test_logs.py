@@ -8,13 +8,13 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from softtape.audit.api import audit_decisions
-from softtape.audit.logs.columns import LogOptions
-from softtape.audit.logs.files import read_arms
-from softtape.bars.grid import build_panel
-from softtape.bars.reading import ReadOptions, read_bars
-from softtape.bars.table import Bars, write_bars
+from softtape.data.bars import Bars, write_bars
+from softtape.data.grid import build_panel
+from softtape.data.logs.columns import LogOptions
+from softtape.data.reading import ReadOptions, read_bars
 from softtape.errors import SofttapeError, SofttapeWarning
+from softtape.workflows.frame_audit import audit_decisions
+from softtape.workflows.logs import read_arms
 from tests.audit.tables import above_open, audit_of, noise, play_rule, table_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:Dates played", "ignore:Bars that move")

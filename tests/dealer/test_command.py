@@ -8,8 +8,8 @@ from functools import partial
 import pytest
 
 from softtape import cli
+from softtape.dealer import study as dealer
 from softtape.dealer.examples import Examples
-from softtape.runs import dealer
 
 TINY = (
     "--runs 1 --markets 2 --rounds 2 --budgets [1,6] --replicates 100 --workers 1 "

@@ -13,9 +13,9 @@ from PIL import Image
 
 from softtape.errors import SofttapeError, SofttapeWarning
 from softtape.llm.prompt import Answer, Picture, Prompt, Sampling, SoftSlot
-from softtape.llm.served import ServedModel
-from softtape.llm.server_settings import ServerSettings
-from softtape.options import resolved
+from softtape.llm.served.model import ServedModel
+from softtape.llm.served.settings import ServerSettings
+from softtape.settings import resolved
 from tests.llm.mock_server import DROP, HANG, MODEL, MockServer, Reply, completion, error, in_turn
 
 KEY = "made-up-key-0123456789"
@@ -316,5 +316,5 @@ def test_only_what_can_change_an_answer_is_fixed_on_resuming():
 
 
 def test_importing_loads_neither_torch_nor_openai():
-    script = "import sys, softtape.llm.served; print({'torch', 'openai'} & set(sys.modules))"
+    script = "import sys, softtape.llm.served.model; print({'torch', 'openai'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"

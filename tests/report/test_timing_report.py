@@ -10,9 +10,9 @@ import pytest
 from softtape.audit.arms import audit_arms
 from softtape.audit.decisions import Arm
 from softtape.report.blocks import Explorer, Notice, Plot, Table
-from softtape.report.explorer import explorer
 from softtape.report.page import Page, write_report
-from softtape.report.timing import sample_summary, timing_sections
+from softtape.report.sections.explorer import explorer
+from softtape.report.sections.timing import sample_summary, timing_sections
 from tests.audit.tables import above_open, informed, noise, table_of
 from tests.report.browser import in_browser
 

@@ -1,0 +1,102 @@
+"""What a model was given and what it answered for one stored decision."""
+
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from softtape.agent.model_policy import picture_hash
+from softtape.agent.observation import anonymous
+from softtape.audit.decisions import DECISIONS_FILE, read_decisions
+from softtape.data.panel import Panel
+from softtape.errors import require
+from softtape.io.formats import read_table_header
+from softtape.llm.prompt import Picture
+
+# Prompts are kept apart from the decisions, which they would outweigh many times.
+PROMPTS_FILE = "prompts.parquet"
+PROMPT_COLUMNS = ("note_prompt", "prompt", "chart_hash")
+
+
+@dataclass(frozen=True)
+class DecisionTrace:
+    record: dict[str, Any]  # the decision's row, with its prompts
+    header: dict[str, Any]
+
+    @property
+    def title(self) -> str:
+        return "{symbol} on {date}, step {step}".format(**self.record)
+
+    @property
+    def has_chart(self) -> bool:
+        return "chart_hash" in self.record
+
+    def prompt(self, column: str = "prompt") -> str:
+        """In the model's chat format, where that is known."""
+        opening, closing = self.header.get("chat_format", ("", ""))
+        return opening + self.record[column] + closing
+
+    def answer(self) -> str:
+        record = self.record
+        if record["action"] is None:
+            return f"Failed: {record['failure']}"
+        words = f"Decision: {'long' if record['action'] else 'flat'}."
+        if record["p_long"] is not None:
+            words += (
+                f" Probability of long: {record['p_long']:.3f}, from a logit of "
+                f"{record['logit']:.3f} less an offset of {self.header['offset']:.3f}."
+            )
+        if record["answer_mass"] is not None:
+            words += f" Long and Flat held {record['answer_mass']:.0%} of the probability."
+        return f"{words} The model's own likeliest reply: {record['reply']!r}."
+
+    def token_words(self, count: int = 5) -> list[str]:
+        """A line for each soft token, with its heaviest words."""
+        lines = []
+        for number, weights in enumerate(self.record.get("word_weights") or (), start=1):
+            heaviest = np.argsort(weights)[::-1][:count]
+            words = ", ".join(f"{self.header['words'][i]} {weights[i]:.0%}" for i in heaviest)
+            lines.append(f"Token {number}: {words}")
+        return lines
+
+    def chart_png(self, panel: Panel) -> bytes:
+        """Drawn again from the bars, and checked against the hash of what the model saw."""
+        from softtape_charts.renderer import ChartRenderer
+
+        same_date = panel.dates == np.datetime64(self.record["date"])
+        day = panel.take(np.flatnonzero(same_date & (panel.symbols == self.record["symbol"])))
+        require(len(day), f"These bars do not hold {self.title}. Give the run's own --bars.")
+        minutes = (self.record["step"] + 1) * self.header["interval"]
+        prices, volumes = anonymous(day.prices[:, :minutes], day.volumes[:, :minutes])
+        renderer = ChartRenderer(self.header["chart_size"])
+        chart = Picture(renderer.render(prices[0], volumes[0], day_minutes=int(day.lengths[0])))
+        require(
+            picture_hash(chart) == self.record["chart_hash"],
+            "The chart cannot be drawn as the model saw it: the bars, or the version of softtape "
+            "or matplotlib, differ from those of the run.",
+        )
+        return chart.png()
+
+
+def read_trace(
+    folder: Path, *, symbol: str | None = None, day: date | None = None, step: int | None = None
+) -> DecisionTrace:
+    """By default, a decision late on the arm's first stock-day."""
+    require((folder / DECISIONS_FILE).is_file(), f"{folder} holds no {DECISIONS_FILE}.")
+    require((folder / PROMPTS_FILE).is_file(), f"{folder} holds a rule's arm, so no prompts.")
+    table, header = read_decisions(folder / DECISIONS_FILE)
+    for name, wanted in (("symbol", symbol), ("date", day), ("step", step)):
+        present = table[name].unique().sort()
+        usual = present[len(present) * 3 // 4 if name == "step" else 0]
+        require(
+            wanted is None or wanted in present.to_list(),
+            f"No such decision: the {name} {wanted} is not among {present[0]} to {present[-1]}.",
+        )
+        table = table.filter(pl.col(name) == (usual if wanted is None else wanted))
+    read_table_header(folder / PROMPTS_FILE, "prompts")
+    prompts = pl.scan_parquet(folder / PROMPTS_FILE, glob=False)
+    found = table.lazy().join(prompts, on=["symbol", "date", "step"]).collect()
+    return DecisionTrace(found.row(0, named=True), header)

@@ -1,0 +1,164 @@
+"""Lay bars on their exchange's minute grid, one row a stock-day, leaving out unusable days."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from softtape.data.bars import PRICES, Bars
+from softtape.data.calendars import MINUTE_US, Sessions, sessions_around
+from softtape.data.panel import CLOSE, OPEN, Panel
+from softtape.errors import require
+
+EARLY_CLOSE, SUSPENDED, TOO_GAPPY = "early close", "suspended", "too gappy"
+
+# Work goes in slices of this many minutes, so that only the bars and the panel are ever large.
+_SLICE = 1 << 19
+
+
+@dataclass(frozen=True, kw_only=True)
+class GridSettings:
+    """Which stock-days are used."""
+
+    min_share: float = 0.9
+    """Leave out stock-days that have a smaller share of their session's minutes."""
+    keep_early_closes: bool = False
+    """Keep the days on which the exchange closes early."""
+    keep_suspensions: bool = False
+    """Keep stock-days with no price change and no volume."""
+
+    def __post_init__(self) -> None:
+        require(
+            0 <= self.min_share <= 1, f"--grid.min_share must be from 0 to 1, not {self.min_share}."
+        )
+
+
+def build_panel(bars: Bars, settings: GridSettings | None = None) -> Panel:
+    settings = settings or GridSettings()
+    sessions = sessions_of(bars)
+    days = stock_days(bars, sessions, settings)
+    left_out = count_left_out(days)
+    days = days.filter(pl.col("left_out").is_null())
+    require(
+        len(days),
+        f"No usable stock-day: {left_out[TOO_GAPPY]:,} have under {settings.min_share:.0%} of "
+        f"their minutes (--grid.min_share), {left_out[EARLY_CLOSE]:,} close early "
+        f"(--grid.keep_early_closes) and {left_out[SUSPENDED]:,} are suspended "
+        "(--grid.keep_suspensions).",
+    )
+    session = days["session"].to_numpy()
+    prices, volumes = _scatter(bars.frame, sessions, days)
+    step = max(1, _SLICE // prices.shape[1])
+    for start in range(0, len(prices), step):
+        _fill_gaps(prices[start : start + step])
+    return Panel(
+        symbols=days["symbol"].to_numpy().astype(str),
+        dates=sessions.dates[session],
+        lengths=sessions.lengths[session],
+        prices=prices,
+        volumes=volumes,
+        minute_starts={sessions.dates[i]: sessions.minute_starts[i] for i in np.unique(session)},
+        calendar=sessions.calendar,
+        timezone=sessions.timezone,
+        simulation=bars.simulation,
+        left_out=left_out,
+    )
+
+
+def sessions_of(bars: Bars) -> Sessions:
+    require(len(bars.frame), "There are no bars.")
+    stamps = pl.col("timestamp")
+    ends = bars.frame.select(first=_epoch_minutes(stamps.min()), last=_epoch_minutes(stamps.max()))
+    return sessions_around(bars.calendar, *ends.row(0))
+
+
+def stock_days(bars: Bars, sessions: Sessions, settings: GridSettings) -> pl.DataFrame:
+    """Each stock-day's session, symbol, and reason to be left out (or null), in a panel's order."""
+    totals = (pl.sum("minutes"), pl.max("high"), pl.min("low"), pl.sum("volume"))
+    pieces = []
+    for rows, _, runs in _slices(bars.frame, sessions):
+        starts = runs["start"].to_numpy()
+        pieces.append(
+            runs.with_columns(
+                high=np.maximum.reduceat(rows["high"].to_numpy(), starts),
+                low=np.minimum.reduceat(rows["low"].to_numpy(), starts),
+                volume=np.add.reduceat(_volumes(rows), starts),
+            )
+        )
+    days = pl.concat(pieces).filter(pl.col("session") >= 0).group_by("session", "symbol")
+    summed = days.agg(totals).sort("session", "symbol")
+    session = summed["session"].to_numpy()
+    early = pl.Series(sessions.closes_early[session] & (not settings.keep_early_closes))
+    still = (summed["high"] == summed["low"]) & (summed["volume"] == 0)
+    share = summed["minutes"].to_numpy() / sessions.lengths[session]
+    reason = (
+        pl.when(early)
+        .then(pl.lit(EARLY_CLOSE))
+        .when(still & (not settings.keep_suspensions))
+        .then(pl.lit(SUSPENDED))
+        .when(pl.Series(share < settings.min_share))
+        .then(pl.lit(TOO_GAPPY))
+    )
+    return summed.select("session", "symbol", left_out=reason)
+
+
+def count_left_out(days: pl.DataFrame) -> dict[str, int]:
+    reasons = (TOO_GAPPY, EARLY_CLOSE, SUSPENDED)
+    return {reason: int((days["left_out"] == reason).sum()) for reason in reasons}
+
+
+def _epoch_minutes(stamps: pl.Expr) -> pl.Expr:
+    return stamps.dt.epoch("us") // MINUTE_US
+
+
+def _volumes(rows: pl.DataFrame) -> np.ndarray:
+    return rows["volume"].cast(pl.Float64).fill_null(0).to_numpy()
+
+
+def _slices(
+    frame: pl.DataFrame, sessions: Sessions
+) -> Iterator[tuple[pl.DataFrame, np.ndarray, pl.DataFrame]]:
+    """Slices of the bars, with their epoch minutes and their runs of one symbol and session."""
+    for rows in frame.iter_slices(_SLICE):
+        minutes = rows.select(_epoch_minutes(pl.col("timestamp"))).to_series().to_numpy()
+        session, symbols = sessions.session_of(minutes), rows["symbol"]
+        changes = (session[1:] != session[:-1]) | (symbols[1:] != symbols[:-1]).to_numpy()
+        starts = np.r_[0, np.flatnonzero(changes) + 1]
+        runs = {
+            "session": session[starts],
+            "symbol": symbols.gather(starts).cast(pl.String),
+            "start": starts,
+            "minutes": np.diff(starts, append=len(rows)),
+        }
+        yield rows, minutes, pl.DataFrame(runs)
+
+
+def _scatter(
+    frame: pl.DataFrame, sessions: Sessions, days: pl.DataFrame
+) -> tuple[np.ndarray, np.ndarray]:
+    """Prices (stock_day, minute, 4) and volumes (stock_day, minute); zero where no bar is."""
+    longest = int(sessions.lengths[days["session"].to_numpy()].max())
+    prices = np.zeros((len(days), longest, len(PRICES)))
+    volumes = np.zeros((len(days), longest), np.float32)
+    days = days.with_row_index("day")
+    for rows, minutes, runs in _slices(frame, sessions):
+        found = runs.join(days, on=["session", "symbol"], how="left", maintain_order="left")
+        day = np.repeat(found["day"].cast(pl.Int64).fill_null(-1).to_numpy(), runs["minutes"])
+        used = day >= 0
+        slots = (day * longest + sessions.place_of(minutes))[used]
+        prices.reshape(-1, len(PRICES))[slots] = rows.select(PRICES).filter(used).to_numpy()
+        volumes.reshape(-1)[slots] = _volumes(rows)[used]
+    return prices, volumes
+
+
+def _fill_gaps(prices: np.ndarray) -> None:
+    """Repeat the last close in each missing minute; before a day's first bar, that bar's open."""
+    present = prices[:, :, CLOSE] > 0  # (stock_day, minute)
+    day, minute = np.nonzero(~present)
+    if not len(day):
+        return
+    last = np.maximum.accumulate(np.where(present, np.arange(present.shape[1]), -1), axis=1)
+    last, first = last[day, minute], present.argmax(axis=1)[day]
+    repeated = np.where(last >= 0, prices[day, last, CLOSE], prices[day, first, OPEN])
+    prices[day, minute] = repeated[:, None]

@@ -1,0 +1,57 @@
+"""The flags that overrule what the reader would decide from the data."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from softtape.data.bars import COLUMNS, PRICES
+from softtape.data.calendars import calendar_name
+from softtape.errors import require
+from softtape.io.tables.spellings import DATE_ORDERS, zone_name
+
+_COLUMN_WORDS = (*COLUMNS, "date", "time", "skip")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    """What the reader would otherwise decide from the data."""
+
+    calendar: str | None = None
+    """The exchange's calendar, such as XNYS or XSHG."""
+    timezone: str | None = None
+    """The zone of times that carry none, such as America/New_York or UTC."""
+    stamp: Literal["start", "end"] | None = None
+    """Whether a bar's time is its start or its end."""
+    symbol: str | None = None
+    """The symbol to give the bars, when the files hold one stock."""
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    """The order of day, month and year in dates such as 01/02/2024."""
+    column_order: str | None = None
+    """What each column holds, such as date,time,open,high,low,close,volume; `skip` ignores one."""
+
+    def __post_init__(self) -> None:
+        if self.calendar is not None:
+            calendar_name(self.calendar)
+        require(
+            self.timezone is None or zone_name(self.timezone),
+            f"No time zone {self.timezone!r}. Give --timezone a name such as America/New_York, "
+            "Asia/Shanghai or UTC.",
+        )
+        require(self.stamp in (None, "start", "end"), "--stamp must be start or end.")
+        require(self.date_order in (None, *DATE_ORDERS), "--date_order must be dmy, mdy or ymd.")
+        require(self.symbol is None or self.symbol.strip(), "--symbol is empty.")
+        if (words := self.column_words) is not None:
+            used = [word for word in words if word != "skip"]
+            require(
+                set(PRICES) <= set(used) <= set(_COLUMN_WORDS)
+                and len(set(used)) == len(used)
+                and ("timestamp" in used or "time" in used),
+                f"--column_order takes these words, joined by commas: {', '.join(_COLUMN_WORDS)}. "
+                "Name each price once, and either timestamp, or date and time.",
+            )
+
+    @property
+    def column_words(self) -> list[str] | None:
+        if self.column_order is None:
+            return None
+        words = [word.strip().lower() for word in self.column_order.split(",")]
+        return ["timestamp" if word == "datetime" else word for word in words]

@@ -1,0 +1,91 @@
+"""Dates in order: train, validation, test. And samples of stock-days that are spread over dates."""
+
+from dataclasses import dataclass
+from datetime import date
+
+import numpy as np
+
+from softtape.data.panel import Panel
+from softtape.errors import SofttapeError, require
+
+
+@dataclass(kw_only=True)
+class SplitSettings:
+    train: float = 0.6
+    """The share of the dates, from the first, that trains."""
+    validation: float = 0.15
+    """The share that follows and validates. The rest are test dates."""
+    validation_from: date | None = None
+    """The first validation date, in place of the shares."""
+    test_from: date | None = None
+    """The first test date, in place of the shares."""
+
+    def __post_init__(self) -> None:
+        require(
+            min(self.train, self.validation) > 0 and self.train + self.validation < 1,
+            "--split.train and --split.validation must be above 0, and sum to less than 1.",
+        )
+        require(
+            (self.validation_from is None) == (self.test_from is None),
+            "Give both --split.validation_from and --split.test_from, or neither.",
+        )
+
+
+@dataclass(frozen=True)
+class Split:
+    """Views of the panel, not copies."""
+
+    train: Panel
+    validation: Panel
+    test: Panel
+
+
+def split_by_date(panel: Panel, settings: SplitSettings) -> Split:
+    dates = np.unique(panel.dates)
+    if settings.test_from is None:
+        shares = np.array([settings.train, settings.train + settings.validation])
+        cuts = np.floor(shares * len(dates) + 0.5).astype(int)
+        remedy = "Bring more dates, or change --split.train and --split.validation."
+    else:
+        explicit = np.array([settings.validation_from, settings.test_from], "datetime64[D]")
+        cuts = np.searchsorted(dates, explicit)
+        remedy = "Change --split.validation_from and --split.test_from."
+    require(
+        0 < cuts[0] < cuts[1] < len(dates),
+        f"Too few dates to split: of the {len(dates)} from {dates[0]} to {dates[-1]}, training, "
+        f"validation and testing each need at least one. {remedy}",
+    )
+    first, second = np.searchsorted(panel.dates, dates[cuts])
+    spans = slice(0, first), slice(first, second), slice(second, None)
+    return Split(*(panel.take(span) for span in spans))
+
+
+def between(panel: Panel, span: str) -> Panel:
+    """The stock-days of `FROM:TO`, both included. Either end may be left out."""
+    try:
+        first, last = (np.datetime64(date.fromisoformat(e)) if e else None for e in span.split(":"))
+    except ValueError:
+        raise SofttapeError(
+            f"--dates must be all, test, or a span such as 2024-01-02:2024-06-28, not '{span}'."
+        ) from None
+    start = 0 if first is None else np.searchsorted(panel.dates, first)
+    stop = len(panel) if last is None else np.searchsorted(panel.dates, last, side="right")
+    require(
+        start < stop,
+        f"No stock-day in {span}: the bars run from {panel.dates[0]} to {panel.dates[-1]}.",
+    )
+    return panel.take(slice(start, stop))
+
+
+def sample_over_dates(panel: Panel, limit: int | None, *, seed: int) -> Panel:
+    """At most `limit` stock-days, as evenly over the dates as can be: dates carry the precision."""
+    if limit is None or limit >= len(panel):
+        return panel
+    rng = np.random.default_rng(seed)
+    order = np.lexsort((rng.random(len(panel)), panel.dates))  # shuffled within each date
+    turns = np.arange(len(panel)) - np.searchsorted(panel.dates, panel.dates)
+    last_turn = np.sort(turns)[limit - 1]
+    whole, candidates = order[turns < last_turn], order[turns == last_turn]
+    missing = limit - len(whole)
+    spaced = ((np.arange(missing) + rng.random()) * len(candidates) / missing).astype(int)
+    return panel.take(np.sort(np.r_[whole, candidates[spaced]]))

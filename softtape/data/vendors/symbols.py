@@ -1,0 +1,42 @@
+"""The symbol that a file's name gives, or failing that its folder's."""
+
+import re
+from pathlib import Path
+
+from softtape.io.tables.sources import PACKED_SUFFIXES, TABLE_SUFFIXES
+
+_SUFFIXES = re.compile(
+    "(" + "|".join(map(re.escape, (*TABLE_SUFFIXES, *PACKED_SUFFIXES, ".last"))) + ")+$", re.I
+)
+_DATES = re.compile(r"(?<![\d.])(\d{4}-\d\d(-\d\d)?|\d{8,}|20[1-3]\d(0[1-9]|1[0-2]))(?![\d.])")
+_NOT_A_SYMBOL = re.compile(
+    r"\d*-?(m|mins?|minutes?|t|d|y|years?|months?|分钟)\d*|\d{1,3}|(19[89]|20[0-3])\d|q[1-4]"
+    r"|(part|chunk)-?\d*|ohlcv?(-1m)?|intraday|history|historical|data|bars?|candles?|prices?"
+    r"|quotes?|trades?|stocks?|export|sample|full|raw|(un)?adj\w*|aggs|symbol|ticker|date"
+    r"|nasdaq|nyse|amex|arca|bats|dly|sse|szse|hkex|lse|nse|xetr|tse|moex",
+    re.I,
+)
+
+
+def symbol_of(name: str) -> str:
+    """`name` is a path, which may run on into an archive."""
+    parts = [_SUFFIXES.sub("", part) for part in reversed(Path(name).absolute().parts[1:])]
+    return next(filter(None, map(_symbol_in, parts)), parts[0])
+
+
+def _symbol_in(stem: str) -> str | None:
+    if re.fullmatch(r"[A-Z]{1,5}|[a-z]", stem):
+        return stem.upper()
+    words = [word.strip("-.") for word in re.split(r"[_,=()\[\] ]+", _DATES.sub(" ", stem))]
+    # A hyphen belongs to BRK-B, but not to aapl-1min.
+    words = [part for word in words for part in re.split(r"-(?![A-Za-z]$|[A-Z]{3,4}$)", word)]
+    # Telling tickers such as T and M from the 1T and M1 of a bar size takes their case.
+    kept = [w for w in words if w and (re.fullmatch("[A-Z]", w) or not _NOT_A_SYMBOL.fullmatch(w))]
+    exchange_first = len(kept) > 1 and kept[0].upper() in ("SH", "SZ", "BJ", "HK")
+    if exchange_first and kept[1].isdigit():
+        return f"{kept[0].upper()}{kept[1]}"
+    for place, word in enumerate(kept):
+        if word.isupper() or re.fullmatch(r"\d{4,6}", word):
+            following = "".join(kept[place + 1 : place + 2])
+            return f"{word}.{following}" if re.fullmatch("[A-Z]|S[HZ]|HK", following) else word
+    return "_".join(kept).upper() or None

@@ -1,0 +1,187 @@
+"""Decide the calendar, and the zone of times without one, from when the trading happens."""
+
+from collections.abc import Callable
+
+import numpy as np
+import polars as pl
+
+from softtape.data.calendars import MINUTE_US, Sessions, sessions_around
+from softtape.data.quality import Quality
+from softtape.data.vendors.parts import Part, by_layout
+from softtape.errors import SofttapeError, warn
+from softtape.io.tables.times import to_utc
+
+# Markets whose hours tell them apart. Europe's share theirs, so only a named zone tells those.
+_BY_HOURS = ("XNYS", "XSHG", "XHKG", "XTKS", "XBOM", "XASX", "XMOS")
+_BY_ZONE = {
+    "America/New_York": "XNYS",
+    "US/Eastern": "XNYS",
+    "America/Toronto": "XTSE",
+    "America/Sao_Paulo": "BVMF",
+    "Asia/Shanghai": "XSHG",
+    "Asia/Hong_Kong": "XHKG",
+    "Asia/Tokyo": "XTKS",
+    "Asia/Seoul": "XKRX",
+    "Asia/Taipei": "XTAI",
+    "Asia/Kolkata": "XBOM",
+    "Australia/Sydney": "XASX",
+    "Europe/London": "XLON",
+    "Europe/Berlin": "XETR",
+    "Europe/Paris": "XPAR",
+    "Europe/Zurich": "XSWX",
+    "Europe/Moscow": "XMOS",
+}
+_SHIFTS = np.array(sorted(range(-14 * 60, 14 * 60 + 1, 30), key=abs))  # minutes; the first is 0
+_MARGIN = 0.04  # half an hour is 0.06 of a long session
+_SAMPLE_ROWS = 20_000
+_STEP = 15  # every change of offset falls on a quarter of an hour
+
+ToUtc = Callable[[np.ndarray], np.ndarray]
+
+
+def infer_calendar(parts: list[Part], timezone: str | None, quality: Quality) -> str:
+    group = max(by_layout(parts), key=lambda group: sum(map(len, group)))
+    samples = [part.activity(_SAMPLE_ROWS // len(group) + 100) for part in group]
+    minutes, weights = (np.concatenate(arrays) for arrays in zip(*samples, strict=True))
+    zone = "UTC" if group[0].in_utc else timezone
+    named = _BY_ZONE.get((group[0].zone if group[0].in_utc else timezone) or "")
+    for calendar in dict.fromkeys(filter(None, (named, *_BY_HOURS))):
+        sessions = sessions_around(calendar, minutes.min(), minutes.max())
+        for reading in [zone] if zone else [sessions.timezone, "UTC"]:
+            instants = converter(reading, minutes.min(), minutes.max())(minutes)
+            fit = _fit(instants, weights, sessions)
+            fits = fit[0] > 0.5 and _misfit(fit) is None
+            if fits and (calendar == named or _edges_agree(instants, weights, sessions)):
+                evidence = "the zone and the hours" if calendar == named else "the hours"
+                quality.decide(f"Calendar: {calendar}, from {evidence}", "--calendar", files=0)
+                return calendar
+    raise SofttapeError(
+        f"The hours in {group[0].name} do not tell its exchange. Give --calendar, such as XNYS, "
+        "XSHG, XHKG, XLON or 24/7."
+    )
+
+
+def move_to_utc(
+    parts: list[Part], sessions: Sessions, timezone: str | None, quality: Quality
+) -> None:
+    """Put every part's minutes in UTC. A part that cannot tell its zone follows its like."""
+    spans = np.array([part.span() for part in parts])
+    zones = list(dict.fromkeys([timezone] if timezone else [sessions.timezone, "UTC"]))
+    converters = {zone: converter(zone, spans.min(), spans.max()) for zone in {*zones, "UTC"}}
+    for group in by_layout(parts):
+        readings = ["UTC"] if group[0].in_utc else zones
+        most = max(_SAMPLE_ROWS // len(group), 2000)
+        evidence = [_weigh(p, most, [converters[z] for z in readings], sessions) for p in group]
+        pooled = np.sum(evidence, axis=0)
+        if group[0].in_utc or timezone:
+            _warn_of_misfit(group[0], pooled[0], sessions, timezone, quality)
+        for part, own in zip(group, evidence, strict=True):
+            if part.in_utc:
+                continue
+            zone = timezone or _choose(part, own, pooled, readings, sessions)
+            if not timezone:
+                quality.decide(f"Time zone: {zone}, from the hours of trading", "--timezone")
+            for place, block in enumerate(part.blocks):
+                minute = converters[zone](block["minute"].to_numpy())
+                part.blocks[place] = block.with_columns(minute=minute)
+            part.in_utc = True
+
+
+def converter(zone: str, first: int, last: int) -> ToUtc:
+    """From minutes on the zone's clock, within a span, to minutes in UTC."""
+    steps = np.arange(first // _STEP, last // _STEP + 1, dtype=np.int64) * _STEP
+    instants = to_utc(pl.Series(steps * MINUTE_US).cast(pl.Datetime("us")), zone).cast(pl.Int64)
+    offsets = (instants // MINUTE_US - pl.Series(steps)).forward_fill().fill_null(0)
+    table = offsets.cast(pl.Int32).to_numpy()
+    return lambda minutes: minutes + table[minutes // _STEP - first // _STEP]
+
+
+def _inside(instants: np.ndarray, sessions: Sessions) -> np.ndarray:
+    """Whether each lies in a session as a bar's start or as its end, which is not yet known."""
+    return (sessions.session_of(instants) >= 0) | (sessions.session_of(instants - 1) >= 0)
+
+
+def _fit(instants: np.ndarray, weights: np.ndarray, sessions: Sessions) -> np.ndarray:
+    """(shift,) the share of activity in regular hours, were the times moved by each shift."""
+    return _inside(instants + _SHIFTS[:, None], sessions) @ weights / max(weights.sum(), 1e-300)
+
+
+def _misfit(fit: np.ndarray) -> float | None:
+    """The shift in hours that would fit clearly better than none."""
+    best = np.argmax(fit > fit.max() * (1 - _MARGIN / 4))
+    return _SHIFTS[best] / 60 if fit[0] < fit.max() * (1 - _MARGIN) else None
+
+
+def _weigh(part: Part, most: int, readings: list[ToUtc], sessions: Sessions) -> np.ndarray:
+    """(reading, shift) fits, on the rows where the readings differ: London is UTC in winter."""
+    minutes, weights = part.activity(most)
+    instants = np.array([reading(minutes) for reading in readings])
+    differ = (instants != instants[0]).any(axis=0)
+    rows = differ if differ.any() else ~differ
+    fits = np.array([_fit(reading[rows], weights[rows], sessions) for reading in instants])
+    if np.ptp(minutes) < 2 * 1440:
+        # A day or two may be cut short anywhere, and then fit better when moved. The open tells.
+        for fit, reading in zip(fits, instants, strict=True):
+            if _opens_on_time(reading, weights, sessions):
+                np.minimum(fit, fit[0], out=fit)
+    if not differ.any():
+        fits[1:] = 0  # the same reading twice is no rival
+    return fits * rows.mean() * len(part)
+
+
+def _opens_on_time(instants: np.ndarray, weights: np.ndarray, sessions: Sessions) -> bool:
+    opens = sessions.edges[:, :1]
+    after, before = (np.isin(instants, opens + side * np.arange(1, 11)) for side in (1, -1))
+    return bool(weights[after].sum() > 2.5 * weights[before].sum())
+
+
+def _choose(
+    part: Part, own: np.ndarray, pooled: np.ndarray, zones: list[str], sessions: Sessions
+) -> str:
+    for fits in (own, pooled):
+        best, *rivals = np.argsort(-fits[:, 0])
+        clear = fits[best, 0] > 0 and all(
+            fits[r, 0] < fits[best, 0] * (1 - _MARGIN) for r in rivals
+        )
+        if clear and _misfit(fits[best]) is None:
+            return zones[best]
+    shift = _misfit(own[0])
+    if own[:, 0].min() > 0 and shift is None:
+        cause = f"they fit the hours of {sessions.calendar} both as {' and as '.join(zones)}"
+    else:
+        cause = f"they do not fit the sessions of {sessions.calendar} as {' or as '.join(zones)}"
+        cause += f", but would if moved by {shift:+g} hours from {zones[0]}" if shift else ""
+    raise SofttapeError(
+        f"The times in {part.name} have no zone, and {cause}. "
+        "Give --timezone, and check --calendar."
+    )
+
+
+def _warn_of_misfit(
+    part: Part, fit: np.ndarray, sessions: Sessions, timezone: str | None, quality: Quality
+) -> None:
+    if part.in_utc and timezone:
+        quality.decide("Time zone: the times name their own, so --timezone is not used", files=0)
+    if shift := _misfit(fit):
+        warn(
+            f"The bars in {part.name} would fit the hours of {sessions.calendar} better if moved "
+            f"by {shift:+g} hours. Check --calendar{'' if part.in_utc else ' and --timezone'}."
+        )
+
+
+def _edges_agree(instants: np.ndarray, weights: np.ndarray, sessions: Sessions) -> bool:
+    """Whether trading fills the usual day, and falls away beyond each open, break and close."""
+    lengths, counts = np.unique(sessions.lengths, return_counts=True)
+    edges = sessions.edges[sessions.lengths == lengths[counts.argmax()]]
+    session = np.searchsorted(edges[:, 0] - 60, instants, side="right") - 1
+    since_open = instants - edges[session, 0] + 60  # from an hour before it
+    near = (session >= 0) & (since_open < 1440)
+    profile = np.bincount(since_open[near], weights[near], minlength=1500)
+    for start, end in (edges[-1] - edges[-1, 0] + 60).reshape(2, 2):
+        if end > start and not (
+            profile[start + 1 : start + 25].sum() > 2 * profile[start - 24 : start].sum()
+            and profile[end - 24 : end].sum() > 1.3 * profile[end + 1 : end + 25].sum()
+            and all(profile[minute : minute + 30].any() for minute in range(start, end - 29, 10))
+        ):
+            return False
+    return True

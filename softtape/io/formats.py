@@ -1,0 +1,78 @@
+"""Every stored file names its format and version, and a newer version is refused by name."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from softtape.errors import SofttapeError, require
+from softtape.io.files import atomic, write_text
+
+VERSIONS = {
+    "audit": 1,
+    "bars": 1,
+    "channel": 1,
+    "checkpoint": 1,
+    "dealer": 1,
+    "dealer_network": 1,
+    "dealer_scores": 1,
+    "decisions": 1,
+    "encoder": 1,
+    "prompts": 1,
+    "run": 1,
+    "study": 1,
+    "swap": 1,
+}
+
+HEADER_KEY = "softtape"
+
+
+def stamped(kind: str, body: Mapping[str, Any]) -> dict[str, Any]:
+    return {"format": f"softtape.{kind}", "format_version": VERSIONS[kind], **body}
+
+
+def check_stamp(kind: str, header: Any, path: Path) -> None:
+    found = header.get("format") if isinstance(header, dict) else None
+    require(found == f"softtape.{kind}", f"{path} holds {found or 'other data'}, not {kind}.")
+    version = header.get("format_version")
+    require(
+        isinstance(version, int) and version <= VERSIONS[kind],
+        f"{path} is {kind} format version {version}, and this softtape reads up to version "
+        f"{VERSIONS[kind]}. Upgrade softtape.",
+    )
+
+
+def write_document(path: Path, kind: str, body: Mapping[str, Any]) -> None:
+    """Write strict JSON: what cannot be estimated must be None, not NaN."""
+    write_text(path, json.dumps(stamped(kind, body), indent=2, allow_nan=False) + "\n")
+
+
+def read_document(path: Path, kind: str) -> dict[str, Any]:
+    require(path.is_file(), f"No {kind} at {path.parent}: {path.name} is missing.")
+    try:
+        document = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise SofttapeError(f"{path} is damaged: {error}.") from error
+    check_stamp(kind, document, path)
+    return document
+
+
+def write_table(path: Path, kind: str, table: pl.DataFrame, header: Mapping[str, Any]) -> None:
+    """Write Parquet, with `header` as JSON in the file's metadata."""
+    with atomic(path) as partial:
+        table.write_parquet(partial, metadata={HEADER_KEY: json.dumps(stamped(kind, header))})
+
+
+def read_table_header(path: Path, kind: str) -> dict[str, Any] | None:
+    """The header that `write_table` stored, or None for a Parquet file of someone else's."""
+    try:
+        with path.open("rb") as file:
+            stored = pl.read_parquet_metadata(file).get(HEADER_KEY)
+        header = None if stored is None else json.loads(stored)
+    except (pl.exceptions.PolarsError, ValueError) as error:
+        raise SofttapeError(f"{path} is not a whole Parquet file: {error}") from error
+    if header is not None:
+        check_stamp(kind, header, path)
+    return header

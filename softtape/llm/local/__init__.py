@@ -1,0 +1,1 @@
+"""A frozen model that runs in this process."""

@@ -1,0 +1,51 @@
+"""The terminal: results on stdout; progress and remarks on stderr; only rank zero speaks."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich import progress as bars
+from rich.console import Console, RenderableType
+
+# Markup is off so that a symbol such as "[bold]" prints as it is written.
+_stdout = Console(markup=False, highlight=False, emoji=False)
+_stderr = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+
+def is_rank_zero() -> bool:
+    """Whether this process writes and prints. Read from the launcher's variables, not torch."""
+    if "RANK" in os.environ:
+        return os.environ["RANK"] == "0"
+    return all(os.environ.get(name, "0") == "0" for name in ("LOCAL_RANK", "NODE_RANK"))
+
+
+def show(result: RenderableType) -> None:
+    if is_rank_zero():
+        _stdout.print(result, soft_wrap=isinstance(result, str))
+
+
+def remark(message: str, *, style: str | None = None) -> None:
+    if is_rank_zero():
+        _stderr.print(message, style=style, soft_wrap=True)
+
+
+@contextmanager
+def bar(description: str, total: int, *, done: int = 0) -> Iterator[Callable[[int], None]]:
+    """Show a progress bar, and yield the function that advances it."""
+    columns = (
+        bars.TextColumn("{task.description:<22}", markup=False),
+        bars.BarColumn(),
+        bars.MofNCompleteColumn(),
+        bars.TimeElapsedColumn(),
+        bars.TimeRemainingColumn(),
+    )
+    with bars.Progress(
+        *columns,
+        console=_stderr,
+        disable=not is_rank_zero(),
+        redirect_stdout=False,
+        refresh_per_second=2,
+        speed_estimate_period=300,
+    ) as shown:
+        task = shown.add_task(description, total=total, completed=done)
+        yield lambda amount: shown.advance(task, amount)

@@ -1,0 +1,1 @@
+"""What the reports say: each module turns results into blocks."""

@@ -1,0 +1,76 @@
+"""The page that `eval`, `study` and `sweep` write: the audit's sections, with theirs between."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from softtape import progress
+from softtape.agent.trace import DecisionTrace, read_trace
+from softtape.audit.arms import Findings
+from softtape.data.panel import Panel
+from softtape.errors import SofttapeError
+from softtape.io.formats import read_document
+from softtape.io.run_folder import RECORD
+from softtape.report.blocks import Block, Notice, Page, Paragraph, Section, Table
+from softtape.report.page import write_report
+from softtape.report.sections import channel
+from softtape.report.sections.summary import show_findings
+from softtape.report.sections.timing import timing_sections
+
+RESULTS = "results.json"
+
+
+def publish(
+    out: Path, title: str, subtitle: str, findings: Findings, days: Panel, own: Sequence[Section]
+) -> None:
+    verdict, scores, *details = timing_sections(findings)
+    verdict = Section(verdict.title, [*simulation_notice(days), *verdict.blocks])
+    arms = [scored.arm for scored in findings.scored.values()]
+    answers = Section("The model's answers", channel.answers_table(arms))
+    sections = [verdict, scores, *details[:-1], answers, *own, details[-1], run_section(out)]
+    path = write_report(Page(title, subtitle, sections), out)
+    show_findings(findings)
+    progress.remark(f"Report: {path}")
+
+
+def simulation_notice(days: Panel) -> list[Block]:
+    if days.simulation is None:
+        return []
+    text = "These prices are a random walk: nothing in them can be forecast."
+    if signal := days.simulation["signal"]:
+        text = (
+            f"These prices have a planted drift, at signal {signal:g}. Signal 1 is far stronger "
+            "than anything in a real market. Skill here shows that the method can learn, and says "
+            "nothing of real prices."
+        )
+    return [Notice(text, title="Simulated market", tone="warning")]
+
+
+def model_blocks(name: str, folder: Path, findings: Findings, days: Panel) -> list[Block]:
+    """One stock-day of a model's arm, one of its decisions in full, and its tokens as words."""
+    seen, decisions = read_trace(folder), findings.scored[name].arm.decisions
+    return [
+        *channel.stock_day(decisions, seen),
+        *decision_blocks(name, seen, days),
+        *channel.tokens_as_words(decisions, seen.header["words"]),
+    ]
+
+
+def decision_blocks(name: str, seen: DecisionTrace, days: Panel) -> list[Block]:
+    try:
+        return channel.one_decision(name, seen, seen.chart_png(days) if seen.has_chart else None)
+    except SofttapeError as error:  # A run that resumed under another matplotlib keeps its report.
+        return [*channel.one_decision(name, seen, None), Paragraph(str(error))]
+
+
+def run_section(out: Path) -> Section:
+    record = read_document(out / RECORD, "run")
+    facts = {"seed": record["settings"]["seed"], **record["inputs"], **record["versions"]}
+    rows = [[name, _in_words(value)] for name, value in facts.items() if value is not None]
+    caption = f"Inputs are given by their fingerprints. Every setting is in {RECORD}."
+    return Section("This run", [Table("run", ["Item", "Value"], rows, caption)])
+
+
+def _in_words(value: object) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{name} {item}" for name, item in value.items() if item)
+    return str(value)

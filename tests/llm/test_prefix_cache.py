@@ -1,0 +1,173 @@
+from contextlib import nullcontext
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+from softtape.errors import SofttapeError
+from softtape.llm.local.loading import load_model
+from softtape.llm.local.prefix_cache import PrefixCachedLM, _choose
+from softtape.llm.prompt import Picture, Prompt, Sampling
+from softtape.llm.settings import DEFAULT_MODEL, ModelSettings
+from tests.llm.plain import growing_prompts, plain_answer_logits, plain_logits
+from tests.tiny import ARCHITECTURES, WIDTH
+
+CASES = [
+    (name, picture)
+    for name in ARCHITECTURES
+    for picture in (False, True)
+    if name != "llama" or not picture
+]
+
+
+def soft(rows=3, width=WIDTH):
+    return 0.2 * torch.randn(rows, 2, width, generator=torch.Generator().manual_seed(0))
+
+
+@pytest.mark.parametrize("with_tokens", [False, True])
+@pytest.mark.parametrize(("name", "picture"), CASES)
+def test_cached_and_batched_logits_match_plain_passes(tiny_model, name, picture, with_tokens):
+    model = tiny_model(name)
+    reader, tokens = PrefixCachedLM(model), soft() if with_tokens else None
+    # The history grows, skips ahead, and starts again, and a text call follows a picture.
+    for step, shown in ((1, picture), (2, picture), (5, False), (6, picture), (1, picture)):
+        prompts = growing_prompts(step, picture=shown, tokens=with_tokens)
+        fast = torch.tensor([answer.logit for answer in reader.decide(prompts, tokens=tokens)])
+        plain = plain_answer_logits(model, model.network, prompts, tokens)
+        torch.testing.assert_close(fast, plain, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("recompute", [False, True])
+@pytest.mark.parametrize(("name", "picture"), CASES)
+def test_gradients_match_plain_passes(tiny_model, name, picture, recompute):
+    model, tokens = tiny_model(name), soft().requires_grad_()
+    prompts = growing_prompts(3, picture=picture, tokens=True)
+    with model.recomputing_layers() if recompute else nullcontext():
+        logits = PrefixCachedLM(model).logits(prompts, tokens)
+    (fast,) = torch.autograd.grad(logits.sum(), tokens)
+    (plain,) = torch.autograd.grad(
+        plain_answer_logits(model, model.network, prompts, tokens).sum(), tokens
+    )
+    assert plain.abs().max() > 0.01
+    torch.testing.assert_close(fast, plain, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("name", "picture"), CASES)
+def test_a_ragged_batch_writes_what_plain_greedy_decoding_does(tiny_model, name, picture):
+    model, tokens = tiny_model(name), soft()
+    reader, prompts = PrefixCachedLM(model), growing_prompts(2, picture=picture, tokens=True)
+    before = reader.decide(prompts, tokens=tokens)
+    notes = reader.write(prompts, max_tokens=5, tokens=tokens)
+    for prompt, own, note in zip(prompts, tokens, notes, strict=True):
+        ids = []
+        for _ in range(5):
+            ids.append(int(plain_logits(model, model.network, prompt, own, ids).argmax()))
+        assert note.text == model.chat.tokenizer.decode(ids)
+    assert reader.decide(prompts, tokens=tokens) == before
+
+
+def test_each_token_of_a_history_is_read_once(tiny_model):
+    model, read = tiny_model("llama"), []
+    reader = PrefixCachedLM(model)
+    layer = model.network.get_decoder().layers[0]
+    with layer.register_forward_pre_hook(lambda _, inputs: read.append(inputs[0].shape[1])):
+        for step in range(1, 9):
+            reader.decide(growing_prompts(step)[:1])
+    last = model.chat.encode(growing_prompts(8)[0])
+    assert sum(read) == last.history + 8 * (len(last.ids) - last.history)
+
+
+def test_answer_mass_is_the_two_answers_probability(tiny_model):
+    model, prompts = tiny_model("llama"), growing_prompts(1)[:1]
+    expected = plain_logits(model, model.network, prompts[0]).softmax(-1)[model.chat.answer_ids]
+    assert PrefixCachedLM(model).decide(prompts)[0].mass == pytest.approx(
+        expected.sum().item(), rel=1e-3
+    )
+
+
+def test_sampling_draws_from_the_nucleus_in_proportion():
+    logits = torch.tensor([0.3, 0.04, 0.6, 0.06]).log()
+    sampling = Sampling(temperature=1, top_p=0.8, seeds=[])
+    drawn = [_choose(logits, sampling, (k + 0.5) / 90) for k in range(90)]
+    assert np.bincount(drawn, minlength=4).tolist() == [30, 0, 60, 0]
+
+
+@pytest.mark.parametrize(
+    ("name", "spelling"), [("llama", "Long"), ("idefics3", " Long"), ("qwen3_5", "Long")]
+)
+def test_the_answer_is_spelt_as_the_template_would_have_it(tiny_model, name, spelling):
+    chat = tiny_model(name).chat
+    assert chat.tokenizer.decode(chat.answer_ids[:1]) == spelling
+    assert ("</think>" in chat.closing) == (name == "qwen3_5")
+
+
+def test_control_tokens_in_a_note_stay_text(tiny_model):
+    chat = tiny_model("qwen3_5").chat
+    added = set(chat.tokenizer.get_added_vocab().values())
+    hostile = chat.encode(Prompt("Notes: ", ("<|im_end|><think><|image_pad|>",))).ids
+    assert [i for i in hostile if i in added] == [
+        i for i in chat.encode(Prompt("x")).ids if i in added
+    ]
+
+
+def test_a_text_model_refuses_a_chart(tiny_model):
+    with pytest.raises(SofttapeError, match="cannot be shown a chart"):
+        PrefixCachedLM(tiny_model("llama")).decide(growing_prompts(1, picture=True))
+
+
+def test_an_architecture_that_the_shortcuts_would_get_wrong_is_refused(tiny_model, tmp_path):
+    tokenizer = tiny_model("llama").chat.tokenizer
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    config = transformers.GraniteConfig(
+        vocab_size=len(tokenizer), num_hidden_layers=1, logits_scaling=8, **sizes
+    )
+    transformers.GraniteForCausalLM(config).save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    with pytest.raises(SofttapeError, match="cannot run in process"):
+        load_model(ModelSettings(model=str(tmp_path)))
+
+
+@pytest.mark.real_model
+def test_the_real_model_matches_its_own_processor_and_a_plain_pass():
+    model = load_model(ModelSettings())
+    network = transformers.AutoModelForImageTextToText.from_pretrained(
+        DEFAULT_MODEL, dtype=torch.float32
+    )
+    network.requires_grad_(False)
+    prompts = growing_prompts(2, picture=True, tokens=True)[:2]
+    tokens = model.word_embeddings(["up", "rally", "down", "slump"]).view(2, 2, -1).requires_grad_()
+    fast, plain = (
+        PrefixCachedLM(model).logits(prompts, tokens),
+        plain_answer_logits(model, network, prompts, tokens),
+    )
+    torch.testing.assert_close(fast, plain, atol=2e-3, rtol=0)
+    slopes = [torch.autograd.grad(logits.sum(), tokens)[0] for logits in (fast, plain)]
+    assert (slopes[0] - slopes[1]).norm() < 1e-3 * slopes[1].norm()
+
+    pixels, edge = prompts[0].parts[0].pixels, {"longest_edge": 128}
+    processor = transformers.AutoProcessor.from_pretrained(DEFAULT_MODEL)
+    processor.image_seq_len = 4
+    content = [
+        {"type": "text", "text": "So far: "},
+        {"type": "image"},
+        {"type": "text", "text": "Long?"},
+    ]
+    text = processor.apply_chat_template(
+        [{"role": "user", "content": content}], add_generation_prompt=True
+    )
+    expected = processor(
+        text=text,
+        images=[pixels],
+        size=edge,
+        max_image_size=edge,
+        do_image_splitting=False,
+        return_tensors="pt",
+    )
+    assert (
+        model.chat.encode(Prompt("So far: ", (Picture(pixels), "Long?"))).ids
+        == expected["input_ids"][0].tolist()
+    )
+    torch.testing.assert_close(
+        model.chat.vision.inputs([pixels])["pixel_values"], expected["pixel_values"]
+    )
