@@ -8,7 +8,7 @@ from matplotlib.colors import to_rgb
 
 from benchmarks.harness import Comparison
 from softtape_charts.candles import AXIS_STEPS, fit_axis, merge_minutes
-from softtape_charts.layout import lay_out
+from softtape_charts.candles import lay_out
 from softtape_charts.renderer import DOWN, UP, VOLUME, ChartRenderer
 
 SIZE, DAY_MINUTES, DPI = 512, 390, 72

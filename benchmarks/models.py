@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from transformers import AutoModelForImageTextToText
 
-from softtape.agent.model_policy import ModelPolicy
+from softtape.agent.policies import ModelPolicy
 from softtape.agent.prompts import PromptBuilder, read_template
 from softtape.agent.rollout import play_batch
 from softtape.agent.settings import AgentSettings

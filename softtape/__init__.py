@@ -1,5 +1,12 @@
 """Teach a frozen language model to read minute bars, and audit whether its timing is skill.
 
+Example:
+    >>> import softtape as st
+    >>> bars = st.read_bars("export.csv")
+    >>> encoder = st.train_encoder(bars)
+    >>> channel = st.train_adapter(bars, encoder=encoder)
+    >>> st.evaluate(bars, adapter=channel).verdict
+
 The names below are the public API. They load on first use, so importing softtape is instant.
 """
 
@@ -7,30 +14,80 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from softtape.agent.rules import History as History
+    from softtape.agent.charts import render_chart as render_chart
+    from softtape.agent.policies import History as History
     from softtape.audit.estimates import Estimate as Estimate
     from softtape.audit.results import Audit as Audit
+    from softtape.channel.channel import Channel as Channel
     from softtape.channel.channel import load_channel as load_channel
+    from softtape.channel.encoder import Encoder as Encoder
+    from softtape.channel.encoder import load_encoder as load_encoder
+    from softtape.data.bars import Bars as Bars
+    from softtape.data.grid import GridSettings as GridSettings
+    from softtape.data.simulator import Simulation as Simulation
+    from softtape.data.splits import SplitSettings as SplitSettings
     from softtape.dealer.api import audit_dealer as audit_dealer
     from softtape.dealer.loop import DealerExperience as DealerExperience
     from softtape.dealer.settings import DealerMarket as DealerMarket
     from softtape.errors import SofttapeError as SofttapeError
     from softtape.errors import SofttapeWarning as SofttapeWarning
+    from softtape.llm.local.loading import unload_model as unload_model
+    from softtape.llm.served.client import ServerSettings as ServerSettings
+    from softtape.training.settings import Finetune as Finetune
+    from softtape.training.settings import Pretrain as Pretrain
+    from softtape.workflows.bars import read_bars as read_bars
+    from softtape.workflows.bars import simulate as simulate
+    from softtape.workflows.evaluation import evaluate as evaluate
+    from softtape.workflows.evaluation import evaluate_policy as evaluate_policy
     from softtape.workflows.frame_audit import audit_decisions as audit_decisions
-    from softtape.workflows.own_policy import evaluate_policy as evaluate_policy
+    from softtape.workflows.results import Comparison as Comparison
+    from softtape.workflows.results import Evaluation as Evaluation
+    from softtape.workflows.studies import Study as Study
+    from softtape.workflows.studies import study as study
+    from softtape.workflows.swaps import Swap as Swap
+    from softtape.workflows.swaps import swap as swap
+    from softtape.workflows.sweeps import Sweep as Sweep
+    from softtape.workflows.sweeps import sweep as sweep
+    from softtape.workflows.training import train_adapter as train_adapter
+    from softtape.workflows.training import train_encoder as train_encoder
 
 _HOMES = {
     "Audit": "audit.results",
+    "Bars": "data.bars",
+    "Channel": "channel.channel",
+    "Comparison": "workflows.results",
     "DealerExperience": "dealer.loop",
     "DealerMarket": "dealer.settings",
+    "Encoder": "channel.encoder",
     "Estimate": "audit.estimates",
-    "History": "agent.rules",
+    "Evaluation": "workflows.results",
+    "Finetune": "training.settings",
+    "GridSettings": "data.grid",
+    "History": "agent.policies",
+    "Pretrain": "training.settings",
+    "ServerSettings": "llm.served.client",
+    "Simulation": "data.simulator",
     "SofttapeError": "errors",
     "SofttapeWarning": "errors",
+    "SplitSettings": "data.splits",
+    "Study": "workflows.studies",
+    "Swap": "workflows.swaps",
+    "Sweep": "workflows.sweeps",
     "audit_dealer": "dealer.api",
     "audit_decisions": "workflows.frame_audit",
-    "evaluate_policy": "workflows.own_policy",
+    "evaluate": "workflows.evaluation",
+    "evaluate_policy": "workflows.evaluation",
     "load_channel": "channel.channel",
+    "load_encoder": "channel.encoder",
+    "read_bars": "workflows.bars",
+    "render_chart": "agent.charts",
+    "simulate": "workflows.bars",
+    "study": "workflows.studies",
+    "swap": "workflows.swaps",
+    "sweep": "workflows.sweeps",
+    "train_adapter": "workflows.training",
+    "train_encoder": "workflows.training",
+    "unload_model": "llm.local.loading",
 }
 
 __all__ = list(_HOMES)

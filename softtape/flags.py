@@ -1,18 +1,22 @@
-"""A settings dataclass as a jsonargparse parser, and the parser's result as that dataclass."""
+"""The one parser of settings. Flags, config files and Python keywords all pass through it."""
 
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import MISSING, Field, fields, is_dataclass
+from collections.abc import Mapping
+from dataclasses import MISSING, fields
 from datetime import date
-from typing import Any, NoReturn, TypeVar, get_args, get_origin, get_type_hints
+from difflib import get_close_matches
+from functools import cache
+from numbers import Number
+from types import NoneType
+from typing import Any, NoReturn, TypeVar, get_args, get_origin
 
-from docstring_parser import parse_from_object
-from jsonargparse import ArgumentParser, Namespace
+from jsonargparse import ArgumentParser
 from jsonargparse.typing import register_type
 
-from softtape.errors import SofttapeError
+from softtape.errors import SofttapeError, require
+from softtape.settings import build, by_flag, default_of, helps, is_group, leaves, plain, values_of
 
-Settings = TypeVar("Settings")
+S = TypeVar("S")
 
 register_type(date, serializer=str, deserializer=lambda text: date.fromisoformat(str(text)))
 
@@ -35,38 +39,33 @@ _PLAINER = (
 class Parser(ArgumentParser):
     """Takes no abbreviations, and answers a mistake with one line in place of the usage."""
 
-    def __init__(self, prog: str, description: str | None = None) -> None:
+    def __init__(self, prog: str | None = None, description: str | None = None) -> None:
         super().__init__(prog=prog, description=description, allow_abbrev=False)
+        self._is_command = prog is not None
 
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         cause = " ".join(message.split())
         for pattern, plainer in _PLAINER:
             cause = re.sub(pattern, plainer, cause)
-        raise SofttapeError(f"{cause.rstrip('.')}. See `{self.prog} --help`.")
+        see = f" See `{self.prog} --help`." if self._is_command else ""
+        raise SofttapeError(f"{cause.rstrip('.')}.{see}")
 
-    def add_settings(
-        self,
-        settings: type,
-        defaults: Any = None,
-        prefix: str = "",
-        aliases: Mapping[str, str] | None = None,
-    ) -> None:
-        helps = {
-            entry.arg_name: entry.description
-            for base in filter(is_dataclass, reversed(settings.__mro__))
-            for entry in parse_from_object(base).params
-        }
-        for member, hint, inner in _members(settings, prefix):
-            name, text = member.name, helps.get(member.name)
-            default = _default(member) if defaults is None else getattr(defaults, name)
-            flags = [f"--{prefix}{name}", *([aliases[name]] if aliases and name in aliases else [])]
-            if inner is not None:
-                self.add_settings(hint, default, inner, member.metadata.get("aliases"))
-            elif member.metadata.get("positional"):
+    def add_settings(self, kind: Any, prefix: str = "", aliases: Any = None) -> None:
+        """A class may give short flags in `aliases`, such as `{"pretrain.steps": "--steps"}`."""
+        aliases = aliases or getattr(kind, "aliases", {})
+        for member in fields(kind):
+            name, declared, default = member.name, member.metadata, default_of(member)
+            hint, text = declared.get("flag") or member.type, helps(kind).get(name)
+            flags = [f"--{prefix}{name}", *filter(None, [aliases.get(prefix + name)])]
+            if is_group(member):
+                self.add_settings(hint, f"{prefix}{name}.", aliases)
+            elif not self._is_command:
+                self.add_argument(flags[0], type=hint)
+            elif declared.get("positional"):
                 several = get_origin(hint) is list
-                kind = get_args(hint)[0] if several else hint
-                self.add_argument(name, type=kind, nargs="+" if several else None, help=text)
-            elif default is MISSING:
+                each = get_args(hint)[0] if several else hint
+                self.add_argument(name, type=each, nargs="+" if several else None, help=text)
+            elif default is MISSING or declared.get("required_flag"):
                 self.add_argument(*flags, type=hint, required=True, help=text)
             elif hint is bool:
                 self.add_argument(*flags, action="store_true", default=default, help=text)
@@ -74,33 +73,35 @@ class Parser(ArgumentParser):
                 self.add_argument(*flags, type=hint, default=default, help=text)
 
 
-def build(settings: type[Settings], parsed: Namespace, prefix: str = "") -> Settings:
-    return settings(
-        **{
-            member.name: parsed[prefix + member.name]
-            if inner is None
-            else build(hint, parsed, inner)
-            for member, hint, inner in _members(settings, prefix)
-        }
-    )
+def parse_keywords(kind: type, keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """Check keywords as a config file's keys are checked, and return them by their flags' names.
+
+    An object in place of a file, such as a frame of bars, goes around the parser.
+    """
+    values, members = by_flag(kind, keywords), dict(leaves(kind))
+    for name in values:
+        alike = "".join(f" Did you mean {flag}?" for flag in get_close_matches(name, members, n=1))
+        require(name in members, f"There is no setting '{name}'.{alike}")
+    spelt = {
+        name: plain(value)
+        for name, value in values.items()
+        if not members[name].metadata.get("flag")
+    }
+    for name, value in values.items():
+        hint = members[name].metadata.get("flag") or members[name].type
+        require(value is not None or NoneType in get_args(hint), f"--{name} cannot be None.")
+        require(name in spelt or not isinstance(value, Number), f"--{name} cannot be {value}.")
+    parsed = _parser(kind).parse_object(spelt, defaults=False)
+    return values | {name: parsed[name] for name in spelt}
 
 
-def overridden(settings: Settings, changes: Mapping[str, Any], *, prog: str) -> Settings:
+def overridden(settings: S, changes: Mapping[str, Any]) -> S:
     """A copy with `changes`, which are spelt and checked as in a config file."""
-    parser = Parser(prog)
-    parser.add_settings(type(settings), settings)
-    return build(type(settings), parser.parse_object(dict(changes)))
+    return build(type(settings), values_of(settings) | parse_keywords(type(settings), changes))
 
 
-def _members(settings: type, prefix: str) -> Iterator[tuple[Field, Any, str | None]]:
-    """Each field, its type and, if it is a group, the prefix of the flags within it."""
-    hints = get_type_hints(settings)
-    for member in fields(settings):
-        hint, inner = hints[member.name], None
-        if is_dataclass(hint):
-            inner = prefix if member.metadata.get("flat") else f"{prefix}{member.name}."
-        yield member, hint, inner
-
-
-def _default(member: Field) -> Any:
-    return member.default if member.default_factory is MISSING else member.default_factory()
+@cache
+def _parser(kind: type) -> Parser:
+    parser = Parser()
+    parser.add_settings(kind)
+    return parser

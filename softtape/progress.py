@@ -1,14 +1,13 @@
-"""The terminal: results on stdout; progress and remarks on stderr; only rank zero speaks."""
+"""Progress bars and remarks. They go to stderr, and only the first process shows them."""
 
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from rich import progress as bars
-from rich.console import Console, RenderableType
+from rich import progress
+from rich.console import Console
 
 # Markup is off so that a symbol such as "[bold]" prints as it is written.
-_stdout = Console(markup=False, highlight=False, emoji=False)
 _stderr = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 
@@ -17,11 +16,6 @@ def is_rank_zero() -> bool:
     if "RANK" in os.environ:
         return os.environ["RANK"] == "0"
     return all(os.environ.get(name, "0") == "0" for name in ("LOCAL_RANK", "NODE_RANK"))
-
-
-def show(result: RenderableType) -> None:
-    if is_rank_zero():
-        _stdout.print(result, soft_wrap=isinstance(result, str))
 
 
 def remark(message: str, *, style: str | None = None) -> None:
@@ -33,13 +27,13 @@ def remark(message: str, *, style: str | None = None) -> None:
 def bar(description: str, total: int, *, done: int = 0) -> Iterator[Callable[[int], None]]:
     """Show a progress bar, and yield the function that advances it."""
     columns = (
-        bars.TextColumn("{task.description:<22}", markup=False),
-        bars.BarColumn(),
-        bars.MofNCompleteColumn(),
-        bars.TimeElapsedColumn(),
-        bars.TimeRemainingColumn(),
+        progress.TextColumn("{task.description:<22}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeElapsedColumn(),
+        progress.TimeRemainingColumn(),
     )
-    with bars.Progress(
+    with progress.Progress(
         *columns,
         console=_stderr,
         disable=not is_rank_zero(),

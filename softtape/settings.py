@@ -1,40 +1,109 @@
-"""Settings are dataclasses. This module says how a field behaves as a flag and in a run record.
+"""How a setting is declared and checked.
 
-A field's docstring is its `--help`. A nested dataclass is a group of dotted flags
-(`--pretrain.steps`) unless it is declared with `flat`, which lifts its fields to the top.
+Settings are frozen dataclasses. A field is at once a keyword, a flag and a key of a config file,
+and its docstring is the help of all three. Inherited fields are flags like any other. A field that
+is itself a dataclass is a group, whose flags are dotted: `--pretrain.steps`.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import MISSING, asdict, field, fields, is_dataclass
+import pkgutil
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import MISSING, Field, dataclass, field, fields, is_dataclass
 from datetime import date
-from pathlib import Path
-from typing import Any, Literal, get_args, get_origin, get_type_hints
+from functools import cache
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, get_args, get_origin
+
+import numpy as np
+from docstring_parser import parse_from_object
 
 from softtape.errors import require
 
+S = TypeVar("S")
+Kept = TypeVar("Kept")
+Given = TypeVar("Given")
 
-def option(
+if TYPE_CHECKING:
+
+    class Parsed(Generic[Kept, Given]):
+        """Tells type checkers that a workflow takes a `Given` for this field, and keeps a `Kept`."""
+
+        def __get__(self, instance: object, owner: object = None) -> Kept: ...
+        def __set__(self, instance: object, value: Kept | Given) -> None: ...
+
+else:
+
+    class Parsed:
+        def __class_getitem__(cls, kept_and_given):
+            return kept_and_given[0]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The base of all settings. A subclass's `__post_init__` calls this one, then checks its own."""
+
+    if TYPE_CHECKING:
+
+        @property
+        def given(self) -> frozenset[str]:
+            """The fields that were passed to the constructor, and not left to their defaults."""
+
+    else:
+
+        def __new__(cls, *values, **named):
+            self = super().__new__(cls)
+            object.__setattr__(self, "given", frozenset(named))
+            return self
+
+    def __post_init__(self) -> None:
+        for member in fields(self):
+            value, table = getattr(self, member.name), member.metadata.get("choices")
+            if get_origin(member.type) is Literal:
+                require_choice(member.name, value, get_args(member.type))
+            elif table and value != member.default:  # A table may need torch, so only then.
+                for each in [value] if isinstance(value, str) else value:
+                    require_choice(member.name, each, pkgutil.resolve_name(table))
+
+    def part(self, kind: type[S]) -> S:
+        """The fields that these settings inherit from `kind`, on their own."""
+        return kind(**{member.name: getattr(self, member.name) for member in _fields(kind)})
+
+
+def setting(
     default: Any = MISSING,
     *,
-    factory: Callable[[], Any] | None = None,
-    free: bool = False,
+    factory: Callable[[], Any] | Any = MISSING,
+    resume_safe: bool = False,
+    fingerprinted: bool = False,
+    flag: Any = None,
+    required_flag: bool = False,
     positional: bool = False,
-    aliases: dict[str, str] | None = None,
+    choices: str | None = None,
 ) -> Any:
-    """Declare a field.
+    """Declare a field that needs more than a default.
 
-    `free` marks one that may change when a run resumes, because no result depends on it.
-    `aliases` gives short flags to a group's fields: `{"steps": "--steps"}`.
+    Args:
+        default: Its value when it is not given.
+        factory: Makes the default, for a list, a dict or a group.
+        resume_safe: No result depends on it, so it may change when a run resumes.
+        fingerprinted: It names an input whose contents the run records, so the name may change.
+        flag: The type that a flag takes, where Python callers may also pass an object.
+        required_flag: The command needs it, although its workflow does not.
+        positional: The command takes it without a flag.
+        choices: The table whose keys are the allowed values, as "module:NAME".
     """
-    metadata = {"free": free, "positional": positional, "aliases": aliases or {}}
-    if factory is not None:
-        return field(default_factory=factory, metadata=metadata)
-    return field(default=default, metadata=metadata)
+    metadata = {
+        "resume_safe": resume_safe,
+        "fingerprinted": fingerprinted,
+        "flag": flag,
+        "required_flag": required_flag,
+        "positional": positional,
+        "choices": choices,
+    }
+    return field(default=default, default_factory=factory, metadata=metadata)
 
 
-def flat(factory: Callable[[], Any], *, free: bool = False) -> Any:
-    """Declare a nested dataclass whose fields are flags without a prefix."""
-    return field(default_factory=factory, metadata={"flat": True, "free": free})
+def require_choice(name: str, value: Any, choices: Any) -> None:
+    require(value in choices, f"{name} must be one of {', '.join(choices)}, not {value!r}.")
 
 
 def require_at_least(minimum: float, settings: Any, *names: str, group: str = "") -> None:
@@ -48,36 +117,102 @@ def require_at_least(minimum: float, settings: Any, *names: str, group: str = ""
         )
 
 
-def require_choices(settings: Any) -> None:
-    """Check every `Literal` field, for callers that do not come through the parser."""
-    for name, hint in get_type_hints(type(settings)).items():
-        if get_origin(hint) is Literal:
-            value, choices = getattr(settings, name), get_args(hint)
-            require(value in choices, f"{name} must be one of {', '.join(choices)}, not {value!r}.")
-
-
-def resolved(settings: Any, *, with_free: bool = True) -> dict[str, Any]:
-    """The settings as plain JSON values, keyed by flag name."""
-    return dict(_leaves(settings, "", with_free))
-
-
-def _leaves(settings: Any, prefix: str, with_free: bool) -> Iterator[tuple[str, Any]]:
-    for member in fields(settings):
-        if member.metadata.get("free") and not with_free:
-            continue
-        value = getattr(settings, member.name)
-        if is_dataclass(value):
-            inner = prefix if member.metadata.get("flat") else f"{prefix}{member.name}."
-            yield from _leaves(value, inner, with_free)
+def leaves(kind: type, prefix: str = "") -> Iterator[tuple[str, Field]]:
+    """Every setting under its flag's name, with the groups opened."""
+    for member in _fields(kind):
+        if is_group(member):
+            yield from leaves(member.type, f"{prefix}{member.name}.")  # type: ignore[arg-type]
         else:
-            yield prefix + member.name, _plain(value)
+            yield prefix + member.name, member
 
 
-def _plain(value: Any) -> Any:
-    if is_dataclass(value) and not isinstance(value, type):
-        value = asdict(value)
-    if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items()}
+def is_group(member: Field) -> bool:
+    return is_dataclass(member.type) and not member.metadata.get("flag")
+
+
+def default_of(member: Field) -> Any:
+    return member.default if member.default_factory is MISSING else member.default_factory()
+
+
+@cache
+def helps(kind: type) -> dict[str, str]:
+    """Each field's docstring, on one line."""
+    return {
+        entry.arg_name: " ".join(entry.description.split())
+        for base in filter(is_dataclass, reversed(kind.__mro__))
+        for entry in parse_from_object(base).params
+        if entry.description
+    }
+
+
+def by_flag(kind: type, keywords: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Keywords under their flags' names. A group may come as a mapping or as its dataclass."""
+    groups: dict[str, Any] = {m.name: m.type for m in _fields(kind) if is_group(m)}
+    values = {}
+    for name, value in keywords.items():
+        if name not in groups:
+            values[f"{prefix}{name}"] = value
+            continue
+        if isinstance(value, groups[name]):
+            value = {inner: getattr(value, inner) for inner in value.given}
+        require(
+            isinstance(value, Mapping),
+            f"{prefix}{name} takes a dict or a {groups[name].__name__}, not {value!r}.",
+        )
+        values |= by_flag(groups[name], value, f"{prefix}{name}.")
+    return values
+
+
+def build(kind: type[S], values: Mapping[str, Any], prefix: str = "") -> S:
+    """Settings from values under their flags' names. What is missing takes its default."""
+    given: dict[str, Any] = {}
+    for member in _fields(kind):
+        name = prefix + member.name
+        if is_group(member) and any(flag.startswith(f"{name}.") for flag in values):
+            given[member.name] = build(member.type, values, f"{name}.")  # type: ignore[arg-type]
+        elif name in values:
+            given[member.name] = values[name]
+    return kind(**given)
+
+
+def values_of(settings: Any) -> dict[str, Any]:
+    """Every setting's value, under its flag's name."""
+    values = {}
+    for name, _ in leaves(type(settings)):
+        value = settings
+        for attribute in name.split("."):
+            value = getattr(value, attribute)
+        values[name] = value
+    return values
+
+
+def as_json(settings: Any) -> dict[str, Any]:
+    """The settings as a run's record holds them. An object in memory is null."""
+    return {name: plain(value, objects=False) for name, value in values_of(settings).items()}
+
+
+def identity(settings: Any) -> dict[str, Any]:
+    """The part of `as_json` that must stay as it was when a run resumes."""
+    values = as_json(settings)
+    return {
+        name: values[name]
+        for name, member in leaves(type(settings))
+        if not (member.metadata.get("resume_safe") or member.metadata.get("fingerprinted"))
+    }
+
+
+def plain(value: Any, *, objects: bool = True) -> Any:
+    """A value as a config file would spell it. Other objects stay as they are, or become None."""
+    if isinstance(value, Mapping):
+        return {str(key): plain(item, objects=objects) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return str(value) if isinstance(value, Path | date) else value
+        return [plain(item, objects=objects) for item in value]
+    if isinstance(value, np.generic):
+        return plain(value.item())
+    if isinstance(value, PurePath | date):
+        return str(value)
+    return value if objects or isinstance(value, str | int | float) else None
+
+
+def _fields(kind: Any) -> tuple[Field, ...]:
+    return fields(kind)

@@ -2,7 +2,7 @@
 
 import torch
 
-from softtape.agent.examples import store_examples
+from softtape.agent.observation import store_examples
 from softtape.agent.prompts import read_template
 from softtape.channel.channel import Channel
 from softtape.channel.config import ChannelConfig, SeenDates

@@ -9,9 +9,17 @@ class Adapter(nn.Module):
 
     With `free`, a control, the tokens are any vectors at all. Either way the last layer starts
     at zero, so that training starts from the even mix of the words.
+
+    Args:
+        width: The size of the encoder's state.
+        basis: The words' embeddings, (word, dimension).
+        tokens: How many soft tokens it makes.
+        rank: The width of the bottleneck.
+        free: Whether the tokens are free vectors.
     """
 
     basis: torch.Tensor  # (word, dimension)
+    # The states' means and standard deviations. They are saved with the weights, by these names.
     centre: torch.Tensor
     spread: torch.Tensor
 
@@ -32,20 +40,16 @@ class Adapter(nn.Module):
         self.centre.copy_(states.mean(0))
         self.spread.copy_(states.std(0).clamp_min(1e-6))
 
-    def forward(self, states: torch.Tensor) -> torch.Tensor:
-        """(batch, width) -> (batch, token, dimension)"""
+    def forward(self, states: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | None]:
+        """(batch, width) -> the tokens, (batch, token, dimension), and their weights on the words.
+
+        The weights are (batch, token, word), and each token's sum to one. Free tokens have none.
+        """
+        bottleneck = self.down((states - self.centre) / self.spread)
+        scores = self.up(bottleneck).unflatten(-1, (self.tokens, -1))
         if self.free:
             # Scaled so that a step moves a free token about as far as it moves a mix of words.
             step = self.basis.std(0).mean() / len(self.basis) ** 0.5
-            return self.basis.mean(0) + step * self._scores(states)
-        return self.word_weights(states) @ self.basis
-
-    def word_weights(self, states: torch.Tensor) -> torch.Tensor:
-        """(batch, width) -> (batch, token, word), each token's weights summing to one."""
-        if self.free:
-            raise ValueError("Free tokens are not made of words.")
-        return self._scores(states).softmax(-1)
-
-    def _scores(self, states: torch.Tensor) -> torch.Tensor:
-        bottleneck = self.down((states - self.centre) / self.spread)
-        return self.up(bottleneck).unflatten(-1, (self.tokens, -1))
+            return self.basis.mean(0) + step * scores, None
+        word_weights = scores.softmax(-1)
+        return word_weights @ self.basis, word_weights

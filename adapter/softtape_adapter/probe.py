@@ -1,17 +1,17 @@
 """A ridge regression from the encoder's state to the coming return.
 
-It teaches the adapter, and as a policy of its own it shows what the language model adds.
+The adapter is distilled from it, and as a policy of its own it shows what the language model adds.
 """
 
 import torch
 from torch import nn
 
 _PENALTIES = torch.logspace(-5, 2, 15, dtype=torch.float64)
-_CLIP_SPREADS = 5.0
+_CLIP_STDS = 5.0
 
 
 class Probe(nn.Module):
-    """Its forecast has mean 0 and spread 1 on the training states, whatever the market's drift."""
+    """On the training states its forecast has mean 0 and variance 1, whatever the market's drift."""
 
     weight: torch.Tensor
     bias: torch.Tensor
@@ -32,15 +32,15 @@ class Probe(nn.Module):
         validation_returns: torch.Tensor,
     ) -> None:
         """Take the penalty with the least squared error on the validation examples."""
-        centre, spread = states.double().mean(0), states.double().std(0).clamp_min(1e-6)
-        inputs, held_out = (states - centre) / spread, (validation_states - centre) / spread
-        limit = _CLIP_SPREADS * returns.std().item()  # so that one bad tick cannot set the fit
+        mean, std = states.double().mean(0), states.double().std(0).clamp_min(1e-6)
+        inputs, held_out = (states - mean) / std, (validation_states - mean) / std
+        limit = _CLIP_STDS * returns.std().item()  # so that one bad tick cannot set the fit
         targets = returns.double().clamp(-limit, limit)
         gram, moment = inputs.T @ inputs / len(inputs), inputs.T @ targets / len(inputs)
         ridges = gram + _PENALTIES[:, None, None] * torch.eye(len(gram))
         candidates = torch.linalg.solve(ridges, moment.expand(len(ridges), -1))  # (penalty, width)
         misses = held_out @ candidates.T - validation_returns.clamp(-limit, limit)[:, None]
         best = candidates[misses.square().mean(0).argmin()]
-        weight = best / spread / (inputs @ best).std().clamp_min(1e-12)
+        weight = best / std / (inputs @ best).std().clamp_min(1e-12)
         self.weight.copy_(weight)
-        self.bias.copy_(-centre @ weight)
+        self.bias.copy_(-mean @ weight)

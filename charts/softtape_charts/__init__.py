@@ -1,1 +1,11 @@
-"""Minute bars as the picture that a model sees."""
+"""Minute bars as the picture that a model sees. Only `renderer` loads matplotlib."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChartConfig:
+    """All that decides a chart's pixels, besides the bars. Channels and runs store it."""
+
+    size: int = 256
+    style: str = "candles"

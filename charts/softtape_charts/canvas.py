@@ -36,6 +36,7 @@ class Label(NamedTuple):
 
 class Canvas:
     def __init__(self, size: int) -> None:
+        self.size = size
         with matplotlib.style.context("default"):
             self._figure = Figure(figsize=(size / _DPI, size / _DPI), dpi=_DPI)
         self._agg = FigureCanvasAgg(self._figure).get_renderer()

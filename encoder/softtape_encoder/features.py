@@ -1,22 +1,14 @@
-"""Seven price features a minute, and the scales that standardise them.
+"""The price features of each minute, and the scales that standardise them.
 
 A minute's features read that minute and earlier ones of the same day. They are built from log
 prices relative to the day's open, so multiplying a day's prices by a constant changes none.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-FEATURE_NAMES = (
-    "log_return",
-    "since_open",
-    "bar_range",
-    "place_in_bar",
-    "from_running_mean",
-    "place_in_day",
-    "volatility",
-)
 VOLATILITY_MINUTES = 10
 
 # A log range far below any tick. Narrower ranges are rounding, and hold no place worth reading.
@@ -25,46 +17,83 @@ _SCALE_SAMPLE_DAYS = 2000
 _TAIL_SHARE = 0.001
 
 
+class LogPrices(NamedTuple):
+    """What a feature is computed from. Prices are logs over the day's open, all in float32."""
+
+    high: np.ndarray  # (..., minute)
+    low: np.ndarray
+    close: np.ndarray
+    returns: np.ndarray
+    minutes_seen: np.ndarray  # (minute,), from 1
+
+
+class Feature(NamedTuple):
+    """A number for each minute, which must not depend on any later minute."""
+
+    compute: Callable[[LogPrices], np.ndarray]
+    kind: Literal["move", "size", "place"]
+    """A move has a sign and a size has none, and both grow with volatility. A place does not."""
+
+
+def _from_running_mean(day: LogPrices) -> np.ndarray:
+    return day.close - np.cumsum(day.close, axis=-1) / day.minutes_seen
+
+
+def _place_in_day(day: LogPrices) -> np.ndarray:
+    low, high = np.minimum.accumulate(day.low, axis=-1), np.maximum.accumulate(day.high, axis=-1)
+    return _place(day.close, low, high)
+
+
+def _volatility(day: LogPrices) -> np.ndarray:
+    return np.sqrt(_trailing_sum(day.returns**2) / np.minimum(day.minutes_seen, VOLATILITY_MINUTES))
+
+
+# A stored encoder lists its features by these names, so an entry never changes its meaning.
+FEATURES = {
+    "log_return": Feature(lambda day: day.returns, "move"),
+    "since_open": Feature(lambda day: day.close, "move"),
+    "bar_range": Feature(lambda day: day.high - day.low, "size"),
+    "place_in_bar": Feature(lambda day: _place(day.close, day.low, day.high), "place"),
+    "from_running_mean": Feature(_from_running_mean, "move"),
+    "place_in_day": Feature(_place_in_day, "place"),
+    "volatility": Feature(_volatility, "size"),
+}
+SEVEN_FEATURES = tuple(FEATURES)[:7]
+
+
 class Scales(NamedTuple):
-    """Each feature's centre and spread, both (feature,) float32."""
+    """Each feature's mean and standard deviation, both (feature,) float32."""
 
-    centres: np.ndarray
-    spreads: np.ndarray
+    means: np.ndarray
+    stds: np.ndarray
 
 
-def price_features(prices: np.ndarray) -> np.ndarray:
+def price_features(prices: np.ndarray, names: Sequence[str] = SEVEN_FEATURES) -> np.ndarray:
     """(..., minute, open/high/low/close) positive prices -> (..., minute, feature) float32."""
     if prices.ndim < 2 or prices.shape[-1] != 4 or prices.shape[-2] == 0:
         raise ValueError(f"Prices must have the shape (..., minute, 4), not {prices.shape}.")
-    high, low, close = _log_since_open(prices)  # each (..., minute)
+    high, low, close = _log_since_open(prices)
     minutes_seen = np.arange(1, close.shape[-1] + 1, dtype=np.float32)
-    returns = np.diff(close, prepend=np.float32(0))
-    columns = (
-        returns,
-        close,
-        high - low,
-        _place(close, low, high),
-        close - np.cumsum(close, axis=-1) / minutes_seen,
-        _place(close, np.minimum.accumulate(low, axis=-1), np.maximum.accumulate(high, axis=-1)),
-        np.sqrt(_trailing_sum(returns**2) / np.minimum(minutes_seen, VOLATILITY_MINUTES)),
-    )
-    return np.stack(columns, axis=-1)
+    day = LogPrices(high, low, close, np.diff(close, prepend=np.float32(0)), minutes_seen)
+    return np.stack([FEATURES[name].compute(day) for name in names], axis=-1, dtype=np.float32)
 
 
-def fit_scales(prices: np.ndarray, rows: np.ndarray, lengths: np.ndarray) -> Scales:
-    """Fit scales on the first `lengths[i]` minutes of each training stock-day `rows[i]`.
+def fit_scales(
+    prices: np.ndarray, lengths: np.ndarray, names: Sequence[str] = SEVEN_FEATURES
+) -> Scales:
+    """Fit scales on the first `lengths[i]` minutes of each training stock-day.
 
-    Many rows are thinned evenly. The tails are trimmed, so that a bad tick cannot set a spread.
+    Many stock-days are thinned evenly. The tails are trimmed, so that a bad tick sets no scale.
     """
-    if len(rows) == 0:
+    if len(lengths) == 0:
         raise ValueError("Scales need at least one stock-day.")
-    kept = np.linspace(0, len(rows) - 1, min(len(rows), _SCALE_SAMPLE_DAYS)).astype(int)
+    kept = np.linspace(0, len(lengths) - 1, min(len(lengths), _SCALE_SAMPLE_DAYS)).astype(int)
     in_session = np.arange(prices.shape[1]) < lengths[kept, None]
-    values = price_features(prices[rows[kept]])[in_session].astype(np.float64)  # (minute, feature)
+    values = price_features(prices[kept], names)[in_session].astype(np.float64)  # (minute, feature)
     values = values.clip(*np.quantile(values, [_TAIL_SHARE, 1 - _TAIL_SHARE], axis=0))
-    centres, spreads = values.mean(axis=0), values.std(axis=0)
-    spreads[spreads < 1e-9] = 1  # as with the bar's range, when a vendor gives closes only
-    return Scales(centres.astype(np.float32), spreads.astype(np.float32))
+    means, stds = values.mean(axis=0), values.std(axis=0)
+    stds[stds < 1e-9] = 1  # The bar's range is always zero when a vendor gives closes only.
+    return Scales(means.astype(np.float32), stds.astype(np.float32))
 
 
 def _log_since_open(prices: np.ndarray) -> np.ndarray:

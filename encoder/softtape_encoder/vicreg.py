@@ -1,8 +1,9 @@
-"""The VICReg loss (Bardes, Ponce and LeCun, 2022), and two measures that show collapse."""
+"""VICReg (Bardes, Ponce and LeCun, 2022): its loss, its expander, and two measures of collapse."""
 
 from typing import NamedTuple
 
 import torch
+from torch import nn
 from torch.nn import functional
 
 INVARIANCE_WEIGHT = 25.0
@@ -39,9 +40,28 @@ def vicreg_loss(first: torch.Tensor, second: torch.Tensor) -> VicregLoss:
     return VicregLoss(loss, invariance, variance, covariance)
 
 
-def spread(states: torch.Tensor) -> torch.Tensor:
-    """The mean standard deviation of a dimension of (batch, dimension). Zero is collapse."""
-    return states.detach().float().std(dim=0).mean()
+def new_expander(hidden: int, width: int) -> nn.Sequential:
+    """The head on whose outputs the loss is taken. It is dropped after training."""
+    # Without running statistics, validation measures the same loss as training does, and there
+    # are no buffers for devices to disagree on.
+    return nn.Sequential(
+        nn.Linear(hidden, width, bias=False),
+        nn.BatchNorm1d(width, track_running_stats=False),
+        nn.ReLU(),
+        nn.Linear(width, width, bias=False),
+        nn.BatchNorm1d(width, track_running_stats=False),
+        nn.ReLU(),
+        nn.Linear(width, width, bias=False),
+    )
+
+
+def collapse_measures(states: torch.Tensor) -> dict[str, torch.Tensor]:
+    """Two measures of (batch, dimension) that fall when the states collapse, by their logged names.
+
+    "spread" is the mean standard deviation of a dimension.
+    """
+    std = states.detach().float().std(dim=0).mean()
+    return {"spread": std, "effective_rank": effective_rank(states)}
 
 
 def effective_rank(states: torch.Tensor) -> torch.Tensor:

@@ -1,16 +1,20 @@
 """What a policy is handed before a decision, and what it hands back.
 
-An observation holds the past only, and no symbol, date, price level or volume level.
+An observation holds the past only, and no symbol, date, price level or volume level. In a rollout
+it follows the policy's earlier decisions. For training, it is drawn alone from training dates.
 """
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from softtape.channel.config import StoredExamples
 from softtape.data.panel import CLOSE, OPEN, Panel
+
+_STORED_STEPS = 4
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -70,7 +74,7 @@ def anonymous(prices: np.ndarray, volumes: np.ndarray) -> tuple[np.ndarray, np.n
 
 
 def day_keys(panel: Panel, seed: int) -> np.ndarray:
-    """Keyed by seed and stock-day, so no order, batch, worker or restart can change a draw."""
+    """A key for each stock-day's draws, which no order, batch, worker or restart can change."""
     names = (
         f"{seed} {day} {symbol}" for day, symbol in zip(panel.dates, panel.symbols, strict=True)
     )
@@ -93,3 +97,43 @@ def lone_observation(
         notes=[[] for _ in prices],
         keys=np.arange(len(prices), dtype=np.uint64),
     )
+
+
+@dataclass(frozen=True)
+class Decisions:
+    rows: np.ndarray  # (example,) stock-days of a panel
+    steps: np.ndarray  # (example,)
+
+
+def draw_decisions(panel: Panel, interval: int, count: int, rng: np.random.Generator) -> Decisions:
+    """Each decision is as likely as any other, and none comes twice if there are enough."""
+    counts = panel.decision_counts(interval)
+    ends = counts.cumsum()
+    drawn = rng.choice(ends[-1], size=count, replace=count > ends[-1])
+    rows = np.searchsorted(ends, drawn, side="right")
+    return Decisions(rows, drawn - (ends - counts)[rows])
+
+
+def store_examples(panel: Panel, interval: int, count: int, seed: int) -> StoredExamples:
+    """The examples fall on a few steps spread over the day, so they can be asked in batches."""
+    rows = draw_decisions(panel, interval, count, np.random.default_rng(seed)).rows
+    places = (np.arange(count) % _STORED_STEPS + 0.5) / _STORED_STEPS
+    prices, volumes = anonymous(panel.prices[rows], panel.volumes[rows])
+    return StoredExamples(
+        prices=prices.astype(np.float32),
+        volumes=volumes,
+        lengths=panel.lengths[rows],
+        steps=(places * panel.decision_counts(interval)[rows]).astype(int),
+    )
+
+
+def observe(examples: StoredExamples, interval: int) -> Iterator[Observation]:
+    for step, length in np.unique(np.c_[examples.steps, examples.lengths], axis=0).tolist():
+        alike = (examples.steps == step) & (examples.lengths == length)
+        yield lone_observation(
+            examples.prices[alike].astype(float),
+            examples.volumes[alike],
+            step=step,
+            interval=interval,
+            day_minutes=length,
+        )

@@ -1,4 +1,4 @@
-"""An observation as prompts, through a template that a user can replace."""
+"""An observation as prompts: prices, chart, account and notes, in a template that users can replace."""
 
 import hashlib
 import re
@@ -7,22 +7,22 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import jinja2
 import numpy as np
 from jinja2 import meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from softtape.agent.account import describe_account, percent
+from softtape.agent.charts import draw_chart
 from softtape.agent.observation import Observation, lone_observation
 from softtape.errors import SofttapeError, require
 from softtape.io.files import read_text
 from softtape.llm.prompt import Picture, Prompt, SoftSlot, as_plain_text
+from softtape_charts import ChartConfig
 
-if TYPE_CHECKING:
-    from softtape_charts.renderer import ChartRenderer
+LEDGER_TRADES = 8
 
+_STANDARD_TEMPLATE = Path(__file__).with_name("prompt.jinja")
 # Private-use characters mark places in the rendered text. Notes are stripped of them.
 _HISTORY_END, _CHART, _TOKENS = "\ue000", "\ue001", "\ue002"
 _MARKS = re.compile(f"([{_HISTORY_END}{_CHART}{_TOKENS}])")
@@ -30,8 +30,21 @@ _MARKS = re.compile(f"([{_HISTORY_END}{_CHART}{_TOKENS}])")
 _JINJA = ImmutableSandboxedEnvironment(trim_blocks=True, undefined=jinja2.StrictUndefined)
 
 
-def read_template(path: Path | None) -> str:
-    return read_text(path or Path(__file__).with_name("prompt.jinja"), "prompt template")
+def read_template(source: str | Path | None) -> str:
+    """A user's template, from its file or as its own text, or else the standard one."""
+    if isinstance(source, str) and "{{" in source:
+        return source
+    return read_text(Path(source or _STANDARD_TEMPLATE), "prompt template")
+
+
+def template_hash(template: str) -> str:
+    return hashlib.sha256(template.encode()).hexdigest()[:16]
+
+
+def shipped_template(wanted_hash: str) -> Path | None:
+    """The standard template, or an earlier one, which stays beside it for the runs that used it."""
+    shipped = _STANDARD_TEMPLATE.parent.glob("*.jinja")
+    return next((p for p in shipped if template_hash(read_template(p)) == wanted_hash), None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +54,7 @@ class PromptBuilder:
     template: str
     see: str
     interval: int
-    chart_size: int
+    chart: ChartConfig
     soft_tokens: int = 0
     account: str = "none"
     notes: int | None = None
@@ -88,19 +101,19 @@ class PromptBuilder:
     def variables(self) -> set[str]:
         return meta.find_undeclared_variables(_JINJA.parse(self.template))
 
-    @property
-    def template_hash(self) -> str:
-        return hashlib.sha256(self.template.encode()).hexdigest()[:16]
+    def fingerprint(self) -> dict[str, str]:
+        """What a run records, as the settings name neither when they are left to their defaults."""
+        return {"prompt": template_hash(self.template), "chart_style": self.chart.style}
 
     def pictures(self, seen: Observation) -> Sequence[Picture | None]:
         if not self.shows_chart:
             return [None] * len(seen)
         return [
-            Picture(self._renderer.render(prices, volumes, day_minutes=seen.day_minutes))
+            Picture(draw_chart(self.chart, prices, volumes, seen.day_minutes))
             for prices, volumes in zip(seen.prices, seen.volumes, strict=True)
         ]
 
-    def prompts(
+    def build(
         self,
         seen: Observation,
         pictures: Sequence[Picture | None],
@@ -147,8 +160,48 @@ class PromptBuilder:
     def _compiled(self) -> jinja2.Template:
         return _JINJA.from_string(self.template)
 
-    @cached_property
-    def _renderer(self) -> "ChartRenderer":
-        from softtape_charts.renderer import ChartRenderer
 
-        return ChartRenderer(self.chart_size)
+def percent(ratio: float) -> str:
+    """A ratio as a signed percentage. Below 10% all are as wide, so prompts are as long."""
+    return f"{round(100 * (ratio - 1), 2) + 0.0:+.2f}"
+
+
+def describe_account(kind: str, actions: np.ndarray, closes: np.ndarray) -> str:
+    """The agent's own trades of the day in words, with prices in percent from the open.
+
+    `closes` starts with the open, so decision `k` traded at `closes[k + 1]`.
+    """
+    if kind == "none":
+        return ""
+    trades, entry = _trades(actions, closes[1:])
+    if entry is None:
+        position = "You do not hold the stock."
+    else:
+        position = f"You hold the stock, bought at {percent(entry)}% from the open."
+    if kind == "ledger":
+        lines = [f"{side} at {percent(price)}%" for side, price in trades[-LEDGER_TRADES:]]
+        return "\n".join([position, "Your last trades:", *lines] if lines else [position])
+    if kind == "summary":
+        prices = [price for _, price in trades]
+        realised = sum(
+            sold / bought - 1 for bought, sold in zip(prices[::2], prices[1::2], strict=False)
+        )
+        unrealised = 1.0 if entry is None else closes[-1] / entry
+        profits = f"Realised profit {percent(1 + realised)}%, open profit {percent(unrealised)}%."
+        return f"{position}\n{profits}"
+    return position
+
+
+def _trades(
+    actions: np.ndarray, prices: np.ndarray
+) -> tuple[list[tuple[str, float]], float | None]:
+    """The trades, and the open position's entry. A failed decision, NaN, trades nothing."""
+    trades, entry = [], None
+    for action, price in zip(actions, prices, strict=False):
+        if action == 1 and entry is None:
+            trades.append(("Bought", price))
+            entry = price
+        elif action == 0 and entry is not None:
+            trades.append(("Sold", price))
+            entry = None
+    return trades, entry

@@ -1,11 +1,16 @@
-"""The agent's switches. Each combines with every other. No torch here."""
+"""The settings that make one arm: what it sees, how it answers, and who answers. No torch here."""
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from softtape.errors import require
-from softtape.settings import require_at_least, require_choices
+from softtape.llm.served.client import ServerSettings
+from softtape.llm.settings import ModelSettings
+from softtape.settings import Parsed, Settings, require_at_least, setting
+
+if TYPE_CHECKING:
+    from softtape.channel.channel import Channel
 
 See = Literal["none", "text", "chart", "both"]
 Rule = Literal[
@@ -20,24 +25,27 @@ Rule = Literal[
 ]
 
 DEFAULT_INTERVAL = 10
-DEFAULT_CHART_SIZE = 256
 
 
 @dataclass(frozen=True, kw_only=True)
-class ViewSettings:
+class ViewSettings(Settings):
     """What the model sees of the market. An adapter that is played fills in what is unset."""
 
     see: See | None = None
-    """What is shown besides any soft tokens. Unset: text if there are no tokens, else nothing."""
+    """What the prompt shows besides any soft tokens. By default it shows the prices as text if
+    there are no tokens, and otherwise what the adapter was trained with."""
     interval: int | None = None
-    """Minutes between decisions. Unset: 10."""
+    """The minutes between decisions. By default they are the adapter's own, or else 10."""
     chart_size: int | None = None
-    """The chart's side in pixels. Unset: 256."""
-    prompt: Path | None = None
-    """A Jinja template to use in place of the standard prompt."""
+    """The chart's side in pixels. By default it is the adapter's own, or else 256."""
+    chart_style: str | None = setting(None, choices="softtape_charts.renderer:STYLES")
+    """How the chart is drawn. By default it is the adapter's own style, or else candles."""
+    prompt: str | Path | None = setting(None, flag=Path | None, fingerprinted=True)
+    """The file of a Jinja template to use in place of the standard prompt. In Python, it may also
+    be the template's text."""
 
     def __post_init__(self) -> None:
-        require_choices(self)
+        super().__post_init__()
         require_at_least(1, self, "interval")
         require_at_least(128, self, "chart_size")
 
@@ -49,17 +57,18 @@ class AgentSettings(ViewSettings):
     notes: int | None = None
     """Write a note before each decision, and show it with up to this many earlier ones."""
     note_tokens: int = 24
-    """The most tokens in a note."""
+    """The most tokens that a note may have."""
     directive: Literal["none", "conviction", "consistency"] = "none"
     """Ask the model to commit to a view, or to stay in line with its earlier notes."""
     decoding: Literal["greedy", "sampled"] = "greedy"
     """Take the likelier answer, or draw one."""
     temperature: float = 0.7
-    """Of sampled decoding."""
+    """The temperature at which answers and notes are drawn, under sampled decoding."""
     top_p: float = 0.95
-    """Of sampled decoding."""
+    """Sampled decoding draws only from the likeliest tokens that hold this much probability."""
     fit_threshold: bool = False
-    """Go long above the model's median logit on training dates: for a model that has one answer."""
+    """Go long above the model's median logit on training dates, for a model that always gives
+    the same answer."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -71,3 +80,36 @@ class AgentSettings(ViewSettings):
             self.directive != "consistency" or self.notes is not None,
             "--directive consistency speaks of notes, so give --notes too.",
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Condition(AgentSettings, ModelSettings):
+    """One policy: a rule, or a language model with its switches."""
+
+    rule: Rule | None = None
+    """Play a rule in place of a model. probe needs an adapter, and exact_filter simulated bars."""
+    adapter: "Channel | str | Path | None" = setting(None, flag=Path | None, fingerprinted=True)
+    """A trained channel, whose soft tokens join the prompt: its folder or its Hugging Face Hub
+    name. In Python, it may also be the channel itself."""
+    server: Parsed[ServerSettings, dict] = setting(factory=ServerSettings)
+    """Where to find the model, if it is behind an OpenAI-compatible server."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.rule != "probe" or self.adapter, "--rule probe needs an --adapter.")
+        # A resumed run may have its chart's style spelt out, although a rule sees no chart.
+        unswitched = AgentSettings(interval=self.interval, chart_style=self.chart_style)
+        require(
+            self.rule is None or (self.part(AgentSettings) == unswitched and not self.server.url),
+            f"--rule {self.rule} asks no model, so it takes no switch but --interval.",
+        )
+        if self.server.url:
+            require(
+                self.adapter is None,
+                "A server cannot take soft tokens. Drop --adapter, or drop --server.url.",
+            )
+            require(self.model, "--server.url needs --model, the name that the server uses.")
+            require(
+                self.part(ModelSettings) == ModelSettings(model=self.model),
+                "--revision and --random_weights apply only to a model in process.",
+            )

@@ -8,13 +8,16 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from softtape.agent.model_policy import picture_hash
+from softtape.agent.charts import draw_chart
 from softtape.agent.observation import anonymous
+from softtape.agent.policies import picture_hash
 from softtape.audit.decisions import DECISIONS_FILE, read_decisions
 from softtape.data.panel import Panel
 from softtape.errors import require
 from softtape.io.formats import read_table_header
+from softtape.io.run_folder import FIRST_RELEASE
 from softtape.llm.prompt import Picture
+from softtape_charts import ChartConfig
 
 # Prompts are kept apart from the decisions, which they would outweigh many times.
 PROMPTS_FILE = "prompts.parquet"
@@ -35,7 +38,7 @@ class DecisionTrace:
         return "chart_hash" in self.record
 
     def prompt(self, column: str = "prompt") -> str:
-        """In the model's chat format, where that is known."""
+        """The prompt, in the model's chat format where that is known."""
         opening, closing = self.header.get("chat_format", ("", ""))
         return opening + self.record[column] + closing
 
@@ -63,16 +66,15 @@ class DecisionTrace:
         return lines
 
     def chart_png(self, panel: Panel) -> bytes:
-        """Drawn again from the bars, and checked against the hash of what the model saw."""
-        from softtape_charts.renderer import ChartRenderer
-
+        """The chart, drawn again from the bars and checked against the hash of what was shown."""
         same_date = panel.dates == np.datetime64(self.record["date"])
         day = panel.take(np.flatnonzero(same_date & (panel.symbols == self.record["symbol"])))
         require(len(day), f"These bars do not hold {self.title}. Give the run's own --bars.")
         minutes = (self.record["step"] + 1) * self.header["interval"]
         prices, volumes = anonymous(day.prices[:, :minutes], day.volumes[:, :minutes])
-        renderer = ChartRenderer(self.header["chart_size"])
-        chart = Picture(renderer.render(prices[0], volumes[0], day_minutes=int(day.lengths[0])))
+        style = self.header.get("chart_style", FIRST_RELEASE["chart_style"])
+        config = ChartConfig(size=self.header["chart_size"], style=style)
+        chart = Picture(draw_chart(config, prices[0], volumes[0], int(day.lengths[0])))
         require(
             picture_hash(chart) == self.record["chart_hash"],
             "The chart cannot be drawn as the model saw it: the bars, or the version of softtape "
@@ -84,7 +86,7 @@ class DecisionTrace:
 def read_trace(
     folder: Path, *, symbol: str | None = None, day: date | None = None, step: int | None = None
 ) -> DecisionTrace:
-    """By default, a decision late on the arm's first stock-day."""
+    """Find one decision in an arm's folder: by default, one late on its first stock-day."""
     require((folder / DECISIONS_FILE).is_file(), f"{folder} holds no {DECISIONS_FILE}.")
     require((folder / PROMPTS_FILE).is_file(), f"{folder} holds a rule's arm, so no prompts.")
     table, header = read_decisions(folder / DECISIONS_FILE)

@@ -32,10 +32,28 @@ class Arm:
     calendar: str | None = None
     notes: Sequence[str] = ()
     """Sentences shown beside the verdict."""
+    cautions: Sequence[str] = ()
+    """The notes that also deserve a warning."""
+
+
+def read_arm(name: str, path: Path) -> Arm:
+    """An arm as softtape stored it, with any mirrored replays that lie beside it."""
+    table, header = read_decisions(path)
+    replays = path.with_name(MIRRORED_FILE)
+    has_replays = path.name == DECISIONS_FILE and replays.is_file()
+    return Arm(
+        name,
+        table,
+        mirrored=read_mirrored(replays) if has_replays else (),
+        illustration=bool(header.get("illustration")),
+        calendar=header.get("calendar"),
+        notes=tuple(header.get("notes") or ()),
+        cautions=tuple(header.get("cautions") or ()),
+    )
 
 
 def write_decisions(path: Path, table: pl.DataFrame, header: Mapping[str, Any]) -> None:
-    """`softtape audit` reads `calendar`, `illustration` and `notes` back from the header."""
+    """`read_arm` takes `calendar`, `illustration`, `notes` and `cautions` from the header."""
     write_table(path, "decisions", table, header)
 
 

@@ -1,11 +1,14 @@
 """What a channel records besides its weights. No torch here."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from softtape.data.panel import Panel
-from softtape.llm.identity import ModelIdentity
+from softtape.llm.settings import ModelIdentity
+from softtape_charts import ChartConfig
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,18 +20,21 @@ class SeenDates:
 
     def last(self, panel: Panel) -> str | None:
         """The last date seen on bars of this panel's kind."""
-        span = getattr(self, _kind(panel))
-        return None if span is None else span[1]
+        return max(
+            (span[1] for kind in _kinds(panel) if (span := getattr(self, kind))), default=None
+        )
 
     def including(self, *panels: Panel) -> "SeenDates":
-        kind = _kind(panels[0])
         dates = [str(panel.dates[end]) for panel in panels for end in (0, -1)]
-        dates += getattr(self, kind) or []
-        return replace(self, **{kind: [min(dates), max(dates)]})
+        spans = {kind: dates + (getattr(self, kind) or []) for kind in _kinds(panels[0])}
+        return replace(self, **{kind: [min(seen), max(seen)] for kind, seen in spans.items()})
 
 
-def _kind(panel: Panel) -> str:
-    return "real" if panel.simulation is None else "simulated"
+def _kinds(panel: Panel) -> tuple[str, ...]:
+    """Bars that may be of either kind count as both, so that no seen date is played unmarked."""
+    if panel.simulation is not None:
+        return ("simulated",)
+    return ("real", "simulated") if panel.may_be_simulated else ("real",)
 
 
 @dataclass(kw_only=True)
@@ -39,7 +45,7 @@ class ChannelConfig:
     seen: SeenDates
     interval: int
     see: str
-    chart_size: int
+    chart: ChartConfig
     template: str
     method: str
     words: list[str]
@@ -47,9 +53,21 @@ class ChannelConfig:
     rank: int
     offset: float = 0.0
     mean_logit: float = 0.0
-    """Over the stored examples, in the context of training, before the offset."""
+    """The mean logit on the stored examples, with the prompt of training, before the offset."""
     prompt: list[str] | None = None
     """The text before and after the tokens, in the model's chat format, if it never varies."""
+
+    @classmethod
+    def from_header(cls, stored: Mapping[str, Any]) -> "ChannelConfig":
+        fields = dict(stored)
+        if "chart_size" in fields:  # Version 1 of the format had only candles.
+            fields["chart"] = {"size": fields.pop("chart_size"), "style": "candles"}
+        parts = {"model": ModelIdentity, "seen": SeenDates, "chart": ChartConfig}
+        return cls(**fields | {name: part(**fields[name]) for name, part in parts.items()})
+
+    def offset_for(self, mean_logit: float) -> float:
+        """Another prompt shifts every logit, so the offset moves by as much as their mean does."""
+        return float(self.offset + mean_logit - self.mean_logit)
 
 
 @dataclass(frozen=True, kw_only=True)

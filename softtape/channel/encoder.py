@@ -1,4 +1,4 @@
-"""What sums up the day so far in one vector: the learned encoder, or the exact filter."""
+"""What sums up the day so far in one vector: the pretrained GRU, or the exact filter."""
 
 import hashlib
 from abc import ABC, abstractmethod
@@ -8,35 +8,76 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import polars as pl
 import torch
+from numpy.typing import ArrayLike
 from torch import nn
 
 from softtape.channel.config import SeenDates
 from softtape.data.kalman import filtered_drift
-from softtape.errors import SofttapeError
-from softtape.io.weights import read_weights, write_weights
-from softtape_encoder.gru import PriceEncoder
-from softtape_encoder.windows import feature_windows
+from softtape.errors import SofttapeError, require
+from softtape.io.weights import find_weights, read_weights, write_weights
+from softtape.runtime import own_torch_state
+from softtape_encoder.features import FEATURES
+from softtape_encoder.gru import PriceEncoder, feature_windows
 
 ENCODER_FILE = "encoder.safetensors"
 _WINDOWS_AT_ONCE = 1024
 
 
-class State(nn.Module, ABC):
-    """`forward(*inputs(...))` is (example, width). Batches are made apart from the device."""
+class Encoder(nn.Module, ABC):
+    """Sums up a day's completed minutes in one vector.
 
-    width: int
-    description: dict[str, Any]  # what `build_state` takes
+    Attributes:
+        hidden: The size of that vector.
+        seen: The dates that training saw, which an evaluation leaves out.
+        metrics: The training curves, if `train_encoder` returned this encoder.
+
+    Example:
+        >>> encoder = softtape.load_encoder("runs/encoder")
+        >>> encoder.embed(bars.panel().prices[:, :120])  # two hours into each stock-day
+    """
+
+    hidden: int
+    description: dict[str, Any]  # what `build_encoder` takes
+    seen = SeenDates()
+    metrics: pl.DataFrame | None = None
+
+    def embed(self, prices: ArrayLike) -> torch.Tensor:
+        """Each stock-day's state at the last minute given, (stock_day, hidden), on the CPU.
+
+        Args:
+            prices: (stock_day, minute, open/high/low/close), at any price level. Give every
+                completed minute since the open, with no gaps. One stock-day may come alone.
+        """
+        try:
+            days = np.array(prices, dtype=np.float64, ndmin=3, copy=None)
+        except (TypeError, ValueError) as error:
+            raise SofttapeError(f"Prices must be an array of numbers: {error}.") from error
+        require(
+            days.ndim == 3 and days.shape[2] == 4 and days.size,
+            f"Prices must have the shape (stock_day, minute, 4), not {days.shape}.",
+        )
+        require((np.isfinite(days) & (days > 0)).all(), "Prices must be finite and positive.")
+        return self.states_at(days, np.arange(len(days)), np.full(len(days), days.shape[1]))
+
+    def save(self, folder: str | Path) -> None:
+        """Write the one file that `load_encoder` opens, and that a Hub repository needs."""
+        header = {"state": self.description, "seen": asdict(self.seen)}
+        write_weights(Path(folder) / ENCODER_FILE, "encoder", cpu_weights(self), header)
 
     @abstractmethod
     def inputs(
         self, prices: np.ndarray, rows: np.ndarray, ends: np.ndarray
     ) -> tuple[torch.Tensor, ...]:
-        """For each i, what is read of the first `ends[i]` minutes of stock-day `rows[i]`."""
+        """What `forward` reads of the first `ends[i]` minutes of stock-day `rows[i]`, for each i.
+
+        This step is apart from `forward` so that a worker process can do it.
+        """
 
     @torch.no_grad()
-    def read(self, prices: np.ndarray, rows: np.ndarray, ends: np.ndarray) -> torch.Tensor:
-        """The states, on the CPU."""
+    def states_at(self, prices: np.ndarray, rows: np.ndarray, ends: np.ndarray) -> torch.Tensor:
+        """The states after the first `ends[i]` minutes of stock-day `rows[i]`, on the CPU."""
         device = next(self.parameters(), torch.empty(0)).device
         states = []
         for first in range(0, len(rows), _WINDOWS_AT_ONCE):
@@ -45,33 +86,35 @@ class State(nn.Module, ABC):
             states.append(self(*(tensor.to(device) for tensor in inputs)).cpu())
         return torch.cat(states)
 
-    def read_latest(self, prices: np.ndarray) -> torch.Tensor:
-        """Each stock-day's state after all the minutes given."""
-        return self.read(prices, np.arange(len(prices)), np.full(len(prices), prices.shape[1]))
 
-
-class LearnedState(State):
-    def __init__(self, *, hidden: int, layers: int, window: int) -> None:
+class GRUEncoder(Encoder):
+    def __init__(self, network: PriceEncoder) -> None:
         super().__init__()
-        self.encoder = PriceEncoder(hidden=hidden, layers=layers, window=window)
-        self.width = hidden
-        self.description = {"kind": "gru", "hidden": hidden, "layers": layers, "window": window}
+        self.encoder = network  # Stored weights have this name as their prefix.
+        self.hidden = network.hidden
+        self.description = {
+            "kind": "gru",
+            "hidden": network.hidden,
+            "layers": network.layers,
+            "window": network.window,
+            "features": list(network.features),
+        }
 
     def inputs(
         self, prices: np.ndarray, rows: np.ndarray, ends: np.ndarray
     ) -> tuple[torch.Tensor, ...]:
-        return feature_windows(prices, rows, ends, self.encoder.window)
+        return feature_windows(prices, rows, ends, self.encoder.window, self.encoder.features)
 
     def forward(self, windows: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
         return self.encoder(windows, lengths)
 
 
-class ExactState(State):
+class ExactFilter(Encoder):
     """The exact filter's estimate of the drift, in bps a minute."""
 
     def __init__(self, *, simulation: Mapping[str, Any]) -> None:
         super().__init__()
-        self.width = 1
+        self.hidden = 1
         self.description = {"kind": "exact_filter", "simulation": dict(simulation)}
 
     def inputs(
@@ -84,22 +127,36 @@ class ExactState(State):
         return drifts
 
 
-def build_state(description: Mapping[str, Any]) -> State:
-    settings = dict(description)
-    kind = settings.pop("kind")
-    return LearnedState(**settings) if kind == "gru" else ExactState(**settings)
+def load_encoder(folder: str | Path | Encoder, *, revision: str | None = None) -> Encoder:
+    """Open a pretrained encoder.
+
+    Args:
+        folder: The folder that `train_encoder` or `Encoder.save` wrote, or the name of a Hugging
+            Face Hub repository that holds its file. An encoder is returned as it is.
+        revision: The repository's branch, tag or commit.
+
+    Example:
+        >>> states = softtape.load_encoder("runs/encoder").embed(prices)
+    """
+    if isinstance(folder, Encoder):
+        return folder
+    path = find_weights(folder, ENCODER_FILE, revision)
+    arrays, header = read_weights(path, "encoder")
+    encoder = build_encoder(header["state"], SeenDates(**header["seen"]))
+    restore(encoder, arrays, path)
+    return encoder
 
 
-def save_encoder(folder: Path, state: State, seen: SeenDates) -> None:
-    header = {"state": state.description, "seen": asdict(seen)}
-    write_weights(folder / ENCODER_FILE, "encoder", cpu_weights(state), header)
-
-
-def load_encoder(folder: Path) -> tuple[State, SeenDates]:
-    arrays, header = read_weights(folder / ENCODER_FILE, "encoder")
-    state = build_state(header["state"])
-    restore(state, arrays, folder / ENCODER_FILE)
-    return state, SeenDates(**header["seen"])
+@own_torch_state()
+def build_encoder(description: Mapping[str, Any], seen: SeenDates) -> Encoder:
+    """An encoder of the stored shape. Version 1 of the format lists no features: it had seven."""
+    shape = dict(description)
+    unknown = [name for name in shape.get("features", ()) if name not in FEATURES]
+    require(not unknown, f"The encoder reads features that this softtape lacks: {unknown}.")
+    is_gru = shape.pop("kind") == "gru"
+    encoder = GRUEncoder(PriceEncoder(**shape)) if is_gru else ExactFilter(**shape)
+    encoder.seen = seen
+    return encoder
 
 
 def cpu_weights(module: nn.Module) -> dict[str, torch.Tensor]:

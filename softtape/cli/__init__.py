@@ -1,29 +1,20 @@
-"""The command line. Only the chosen command's module is imported, so `--help` needs no torch."""
+"""The command line: flags in, text out. Only the chosen workflow is imported, and no torch yet."""
 
+import pkgutil
 import sys
 import warnings
 from collections.abc import Sequence
-from importlib import import_module, metadata
+from contextvars import copy_context
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from softtape import progress
+from softtape.cli.commands import COMMANDS
 from softtape.errors import SofttapeError, SofttapeWarning, require
-from softtape.flags import Parser, build
-
-COMMANDS = {
-    "study": "Train a channel, play it beside the rules, and write a report.",
-    "simulate": "Write minute bars of a simulated market with a known truth.",
-    "ingest": "Read vendors' minute bars, report their quality, and store them.",
-    "train encoder": "Pretrain the GRU with VICReg.",
-    "train adapter": "Fine-tune the adapter through the frozen model.",
-    "eval": "Play one policy on the bars and audit its decisions.",
-    "audit": "Audit anyone's saved decisions; several files are compared.",
-    "sweep": "Play many conditions on the same stock-days.",
-    "inspect": "Show what the model was given and what it answered for one decision.",
-    "swap": "Find which learned part loses the signal, on the simulated market.",
-    "dealer": "Run the market-making study.",
-}
+from softtape.flags import Parser
+from softtape.runtime import IN_COMMAND
+from softtape.settings import leaves
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -40,8 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     with warnings.catch_warnings():
         _shorten_warnings()
         try:
-            command, options = parse(arguments)
-            _module(command).run(options)
+            copy_context().run(_run, *parse(arguments))
         except (SofttapeError, OSError) as error:
             print(f"error: {error}", file=sys.stderr)
             return 2
@@ -51,20 +41,27 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
-def parse(arguments: list[str]) -> tuple[str, Any]:
-    """The command that the arguments name, and its `Options`."""
+def parse(arguments: list[str]) -> tuple[str, dict[str, Any]]:
+    """The command that the arguments name, and the settings that they give, by their flags."""
     words = 2 if arguments[0] == "train" else 1
     command = " ".join(arguments[:words])
     require(command in COMMANDS, f"No command '{command}'. Choose from: {', '.join(COMMANDS)}.")
-    options = _module(command).Options
-    parser = Parser(f"softtape {command}", COMMANDS[command])
+    kind, flags = workflow_of(command).settings, _with_presets(command, arguments[words:])
+    parser = Parser(f"softtape {command}", COMMANDS[command].summary)
     parser.add_argument(
         "--config",
         action="config",
         help=f"A YAML file of these settings, or a preset: {', '.join(presets(command))}.",
     )
-    parser.add_settings(options)
-    return command, build(options, parser.parse_args(_with_presets(command, arguments[words:])))
+    parser.add_settings(kind)
+    parser.parse_args(flags)  # With the defaults filled in, for --print_config.
+    # A resumed run takes what is not given from its record, so the defaults must stay out.
+    given = parser.parse_args(flags, defaults=False)
+    return command, {name: given[name] for name, _ in leaves(kind) if name in given}
+
+
+def workflow_of(command: str) -> Any:
+    return pkgutil.resolve_name(COMMANDS[command].workflow)
 
 
 def presets(command: str) -> dict[str, Path]:
@@ -74,14 +71,15 @@ def presets(command: str) -> dict[str, Path]:
     return {path.stem: path for path in sorted((root / command.replace(" ", "_")).glob("*.yaml"))}
 
 
-def _module(command: str) -> Any:
-    if command == "dealer":
-        return import_module("softtape.dealer.study")
-    return import_module(f"softtape.workflows.{command.replace(' ', '_')}")
+def _run(command: str, given: dict[str, Any]) -> None:
+    IN_COMMAND.set(True)
+    result = workflow_of(command)(**given)
+    if progress.is_rank_zero():
+        COMMANDS[command].show(result, given)
 
 
 def _overview() -> str:
-    lines = [f"  {command:<15}{summary}" for command, summary in COMMANDS.items()]
+    lines = [f"  {name:<15}{command.summary}" for name, command in COMMANDS.items()]
     closing = "`softtape COMMAND --help` lists a command's options."
     return "\n".join(["usage: softtape COMMAND [options]", "", *lines, "", closing])
 

@@ -2,35 +2,85 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from html import escape
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from softtape.errors import SofttapeError, require
 from softtape.io.formats import read_table_header, write_table
 
+if TYPE_CHECKING:
+    from softtape.data.panel import Panel
+
 PRICES = ("open", "high", "low", "close")
 VALUES = (*PRICES, "volume")
 COLUMNS = ("symbol", "timestamp", *VALUES)
+_TAKEN = "{} already holds other data. Choose another --out."
+# As a category, a symbol takes a quarter of the memory. It is stored as text.
 _COMPACT: Any = {"symbol": pl.Categorical}
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Bars:
-    """Regular hours only, sorted by symbol and time, with nothing filled in.
+    """Minute bars of regular hours, sorted by symbol and time, with nothing filled in.
 
-    `timestamp` is the bar's start, in the exchange's zone. `volume` is null where unknown.
-    `symbol` is held as a category, in a quarter of the memory, and stored as text.
+    Attributes:
+        frame: A polars frame of symbol, timestamp, open, high, low, close and volume. A timestamp
+            is the bar's start, in the exchange's zone. A volume is null where it is unknown.
+        calendar: The exchange's calendar, such as XNYS.
+        simulation: The simulator's settings and seed, if these bars carry its mark.
+        from_frame: Whether they came as a frame, which cannot carry that mark.
+
+    Example:
+        >>> bars = softtape.read_bars("export.csv")
+        >>> bars.panel().prices  # (stock_day, minute, 4)
     """
 
     frame: pl.DataFrame
     calendar: str
     simulation: Mapping[str, Any] | None = None
+    from_frame: bool = False
 
     def __post_init__(self) -> None:
         if self.frame.schema["symbol"] != pl.Categorical:
             object.__setattr__(self, "frame", self.frame.cast(_COMPACT))
+
+    def panel(self) -> "Panel":
+        """The usable stock-days as arrays on the exchange's minute grid."""
+        from softtape.data.grid import build_panel
+
+        return build_panel(self)
+
+    def save(self, path: str | Path) -> None:
+        """Store the bars as Parquet. A file that holds anything else is never replaced."""
+        path = Path(path)
+        require_replaceable(path)
+        if path.exists():
+            require(holds_same_bars(path, self), _TAKEN.format(path))
+        else:
+            write_bars(path, self)
+
+    def __repr__(self) -> str:
+        return f"<{self._title()}>"
+
+    def _repr_html_(self) -> str:
+        return f"<p>{escape(self._title())}</p>{self.frame._repr_html_()}"
+
+    def _title(self) -> str:
+        kind = "minute bars" if self.simulation is None else "simulated minute bars"
+        symbols = self.frame["symbol"].n_unique()
+        return f"{len(self.frame):,} {kind} of {symbols:,} symbol(s) on {self.calendar}"
+
+
+def require_replaceable(path: Path) -> None:
+    """Refuse a path that holds anything but stored bars, before the slow work of reading."""
+    require(not path.is_dir(), f"{path} is a folder. Give --out a file, such as bars.parquet.")
+    try:
+        require(not path.exists() or stored_header(path), _TAKEN.format(path))
+    except SofttapeError as error:
+        raise SofttapeError(_TAKEN.format(path)) from error
 
 
 def write_bars(path: str | Path, bars: Bars) -> None:

@@ -10,6 +10,7 @@ from softtape.data.bars import PRICES, Bars
 from softtape.data.calendars import MINUTE_US, Sessions, sessions_around
 from softtape.data.panel import CLOSE, OPEN, Panel
 from softtape.errors import require
+from softtape.settings import Settings
 
 EARLY_CLOSE, SUSPENDED, TOO_GAPPY = "early close", "suspended", "too gappy"
 
@@ -18,7 +19,7 @@ _SLICE = 1 << 19
 
 
 @dataclass(frozen=True, kw_only=True)
-class GridSettings:
+class GridSettings(Settings):
     """Which stock-days are used."""
 
     min_share: float = 0.9
@@ -29,6 +30,7 @@ class GridSettings:
     """Keep stock-days with no price change and no volume."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require(
             0 <= self.min_share <= 1, f"--grid.min_share must be from 0 to 1, not {self.min_share}."
         )
@@ -62,6 +64,7 @@ def build_panel(bars: Bars, settings: GridSettings | None = None) -> Panel:
         calendar=sessions.calendar,
         timezone=sessions.timezone,
         simulation=bars.simulation,
+        from_frame=bars.from_frame,
         left_out=left_out,
     )
 

@@ -1,6 +1,7 @@
 """Stock-days on the exchange's minute grid, as arrays: what encoders, charts and policies read."""
 
 import hashlib
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,7 +12,7 @@ import numpy as np
 OPEN, HIGH, LOW, CLOSE = range(4)
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Panel:
     """Stock-days sorted by date, then symbol.
 
@@ -28,10 +29,25 @@ class Panel:
     calendar: str
     timezone: str
     simulation: Mapping[str, Any] | None = None
+    from_frame: bool = False
     left_out: Mapping[str, int] = field(default_factory=dict)  # reason -> stock-days
 
     def __len__(self) -> int:
         return len(self.symbols)
+
+    @property
+    def may_be_simulated(self) -> bool:
+        """A frame loses the simulator's mark, but it keeps the simulator's symbols."""
+        return self.simulation is not None or (
+            self.from_frame and all(re.fullmatch(r"SIM\d{3,}", name) for name in set(self.symbols))
+        )
+
+    def describe(self) -> str:
+        first, last, dates = self.dates[0], self.dates[-1], len(np.unique(self.dates))
+        return f"{len(self):,} stock-days on {dates:,} dates, {first} to {last}"
+
+    def __repr__(self) -> str:
+        return f"<Panel: {self.describe() if len(self) else 'empty'}>"
 
     def take(self, rows: np.ndarray | slice) -> "Panel":
         return replace(

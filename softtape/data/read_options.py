@@ -7,28 +7,30 @@ from softtape.data.bars import COLUMNS, PRICES
 from softtape.data.calendars import calendar_name
 from softtape.errors import require
 from softtape.io.tables.spellings import DATE_ORDERS, zone_name
+from softtape.settings import Settings, setting
 
 _COLUMN_WORDS = (*COLUMNS, "date", "time", "skip")
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReadOptions:
-    """What the reader would otherwise decide from the data."""
+class ReadOptions(Settings):
+    """What the reader would otherwise decide from the data. A run records the bars that result."""
 
-    calendar: str | None = None
+    calendar: str | None = setting(None, fingerprinted=True)
     """The exchange's calendar, such as XNYS or XSHG."""
-    timezone: str | None = None
+    timezone: str | None = setting(None, fingerprinted=True)
     """The zone of times that carry none, such as America/New_York or UTC."""
-    stamp: Literal["start", "end"] | None = None
+    stamp: Literal["start", "end"] | None = setting(None, fingerprinted=True)
     """Whether a bar's time is its start or its end."""
-    symbol: str | None = None
+    symbol: str | None = setting(None, fingerprinted=True)
     """The symbol to give the bars, when the files hold one stock."""
-    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    date_order: Literal["dmy", "mdy", "ymd"] | None = setting(None, fingerprinted=True)
     """The order of day, month and year in dates such as 01/02/2024."""
-    column_order: str | None = None
+    column_order: str | None = setting(None, fingerprinted=True)
     """What each column holds, such as date,time,open,high,low,close,volume; `skip` ignores one."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.calendar is not None:
             calendar_name(self.calendar)
         require(

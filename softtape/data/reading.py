@@ -28,6 +28,7 @@ from softtape.io.tables.spellings import zone_name
 __all__ = ["ReadOptions", "read_bars", "read_with_quality"]
 
 Paths = str | Path | Sequence[str | Path]
+BarsSource = Paths | Bars
 
 
 def read_bars(paths: Paths, options: ReadOptions | None = None) -> Bars:

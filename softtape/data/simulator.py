@@ -10,7 +10,7 @@ from scipy.signal import lfilter
 from softtape.data.bars import Bars
 from softtape.data.calendars import session_minutes
 from softtape.errors import require
-from softtape.settings import require_at_least
+from softtape.settings import Settings, require_at_least
 
 CALENDAR = "XSHG"
 FIRST_DATE = date(2016, 1, 4)
@@ -22,19 +22,22 @@ _MOST_DATES = 2500  # the calendar's holidays are known this far
 
 
 @dataclass(frozen=True, kw_only=True)
-class Simulation:
+class Simulation(Settings):
+    """The size and the truth of a simulated market."""
+
     symbols: int = 8
-    """Stocks."""
+    """How many stocks to simulate."""
     dates: int = 128
-    """Trading dates."""
+    """How many trading dates to simulate."""
     signal: float = 1.0
-    """Scales the drift. 1 is far stronger than in any real market; 0 is a random walk."""
+    """The drift's strength. 1 is far stronger than in any real market; 0 is a random walk."""
     memory_minutes: float = 30.0
-    """The time in which the drift decays to 1/e."""
+    """The minutes in which the drift decays to 1/e."""
     volatility_bps: float = 170.0
-    """A typical stock's daily noise."""
+    """The standard deviation of a typical stock's daily noise, in basis points."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_at_least(1, self, "symbols", "dates", "memory_minutes", "volatility_bps")
         require_at_least(0, self, "signal")
         require(self.dates <= _MOST_DATES, f"At most {_MOST_DATES} dates can be simulated.")

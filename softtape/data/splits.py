@@ -7,20 +7,24 @@ import numpy as np
 
 from softtape.data.panel import Panel
 from softtape.errors import SofttapeError, require
+from softtape.settings import Settings
 
 
-@dataclass(kw_only=True)
-class SplitSettings:
+@dataclass(frozen=True, kw_only=True)
+class SplitSettings(Settings):
+    """How the dates are cut, in order, into training, validation and test dates."""
+
     train: float = 0.6
-    """The share of the dates, from the first, that trains."""
+    """The share of the dates, from the first on, that are training dates."""
     validation: float = 0.15
-    """The share that follows and validates. The rest are test dates."""
+    """The share of the dates that come next and are for validation. The rest are test dates."""
     validation_from: date | None = None
     """The first validation date, in place of the shares."""
     test_from: date | None = None
     """The first test date, in place of the shares."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require(
             min(self.train, self.validation) > 0 and self.train + self.validation < 1,
             "--split.train and --split.validation must be above 0, and sum to less than 1.",

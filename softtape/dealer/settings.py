@@ -6,7 +6,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from softtape.errors import require
-from softtape.settings import require_at_least
+from softtape.settings import Settings, require_at_least
 
 Range = tuple[float, float]
 
@@ -40,7 +40,7 @@ PARAMETERS = tuple(_DOMAINS)
 
 
 @dataclass(frozen=True, kw_only=True)
-class DealerMarket:
+class DealerMarket(Settings):
     """The ranges, [low, high], from which each market's parameters are drawn uniformly."""
 
     fee: Range = (0.0, 0.2)
@@ -79,6 +79,7 @@ class DealerMarket:
     """The weight of the next step's value."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require(
             _is_finite(self.discount) and 0 < self.discount < 1,
             f"market.discount must lie strictly between 0 and 1, not {self.discount!r}.",
@@ -99,7 +100,7 @@ class DealerMarket:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Protocol:
+class Protocol(Settings):
     """How the arms are played and compared."""
 
     seed: int = 0
@@ -124,6 +125,7 @@ class Protocol:
     """Bootstrap replicates."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         for name in ("seed", "runs", "markets", "rounds", "samples", "replicates"):
             value = getattr(self, name)
             require(isinstance(value, Integral), f"--{name} must be a whole number, not {value!r}.")
@@ -155,7 +157,7 @@ class Protocol:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Training:
+class Training(Settings):
     """How each PolicyAttention network is trained."""
 
     steps: int = 2_000
@@ -172,6 +174,7 @@ class Training:
     """Runs that also train the two control networks. The paper has them in all five."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_at_least(1, self, "steps", "markets", "examples", "batch_size", group="train")
         require_at_least(0, self, "control_runs", group="train")
         require(

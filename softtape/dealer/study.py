@@ -8,12 +8,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import polars as pl
 import torch
 
-from softtape import progress
 from softtape.dealer import api, tables
 from softtape.dealer.examples import Examples
 from softtape.dealer.experiments import Run
@@ -29,30 +28,42 @@ from softtape.errors import SofttapeError
 from softtape.io.formats import read_table_header, write_table
 from softtape.io.run_folder import RunFolder
 from softtape.io.weights import read_weights, write_weights
-from softtape.report.terminal import show_table
-from softtape.settings import flat, option, require_at_least, resolved
-from softtape.training.cluster import launch
+from softtape.report.blocks import Block
+from softtape.runtime import Hardware, Runtime
+from softtape.settings import as_json, identity, require_at_least, setting
 from softtape.training.logs import check_wandb, wandb_run
-from softtape.training.settings import Hardware, Logging, Schedule
+from softtape.training.settings import Logging, Schedule
 from softtape.training.trainer import fit
+from softtape.workflows import workflow
 
 _WEIGHTS, _SCORES = "network.safetensors", "scores.parquet"
 _CHECKPOINT_EVERY = 1_000
 
 
-@dataclass(kw_only=True)
-class Options:
-    out: Path = option(free=True)
-    """The folder for the results. The same command resumes it."""
-    protocol: Protocol = flat(Protocol)
-    train: Training = option(factory=Training)
-    market: DealerMarket = option(factory=DealerMarket)
-    workers: int | None = option(None, free=True)
-    """Networks trained and played at once. By default one for each core, up to 8."""
-    logging: Logging = flat(Logging, free=True)
+@dataclass(frozen=True, kw_only=True)
+class DealerSettings(Logging, Protocol):
+    command: ClassVar = "dealer"
+
+    out: Path = setting(resume_safe=True)
+    """The folder for the results. A run that was stopped resumes there."""
+    train: Training = setting(factory=Training)
+    """How each network is trained."""
+    market: DealerMarket = setting(factory=DealerMarket)
+    """The ranges from which the markets are drawn."""
+    workers: int | None = setting(None, resume_safe=True)
+    """How many networks train and play at once. By default there is one for each core, up to 8."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_at_least(1, self, "workers")
+
+
+class DealerResults(NamedTuple):
+    results: dict[str, Any]
+    report: Path
+
+    def summary(self) -> list[Block]:
+        return [tables.ratios(self.results)]
 
 
 class _Job(NamedTuple):
@@ -61,36 +72,35 @@ class _Job(NamedTuple):
     folder: Path
 
 
-def run(options: Options) -> None:
-    folder = RunFolder(options.out, "dealer", options)
-    check_wandb(options.logging)
-    testbed = Testbed(options.market, options.protocol)
+@workflow(DealerSettings)
+def dealer_study(settings: DealerSettings) -> DealerResults:
+    """Train the networks, swap their parts for exact ones, and write the report."""
+    folder = RunFolder(settings)
+    check_wandb(settings)
+    testbed = Testbed(settings.market, settings.part(Protocol))
     folder.claim()
 
-    jobs = _jobs(options)
+    jobs = _jobs(settings)
     do_all(
-        partial(_train_and_play, options, testbed),
+        partial(_train_and_play, settings, testbed),
         [job for job in jobs if not (job.folder / _SCORES).exists()],
-        workers=options.workers or min(usable_cores(), 8),
+        workers=settings.workers or min(usable_cores(), 8),
         description="Networks",
     )
     parts, steps = zip(*map(_read_scores, jobs), strict=True)
     scores = pl.concat(parts)
-    results = summarise(testbed, scores, steps[: options.protocol.runs])
+    results = summarise(testbed, scores, steps[: settings.runs])
     results["parts"] = {"actor": "PolicyAttention", "critic": "PolicyAttention"}
-    results["training"] = resolved(options.train)
-    page = api.publish(results, scores, options.out)
-
-    show_table(tables.ratios(results))
-    progress.show(f"Report: {page}")
+    results["training"] = as_json(settings.train)
+    return DealerResults(results, api.publish(results, scores, settings.out))
 
 
-def _jobs(options: Options) -> list[_Job]:
+def _jobs(settings: DealerSettings) -> list[_Job]:
     """The main networks come first: their jobs are the longest."""
-    runs = range(options.protocol.runs)
-    control_runs = runs[: options.train.control_runs]
+    runs = range(settings.runs)
+    control_runs = runs[: settings.train.control_runs]
     return [
-        _Job(variant, number, options.out / "networks" / f"{variant}-{number}")
+        _Job(variant, number, settings.out / "networks" / f"{variant}-{number}")
         for variant in ("Main", "CrossEntropy", "RandomMDP")
         for number in (runs if variant == "Main" else control_runs)
     ]
@@ -107,9 +117,9 @@ def _one_thread() -> Iterator[None]:
 
 
 @_one_thread()
-def _train_and_play(options: Options, testbed: Testbed, job: _Job) -> None:
+def _train_and_play(settings: DealerSettings, testbed: Testbed, job: _Job) -> None:
     if not (job.folder / _WEIGHTS).exists():
-        _train(options, job)
+        _train(settings, job)
     arrays, _ = read_weights(job.folder / _WEIGHTS, "dealer_network")
     network = PolicyAttention()
     network.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
@@ -121,23 +131,23 @@ def _train_and_play(options: Options, testbed: Testbed, job: _Job) -> None:
     )
 
 
-def _train(options: Options, job: _Job) -> None:
+def _train(settings: DealerSettings, job: _Job) -> None:
     examples = Examples(
-        options.market,
-        options.protocol,
-        options.train,
+        settings.market,
+        settings.part(Protocol),
+        settings.train,
         run=job.run,
         unstructured=job.variant == "RandomMDP",
     )
     # A run's controls start from the weights of its main network, which pairs them with it.
-    torch.manual_seed(generator(options.protocol.seed, Stream.WEIGHTS, job.run).integers(2**63))
-    learner = Learner(options.train, cross_entropy=job.variant == "CrossEntropy")
-    with wandb_run(options.logging, job.folder, resolved(options, with_free=False)) as wandb:
+    torch.manual_seed(generator(settings.seed, Stream.WEIGHTS, job.run).integers(2**63))
+    learner = Learner(settings.train, cross_entropy=job.variant == "CrossEntropy")
+    with wandb_run(settings, job.folder, identity(settings)) as wandb:
         fit(
             learner,
             examples.batch,
-            schedule=Schedule(steps=options.train.steps, check_every=_CHECKPOINT_EVERY),
-            cluster=launch(Hardware(accelerator="cpu")),
+            schedule=Schedule(steps=settings.train.steps, check_every=_CHECKPOINT_EVERY),
+            runtime=Runtime(Hardware(accelerator="cpu")),
             folder=job.folder,
             description=f"Training {job.folder.name}",
             wandb=wandb,

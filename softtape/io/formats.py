@@ -13,13 +13,13 @@ from softtape.io.files import atomic, write_text
 VERSIONS = {
     "audit": 1,
     "bars": 1,
-    "channel": 1,
+    "channel": 2,
     "checkpoint": 1,
     "dealer": 1,
     "dealer_network": 1,
     "dealer_scores": 1,
     "decisions": 1,
-    "encoder": 1,
+    "encoder": 2,
     "prompts": 1,
     "run": 1,
     "study": 1,
@@ -45,8 +45,12 @@ def check_stamp(kind: str, header: Any, path: Path) -> None:
 
 
 def write_document(path: Path, kind: str, body: Mapping[str, Any]) -> None:
+    write_stamped(path, stamped(kind, body))
+
+
+def write_stamped(path: Path, document: Mapping[str, Any]) -> None:
     """Write strict JSON: what cannot be estimated must be None, not NaN."""
-    write_text(path, json.dumps(stamped(kind, body), indent=2, allow_nan=False) + "\n")
+    write_text(path, json.dumps(document, indent=2, allow_nan=False) + "\n")
 
 
 def read_document(path: Path, kind: str) -> dict[str, Any]:

@@ -1,76 +1,170 @@
-"""An `--out` folder belongs to one run. The same command resumes it; any other is refused."""
+"""An `out` folder belongs to one run. That run resumes there, and any other is refused.
+
+A run resumes with the settings of its record, whatever the defaults have become since.
+"""
 
 import platform
 from collections.abc import Mapping
+from dataclasses import MISSING
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
+from typing import Any, Self, TypeVar
 
-from softtape.errors import require
+from softtape.errors import SofttapeError, require
+from softtape.flags import parse_keywords
 from softtape.io.files import PARTIAL
 from softtape.io.formats import read_document, write_document
-from softtape.progress import is_rank_zero
-from softtape.settings import resolved
+from softtape.progress import is_rank_zero, remark
+from softtape.settings import as_json, build, default_of, identity, leaves
+
+S = TypeVar("S")
 
 RECORD = "run.json"
+
+# Each setting that the first release lacked, with the value that stands for what that release did.
+# A record that lacks the setting takes this value. A test fails if a new setting is missing here.
+FIRST_RELEASE: dict[str, Any] = {
+    "chart_style": "candles",
+    "pretrain.features": [
+        "log_return",
+        "since_open",
+        "bar_range",
+        "place_in_bar",
+        "from_running_mean",
+        "place_in_day",
+        "volatility",
+    ],
+    "pretrain.recipe": "windows",
+}
+
 _LIBRARIES = ("softtape", "torch", "lightning", "transformers", "peft", "numpy", "polars", "scipy")
+_REMEDY = "Choose another --out."
+
+
+def settle(kind: type[S], keywords: Mapping[str, Any]) -> S:
+    """The settings for these keywords. If `out` holds a run, its record supplies the others."""
+    given = parse_keywords(kind, keywords)
+    for name, member in leaves(kind):
+        require(name in given or default_of(member) is not MISSING, f"Give a value for {name}.")
+    fresh = build(kind, given)
+    command = getattr(kind, "command", None)  # Only settings that name one have a run folder.
+    record = _read_record(given.get("out"), command) if command else None
+    if record is None:
+        return fresh
+    recorded = FIRST_RELEASE | record["settings"]
+    inherited = {
+        name: recorded[name]
+        for name, member in leaves(kind)
+        if name in recorded
+        and not member.metadata.get("resume_safe")
+        # A config that spells out a new setting as unset says no more than one that lacks it.
+        and (name not in given or (given[name] is None and name not in record["settings"]))
+    }
+    try:
+        resumed = build(kind, given | parse_keywords(kind, inherited))
+    except SofttapeError as error:
+        raise SofttapeError(
+            f"{given['out']} holds another run, whose settings do not go with these: "
+            f"{error} {_REMEDY}"
+        ) from error
+    _require_same(given["out"], _changed_settings(recorded, identity(resumed)))
+    defaults = identity(fresh)
+    if kept := [f"{k} {v}" for k, v in identity(resumed).items() if v != defaults[k]]:
+        remark(f"Resuming {given['out']} with its own {', '.join(kept)}.")
+    return resumed
+
+
+def _changed_settings(recorded: Mapping[str, Any], current: Mapping[str, Any]) -> list[str]:
+    return [
+        f"{name} was {recorded.get(name)!r} and is now {value!r}"
+        for name, value in current.items()
+        if recorded.get(name) != value
+    ]
 
 
 class RunFolder:
-    """Constructing one only checks `path`, so do that early. `claim` is the first write.
+    """The folder of `settings.out`, or a temporary one that lasts as long as the `with` block.
 
-    `inputs` are fingerprints of what the run reads, so that a file may move but not change.
+    Nothing is written until `claim`. A run's inputs are the fingerprints of what it reads, so that
+    a file may move but not change.
     """
 
-    def __init__(
-        self, path: Path, command: str, options: Any, inputs: Mapping[str, Any] | None = None
-    ) -> None:
-        self.path = path
-        self._command = command
-        self._options = options
-        self._inputs = dict(inputs or {})
-        self._check()
+    def __init__(self, settings: Any) -> None:
+        self._settings = settings
+        self._inputs: dict[str, Any] = {}
+        self._temporary = TemporaryDirectory(prefix="softtape-") if settings.out is None else None
+        self.path = Path(self._temporary.name) if self._temporary else Path(settings.out)
+        record = _read_record(self.path, settings.command)
+        self.recorded_inputs: dict[str, Any] = record["inputs"] if record else {}
+        """The inputs that the run began with. Empty for a new run."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._temporary:
+            self._temporary.cleanup()
+
+    @property
+    def is_kept(self) -> bool:
+        """Whether the folder outlives the workflow, and so is worth writing a report to."""
+        return self._temporary is None
+
+    def check(self, **inputs: Any) -> None:
+        """Refuse inputs that differ from the record's. Call this before any slow step."""
+        self._inputs |= inputs
+        changed = _changed_inputs(self.recorded_inputs, inputs) if self.recorded_inputs else []
+        _require_same(self.path, [f"the {name} changed" for name in changed])
 
     def claim(self, **inputs: Any) -> None:
-        """Record the run. Inputs known only now, such as a model's revision, are checked too."""
-        self._inputs |= inputs
-        self._check()
-        if is_rank_zero() and not self._holds_work():
+        """Record the run, with all the inputs checked so far and these."""
+        self.check(**inputs)
+        if is_rank_zero() and not _holds_work(self.path):
             record = {
-                "command": self._command,
-                "settings": resolved(self._options),
+                "command": self._settings.command,
+                "settings": as_json(self._settings),
                 "inputs": self._inputs,
                 "versions": _versions(),
             }
             write_document(self.path / RECORD, "run", record)
 
-    def _holds_work(self) -> bool:
-        entries = self.path.iterdir() if self.path.is_dir() else ()
-        ignored = (RECORD, ".DS_Store")
-        return any(e.name not in ignored and not e.name.startswith(PARTIAL) for e in entries)
 
-    def _check(self) -> None:
-        remedy = "Choose another --out."
-        require(not self.path.is_file(), f"{self.path} is a file, not a folder. {remedy}")
-        if not self._holds_work():
-            return
-        require((self.path / RECORD).is_file(), f"{self.path} holds other files. {remedy}")
-        record = read_document(self.path / RECORD, "run")
-        require(
-            record["command"] == self._command,
-            f"{self.path} holds a run of `softtape {record['command']}`. {remedy}",
-        )
-        # A setting that the record lacks is newer than the record, so it cannot conflict.
-        changes = [
-            f"{name} was {record['settings'][name]!r} and is now {value!r}"
-            for name, value in resolved(self._options, with_free=False).items()
-            if record["settings"].get(name, value) != value
-        ] + [
-            f"the {name} changed"
-            for name, value in self._inputs.items()
-            if record["inputs"].get(name, value) != value
-        ]
-        require(not changes, f"{self.path} holds another run: {'; '.join(changes)}. {remedy}")
+def _changed_inputs(recorded: Mapping[str, Any], current: Mapping[str, Any]) -> list[str]:
+    """An input that the record lacks cannot conflict, unless the first release had a fixed one."""
+
+    def differs(old: Any, new: Any) -> bool:
+        both = isinstance(old, dict) and isinstance(new, dict)
+        return bool(_changed_inputs(old, new)) if both else old != new
+
+    recorded = FIRST_RELEASE | dict(recorded)
+    return [name for name, new in current.items() if differs(recorded.get(name, new), new)]
+
+
+def _read_record(path: Path | None, command: str) -> dict[str, Any] | None:
+    """None if the folder holds no work yet."""
+    if path is None:
+        return None
+    require(not path.is_file(), f"{path} is a file, not a folder. {_REMEDY}")
+    if not _holds_work(path):
+        return None
+    require((path / RECORD).is_file(), f"{path} holds other files. {_REMEDY}")
+    record = read_document(path / RECORD, "run")
+    require(
+        record["command"] == command,
+        f"{path} holds a run of `softtape {record['command']}`. {_REMEDY}",
+    )
+    return record
+
+
+def _holds_work(path: Path) -> bool:
+    entries = path.iterdir() if path.is_dir() else ()
+    ignored = (RECORD, ".DS_Store")
+    return any(e.name not in ignored and not e.name.startswith(PARTIAL) for e in entries)
+
+
+def _require_same(path: Path, changes: list[str]) -> None:
+    require(not changes, f"{path} holds another run: {'; '.join(changes)}. {_REMEDY}")
 
 
 def _versions() -> dict[str, str]:

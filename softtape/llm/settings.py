@@ -1,15 +1,39 @@
-"""Which frozen model to use. No torch here."""
+"""Which frozen model to use, and which one was used. No torch here."""
 
 from dataclasses import dataclass
+
+from softtape.settings import Settings
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelSettings:
+class ModelSettings(Settings):
     model: str | None = None
-    """A Hugging Face name or a folder. Unset: the adapter's model, or SmolVLM-256M-Instruct."""
+    """The frozen model's Hugging Face name or folder. By default it is the adapter's own model,
+    or else SmolVLM-256M-Instruct."""
     revision: str | None = None
-    """The model's branch, tag or commit on the hub."""
+    """The model's branch, tag or commit on the Hub."""
     random_weights: bool = False
-    """A control: the model's architecture with seeded random weights."""
+    """As a control, use the model's architecture with seeded random weights."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelIdentity:
+    """The model that a result or a channel belongs to."""
+
+    name: str
+    revision: str | None
+    random_weights: bool
+    fingerprint: str
+    """A hash of the weights. A copy in another folder is the same model, and a tuned one is not."""
+
+    @property
+    def settings(self) -> ModelSettings:
+        """The settings that load this very model again."""
+        return ModelSettings(
+            model=self.name, revision=self.revision, random_weights=self.random_weights
+        )
+
+    def __str__(self) -> str:
+        return self.name + (" with random weights" if self.random_weights else "")

@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -41,6 +41,18 @@ __all__ = [
 
 REPORT = "report.html"
 _PHONE_INCHES = 4.2
+_TEMPLATES = Environment(
+    loader=PackageLoader("softtape.report", "assets"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+def as_html(blocks: Sequence[Block]) -> str:
+    """Tables and paragraphs as a fragment that takes a notebook's own style."""
+    return _TEMPLATES.get_template("notebook.html").render(blocks=blocks)
 
 
 def write_report(page: Page, out: Path) -> Path:
@@ -54,14 +66,7 @@ def write_report(page: Page, out: Path) -> Path:
         for section in page.sections
         if section.blocks
     ]
-    templates = Environment(
-        loader=PackageLoader("softtape.report", "assets"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    html = templates.get_template("page.html").render(
+    html = _TEMPLATES.get_template("page.html").render(
         page=page, sections=sections, version=metadata.version("softtape")
     )
     for name, content in files.items():

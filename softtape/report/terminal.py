@@ -1,27 +1,35 @@
 """Blocks on the terminal. A table too wide for it is cut into several, so no number is cropped."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from rich import box
 from rich.cells import cell_len
-from rich.console import Console, ConsoleOptions, RenderableType
+from rich.console import Console, ConsoleOptions, Group, RenderableType
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from softtape import progress
-from softtape.report.blocks import Table, printable
+from softtape.report.blocks import Block, Paragraph, Table, printable
 
 _GAP = 2
 _TEXT_WIDTH = 28  # longer text is folded
 
 
-def show_table(table: Table) -> None:
-    progress.show(_Fitted(table))
+def for_terminal(blocks: Sequence[Block]) -> RenderableType:
+    """The tables and paragraphs among `blocks`, with an empty line between each two."""
+    shown = [
+        _Fitted(block) if isinstance(block, Table) else Text(printable(block.text))
+        for block in blocks
+        if isinstance(block, Table | Paragraph)
+    ]
+    return Group(*[part for block in shown for part in (Text(), block)][1:])
 
 
-def show_prose(text: str) -> None:
-    progress.show(Text(printable(text)))
+def as_text(blocks: Sequence[Block]) -> str:
+    console = Console(width=100, color_system=None, force_jupyter=False)
+    with console.capture() as captured:
+        console.print(for_terminal(blocks))
+    return "\n".join(line.rstrip() for line in captured.get().splitlines())
 
 
 @dataclass

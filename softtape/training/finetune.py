@@ -1,33 +1,43 @@
 """The second stage: the adapter learns to move the frozen model's answer."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import asdict
+from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
-from softtape.agent.examples import observe, store_examples
-from softtape.agent.model_policy import ModelPolicy
+from softtape.agent.charts import draw_chart
+from softtape.agent.observation import (
+    Decisions,
+    draw_decisions,
+    lone_observation,
+    observe,
+    store_examples,
+)
+from softtape.agent.policies import ModelPolicy
 from softtape.agent.prompts import PromptBuilder
 from softtape.agent.settings import AgentSettings
-from softtape.channel.channel import Channel, save_channel
-from softtape.channel.config import ChannelConfig, SeenDates
-from softtape.channel.encoder import State
+from softtape.channel.channel import Channel
+from softtape.channel.config import ChannelConfig
+from softtape.channel.encoder import Encoder
+from softtape.data.panel import Panel
 from softtape.data.splits import Split
 from softtape.llm.local.frozen import FrozenModel
 from softtape.llm.local.prefix_cache import PrefixCachedLM
 from softtape.llm.prompt import Prompt
-from softtape.training.batches import ExampleSource
-from softtape.training.cluster import Cluster
+from softtape.runtime import Runtime
+from softtape.settings import as_json
 from softtape.training.logs import wandb_run
 from softtape.training.settings import Finetune, Logging
 from softtape.training.trainer import fit
 from softtape_adapter.finetuning import Finetuning
-from softtape_charts.renderer import ChartRenderer
+from softtape_adapter.objectives import OBJECTIVES, Examples
 
 _STORED_EXAMPLES = 32
 
@@ -37,40 +47,39 @@ def finetune(
     split: Split,
     settings: Finetune,
     *,
-    state: State,
-    seen: SeenDates,
+    encoder: Encoder,
     model: FrozenModel,
-    context: PromptBuilder,
+    prompts: PromptBuilder,
     words: list[str],
-    cluster: Cluster,
+    runtime: Runtime,
     logging: Logging,
     seed: int,
 ) -> None:
-    """Leave a channel in `folder`. A peft method alters `model`."""
-    torch.manual_seed(seed)
-    design = ChannelConfig(
+    """Leave a channel in `folder`. A peft method alters `model`, and `encoder` stays as it is."""
+    encoder = copy.deepcopy(encoder)
+    config = ChannelConfig(
         model=model.identity,
-        seen=seen.including(split.train, split.validation),
-        interval=context.interval,
-        see=context.see,
-        chart_size=context.chart_size,
-        template=context.template,
+        seen=encoder.seen.including(split.train, split.validation),
+        interval=prompts.interval,
+        see=prompts.see,
+        chart=prompts.chart,
+        template=prompts.template,
         method=settings.method,
         words=words,
-        tokens=context.soft_tokens,
+        tokens=prompts.soft_tokens,
         rank=settings.rank,
     )
-    examples = store_examples(split.train, context.interval, _STORED_EXAMPLES, seed)
-    channel = Channel(design, state, model.word_embeddings(words), examples)
+    examples = store_examples(split.train, prompts.interval, _STORED_EXAMPLES, seed)
+    channel = Channel(config, encoder, model.word_embeddings(words), examples)
     channel.bind(model)
-    if context.see == "none":
-        design.prompt = _fixed_prompt(channel, context, model)
+    if prompts.see == "none":
+        config.prompt = _fixed_prompt(channel, prompts, model)
     train, validation = (
         ExampleSource(
             panel=panel,
-            state=state,
-            context=context,
-            cluster=cluster,
+            encoder=encoder,
+            prompts=prompts,
+            runtime=runtime,
             micro_batch=settings.micro_batch or settings.batch_size,
             seed=(seed, stream),
         )
@@ -84,49 +93,49 @@ def finetune(
 
     def mean_logit() -> float:
         policy = ModelPolicy(
-            model=PrefixCachedLM(model), context=context, settings=AgentSettings(), channel=channel
+            model=PrefixCachedLM(model), prompts=prompts, settings=AgentSettings(), channel=channel
         )
-        return float(policy.logits(observe(examples, context.interval)).mean())
+        return float(policy.logits(observe(examples, prompts.interval)).mean())
 
     states = fit_probe()
     if channel.adapter is not None:
         channel.adapter.set_scales(states)
-    design.offset = mean_logit()  # so that training starts undecided
+    config.offset = mean_logit()  # so that training starts undecided
     module = Finetuning(
-        teacher=_Teacher(copy.deepcopy(state), channel.probe),
-        encoder=state.requires_grad_(settings.unfreeze_encoder),
+        teacher=_Teacher(copy.deepcopy(encoder), channel.probe),
+        encoder=encoder.requires_grad_(settings.unfreeze_encoder),
         adapter=channel.adapter,
         inner=channel.peft_weights,
         logit=_Logit(model, settings, channel.offset),
         steps=settings.steps,
-        taught_steps=settings.taught_steps,
+        objectives=OBJECTIVES[settings.objective],
         learning_rate=settings.peak_rate,
         exposure_weight=settings.exposure_penalty,
     )
-    config = asdict(settings) | {"seed": seed, "model": str(model.identity), "see": context.see}
-    with wandb_run(logging, folder, config) as wandb:
+    logged = as_json(settings) | {"seed": seed, "model": str(model.identity), "see": prompts.see}
+    with wandb_run(logging, folder, logged) as wandb:
         fit(
             module,
             lambda step: train.batch(step, settings.batch_size),
             validation=[validation.batch(0, settings.validation_examples)],
             schedule=settings,
-            cluster=cluster,
+            runtime=runtime,
             folder=folder,
             description="Fine-tuning adapter",
             wandb=wandb,
         )
-        channel.to(cluster.device)
+        channel.to(runtime.device)
         if settings.unfreeze_encoder:
             fit_probe()
-        design.mean_logit = mean_logit()
+        config.mean_logit = mean_logit()
         if wandb is not None:
-            wandb.log(_wandb_media(channel, context))
-    cluster.write(lambda: save_channel(folder, channel))
+            wandb.log(_wandb_media(channel, prompts))
+    runtime.write(lambda: channel.save(folder))
 
 
-def _fixed_prompt(channel: Channel, context: PromptBuilder, model: FrozenModel) -> list[str]:
-    example = next(observe(channel.examples, context.interval))
-    prompt = context.prompts(example, context.pictures(example))[0]
+def _fixed_prompt(channel: Channel, prompts: PromptBuilder, model: FrozenModel) -> list[str]:
+    example = next(observe(channel.examples, prompts.interval))
+    prompt = prompts.build(example, prompts.pictures(example))[0]
     after = "".join(part for part in prompt.parts if isinstance(part, str))
     return [model.chat.opening + prompt.history, after + model.chat.closing]
 
@@ -134,17 +143,19 @@ def _fixed_prompt(channel: Channel, context: PromptBuilder, model: FrozenModel) 
 class _Teacher(nn.Module):
     """The probe on its own copy of the encoder, so its labels stay put if the encoder trains."""
 
-    def __init__(self, state: nn.Module, probe: nn.Module) -> None:
+    def __init__(self, encoder: nn.Module, probe: nn.Module) -> None:
         super().__init__()
-        self.state, self.probe = state, probe
+        self.state, self.probe = encoder, probe  # Checkpoints have these names as prefixes.
 
     def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
         return self.probe(self.state(*inputs))
 
 
 class _Logit:
+    """The model's long less flat, less the offset, as a function of the soft tokens."""
+
     def __init__(self, model: FrozenModel, settings: Finetune, offset: float) -> None:
-        self._reader = PrefixCachedLM(model, keep_history=settings.method != "lora")
+        self._model = PrefixCachedLM(model, keep_history=settings.method != "lora")
         self._layers = (
             model.recomputing_layers if settings.activation_checkpointing else nullcontext
         )
@@ -152,17 +163,16 @@ class _Logit:
 
     def __call__(self, tokens: torch.Tensor | None, prompts: Sequence[Prompt]) -> torch.Tensor:
         with self._layers():
-            return self._reader.logits(prompts, tokens) - self._offset
+            return self._model.logits(prompts, tokens) - self._offset
 
 
-def _wandb_media(channel: Channel, context: PromptBuilder) -> dict[str, Any]:
+def _wandb_media(channel: Channel, prompts: PromptBuilder) -> dict[str, Any]:
     import wandb
 
-    renderer = ChartRenderer(context.chart_size)
-    days = list(observe(channel.examples, context.interval))
-    charts = [renderer.render(d.prices[0], d.volumes[0], day_minutes=d.day_minutes) for d in days]
+    days = list(observe(channel.examples, prompts.interval))
+    charts = [draw_chart(prompts.chart, d.prices[0], d.volumes[0], d.day_minutes) for d in days]
     media: dict[str, Any] = {"sample_charts": [wandb.Image(chart) for chart in charts]}
-    if channel.design.method == "words":
+    if channel.config.method == "words":
         weights = torch.cat([channel.word_weights(day.prices) for day in days]).mean(0)
         media["word_weights"] = wandb.Table(
             columns=["word", *(f"token {number + 1}" for number in range(len(weights)))],
@@ -171,3 +181,67 @@ def _wandb_media(channel: Channel, context: PromptBuilder) -> dict[str, Any]:
             ],
         )
     return media
+
+
+@dataclass(kw_only=True)
+class ExampleSource:
+    """The adapter's batches. Each is a function of the seed and the step, then sliced by rank."""
+
+    panel: Panel
+    encoder: Encoder
+    prompts: PromptBuilder
+    runtime: Runtime
+    micro_batch: int
+    seed: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        self._returns_bps = self.panel.returns_bps(self.prompts.interval)
+
+    def batch(self, step: int, size: int) -> Examples:
+        drawn, mine = self._draw(size, step), self.runtime.share(size)
+        order = np.argsort(drawn.steps[mine], kind="stable")
+        decisions = Decisions(drawn.rows[mine][order], drawn.steps[mine][order])
+        micro_batches, ends = list(self._micro_batches(decisions)), self._ends(decisions)
+        return Examples(
+            inputs=self.encoder.inputs(self.panel.prices, decisions.rows, ends),
+            returns=self._returns(decisions),
+            prompts=micro_batches,
+            sizes=[len(prompts) for prompts in micro_batches],
+            prices=[
+                self.panel.prices[row, :end] for row, end in zip(decisions.rows, ends, strict=True)
+            ],
+        )
+
+    def states_and_returns(self, most: int) -> tuple[torch.Tensor, torch.Tensor]:
+        available = int(self.panel.decision_counts(self.prompts.interval).sum())
+        decisions = self._draw(min(most, available), 0)
+        states = self.encoder.states_at(self.panel.prices, decisions.rows, self._ends(decisions))
+        return states, self._returns(decisions)
+
+    def _draw(self, count: int, step: int) -> Decisions:
+        rng = np.random.default_rng([*self.seed, step])
+        return draw_decisions(self.panel, self.prompts.interval, count, rng)
+
+    def _ends(self, decisions: Decisions) -> np.ndarray:
+        return (decisions.steps + 1) * self.prompts.interval
+
+    def _returns(self, decisions: Decisions) -> torch.Tensor:
+        return torch.from_numpy(self._returns_bps[decisions.rows, decisions.steps]).float()
+
+    def _micro_batches(self, decisions: Decisions) -> Iterator[list[Prompt]]:
+        """Histories of one length go together: then none of them needs padding or gradients."""
+        prompts = map(self._prompt, decisions.rows, decisions.steps)
+        for _, group in groupby(prompts, key=lambda prompt: len(prompt.history)):
+            alike = list(group)
+            for first in range(0, len(alike), self.micro_batch):
+                yield alike[first : first + self.micro_batch]
+
+    def _prompt(self, row: int, step: int) -> Prompt:
+        seen = lone_observation(
+            self.panel.prices[row, None],
+            self.panel.volumes[row, None],
+            step=step,
+            interval=self.prompts.interval,
+            day_minutes=int(self.panel.lengths[row]),
+        )
+        return self.prompts.build(seen, self.prompts.pictures(seen))[0]

@@ -22,15 +22,14 @@ def write_metrics(folder: Path, rows: list[dict[str, float]]) -> None:
 
 
 def read_metrics(folder: Path) -> pl.DataFrame:
-    """A row for each step, with validation columns filled at the checks. Empty if untrained."""
+    """A row for each step, with validation columns where it was validated. Empty if untrained."""
     path = folder / METRICS
     if not path.is_file():
         return pl.DataFrame({"step": []})
     return pl.read_csv(path.read_bytes(), infer_schema_length=None)
 
 
-def best_check(folder: Path) -> str:
-    metrics = read_metrics(folder)
+def describe_best(metrics: pl.DataFrame) -> str:
     if metrics.is_empty():
         return "It is untrained."
     best = metrics.sort("validation/loss", nulls_last=True).row(0, named=True)

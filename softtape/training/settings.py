@@ -1,126 +1,111 @@
-"""Settings of the machine, the logs and the two training stages. No torch here."""
+"""Settings of the logs and the two training stages. No torch here."""
 
-import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from softtape.errors import require
-from softtape.settings import option, require_at_least, require_choices
+from softtape.settings import Settings, require_at_least, setting
+from softtape_encoder.features import SEVEN_FEATURES
 
 
-@dataclass(kw_only=True)
-class Hardware:
-    accelerator: Literal["auto", "cpu", "cuda"] = option("auto", free=True)
-    """Where to compute; auto takes CUDA if there is any."""
-    devices: int = option(1, free=True)
-    """GPUs, or CPU processes, on this machine. Under torchrun, its own count is used."""
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """auto is bfloat16 on a GPU that has it, and float32 elsewhere."""
-    workers: int = option(0, free=True)
-    """Processes that prepare training batches, for each device."""
-
-    def __post_init__(self) -> None:
-        require_choices(self)
-        require_at_least(1, self, "devices")
-        require_at_least(0, self, "workers")
-
-    @property
-    def nodes(self) -> int:
-        return int(os.environ.get("GROUP_WORLD_SIZE", 1))  # set by torchrun
-
-    @property
-    def processes(self) -> int:
-        return self.nodes * int(os.environ.get("LOCAL_WORLD_SIZE", self.devices))
-
-    def require_shareable(self, count: int, flag: str) -> None:
-        require(
-            count % self.processes == 0,
-            f"{flag} is {count}, which {self.processes} processes cannot share evenly.",
-        )
+@dataclass(frozen=True, kw_only=True)
+class Logging(Settings):
+    wandb: Literal["disabled", "online", "offline"] = setting("disabled", resume_safe=True)
+    """Whether to log to Weights & Biases too. metrics.csv is always written."""
+    wandb_project: str = setting("softtape", resume_safe=True)
+    """The Weights & Biases project to log to."""
 
 
-@dataclass(kw_only=True)
-class Logging:
-    wandb: Literal["disabled", "online", "offline"] = "disabled"
-    """Also log to Weights & Biases. metrics.csv is always written."""
-    wandb_project: str = "softtape"
-    """The Weights & Biases project."""
-
-
-@dataclass(kw_only=True)
-class Schedule:
+@dataclass(frozen=True, kw_only=True)
+class Schedule(Settings):
     steps: int
-    """Optimiser steps."""
+    """How many optimiser steps to take."""
     check_every: int
-    """Steps between validations, each of which saves a checkpoint."""
+    """The steps between validations, each of which saves a checkpoint."""
     patience: int | None = None
     """Stop after this many validations without a new best."""
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Pretrain(Schedule):
+    """The encoder's size, and how it is pretrained. A dict of these fields may stand for it."""
+
+    recipe: str = setting("windows", choices="softtape_encoder.recipes:RECIPES")
+    """How VICReg gets its two views. windows augments a window of minutes twice."""
+    features: tuple[str, ...] = setting(
+        SEVEN_FEATURES, choices="softtape_encoder.features:FEATURES"
+    )
+    """The price features that the encoder reads for each minute."""
     steps: int = 200
-    """Optimiser steps; 0 leaves the encoder untrained."""
+    """How many optimiser steps to take. 0 leaves the encoder untrained."""
     check_every: int = 50
-    """Steps between validations, each of which saves a checkpoint."""
+    """The steps between validations, each of which saves a checkpoint."""
     batch_size: int = 256
-    """Windows in a step, over all devices."""
-    micro_batch: int | None = option(None, free=True)
-    """Windows that a device holds activations for at once."""
+    """How many windows make a step, over all devices."""
+    micro_batch: int | None = setting(None, resume_safe=True)
+    """How many windows a device keeps activations for at once. By default it keeps all."""
     learning_rate: float = 2e-3
     """AdamW's peak learning rate."""
     hidden: int = 64
-    """Units in each GRU layer."""
+    """How many units each GRU layer has, which is also the size of an embedding."""
     layers: int = 1
-    """GRU layers."""
+    """How many layers the GRU has."""
     window: int = 60
-    """Minutes that the encoder looks back."""
+    """How many minutes the encoder looks back."""
     expander: int = 256
-    """Width of VICReg's expander."""
+    """The width of VICReg's expander."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_at_least(0, self, "steps", "learning_rate", group="pretrain")
         require_at_least(2, self, "batch_size", "hidden", "window", "expander", group="pretrain")
         sizes = ("check_every", "patience", "micro_batch", "layers")
         require_at_least(1, self, *sizes, group="pretrain")
+        require(self.features, "--pretrain.features must name at least one feature.")
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Finetune(Schedule):
+    """The adapter's size, and how it is fine-tuned. A dict of these fields may stand for it."""
+
     steps: int = 80
-    """Optimiser steps."""
+    """How many optimiser steps to take."""
     check_every: int = 20
-    """Steps between validations, each of which saves a checkpoint."""
+    """The steps between validations, each of which saves a checkpoint."""
     batch_size: int = 32
-    """Decisions in a step, over all devices."""
-    micro_batch: int | None = option(None, free=True)
-    """Decisions that a device passes through the model at once; gradients accumulate."""
+    """How many decisions make a step, over all devices."""
+    micro_batch: int | None = setting(None, resume_safe=True)
+    """How many decisions a device passes through the model at once. Gradients accumulate."""
     learning_rate: float | None = None
-    """AdamW's peak learning rate. Unset: 0.01, or 0.0003 for LoRA."""
+    """AdamW's peak learning rate. By default it is 0.01, or 0.0003 for LoRA."""
     method: Literal["words", "free", "static", "lora"] = "words"
-    """Tokens made of words; or a control: free vectors, static tokens, or LoRA with no tokens."""
-    objective: Literal["probe", "returns", "probe_then_returns"] = "probe"
-    """Learn the ridge probe's soft labels, the return-weighted raw labels, or each for half."""
+    """What is trained: tokens made of words or, as controls, free vectors, static tokens, or LoRA
+    with no tokens."""
+    objective: str = setting("probe", choices="softtape_adapter.objectives:OBJECTIVES")
+    """What the adapter learns from. probe takes the ridge probe's soft labels, returns takes each
+    return's sign weighted by its size, and probe_then_returns takes each for half of the steps."""
     exposure_penalty: float = 1.0
-    """Weight of the squared distance between a batch's exposure and one half."""
+    """The weight in the loss of the squared distance between a batch's exposure and one half."""
     tokens: int = 2
-    """Soft tokens."""
+    """How many soft tokens stand in the prompt."""
     rank: int = 64
-    """Width of the adapter's bottleneck, or LoRA's rank."""
-    words: Path | None = None
-    """A text file with one word on each line, in place of the 92 market words."""
+    """The width of the adapter's bottleneck, or LoRA's rank."""
+    words: str | Path | Sequence[str] | None = setting(None, flag=Path | None, fingerprinted=True)
+    """A text file with one word on each line, in place of the 92 market words. In Python, it may
+    also be a list of words."""
     unfreeze_encoder: bool = False
     """Train the encoder too, at a tenth of the learning rate."""
-    activation_checkpointing: bool = option(False, free=True)
+    activation_checkpointing: bool = setting(False, resume_safe=True)
     """Recompute the frozen model's layers in the backward pass, to save memory."""
     probe_examples: int = 50_000
-    """At most this many training decisions, a seeded sample, fit the probe."""
+    """The probe is fitted on a seeded sample of at most this many training decisions."""
     validation_examples: int = 192
-    """Validation decisions that pass through the model at each check."""
+    """How many decisions pass through the model at each validation."""
 
     def __post_init__(self) -> None:
-        require_choices(self)
+        super().__post_init__()
         require_at_least(0, self, "steps", "learning_rate", "exposure_penalty", group="finetune")
         sizes = ("check_every", "patience", "batch_size", "micro_batch", "tokens", "rank")
         require_at_least(1, self, *sizes, "validation_examples", group="finetune")
@@ -134,11 +119,6 @@ class Finetune(Schedule):
     def peak_rate(self) -> float:
         usual = 3e-4 if self.method == "lora" else 1e-2
         return usual if self.learning_rate is None else self.learning_rate
-
-    @property
-    def taught_steps(self) -> int:
-        shares = {"probe": 1, "returns": 0, "probe_then_returns": 0.5}
-        return int(shares[self.objective] * self.steps)
 
     @property
     def uses_peft(self) -> bool:

@@ -1,1 +1,60 @@
-"""One module per command: its `Options`, and a `run` that wires the parts together."""
+"""One function for each job. A workflow returns its results, and prints nothing but progress."""
+
+import inspect
+import textwrap
+from collections.abc import Callable
+from dataclasses import fields
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+from softtape.errors import SofttapeError
+from softtape.io.run_folder import settle
+from softtape.settings import helps, is_group
+
+Keywords = ParamSpec("Keywords")
+S = TypeVar("S")
+Result = TypeVar("Result")
+
+
+def workflow(
+    kind: Callable[Keywords, S],
+) -> Callable[[Callable[[S], Result]], Callable[Keywords, Result]]:
+    """Turn a function of one settings object into a function of that object's fields.
+
+    The fields become its arguments for editors, type checkers and `help()`, so each is declared
+    once. They are checked by the parser of the flags, and a resumed run's record fills them in.
+    """
+    declared: Any = kind
+    signature = inspect.signature(declared)
+    positional = [p for p in signature.parameters.values() if p.kind is not p.KEYWORD_ONLY]
+
+    def decorate(job: Callable[[S], Result]) -> Callable[Keywords, Result]:
+        @wraps(job)
+        def run(*values: Any, **keywords: Any) -> Result:
+            leading = inspect.Signature(positional).bind_partial(*values).arguments
+            try:
+                return job(settle(declared, dict(**leading, **keywords)))
+            except OSError as error:
+                raise SofttapeError(str(error)) from error
+
+        summary, returns, rest = (inspect.getdoc(job) or "").partition("\nReturns:")
+        run.__doc__ = f"{summary}\nArgs:\n{_arguments(declared)}\n{returns}{rest}"
+        vars(run).update(
+            settings=declared,
+            __signature__=signature.replace(return_annotation=job.__annotations__["return"]),
+        )
+        return run
+
+    return decorate
+
+
+def _arguments(kind: Any, indent: str = "    ") -> str:
+    lines = []
+    for member in sorted(fields(kind), key=lambda member: member.kw_only is True):
+        entry = f"{member.name}: {helps(kind)[member.name]}"
+        lines.append(
+            textwrap.fill(entry, 96, initial_indent=indent, subsequent_indent=indent + "  ")
+        )
+        if is_group(member):
+            lines.append(_arguments(member.type, indent + "    "))
+    return "\n".join(lines)

@@ -1,7 +1,7 @@
-"""Play one arm into its folder, and read it back for the audit."""
+"""An arm is one policy on a run's stock-days. This plays it into its folder, and reads it back."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,8 +10,9 @@ import numpy as np
 import polars as pl
 
 from softtape import progress
-from softtape.agent.resumable import play_resumably
-from softtape.agent.rollout import play
+from softtape.agent.builder import PolicyBuilder
+from softtape.agent.rollout import play, play_resumably
+from softtape.agent.settings import Condition
 from softtape.agent.trace import PROMPT_COLUMNS, PROMPTS_FILE
 from softtape.audit.arms import DRAWS, MINIMUM_DRAWS
 from softtape.audit.decisions import (
@@ -20,8 +21,7 @@ from softtape.audit.decisions import (
     MIRRORED_FILE,
     REQUIRED,
     Arm,
-    read_decisions,
-    read_mirrored,
+    read_arm,
     write_decisions,
     write_mirrored,
 )
@@ -29,60 +29,52 @@ from softtape.data.panel import Panel
 from softtape.data.splits import SplitSettings, between, sample_over_dates, split_by_date
 from softtape.errors import memory_advice, require, warn
 from softtape.io.formats import write_table
-from softtape.settings import flat, option, require_at_least
-from softtape.workflows.common import BarsOptions, Machine, describe_days
-from softtape.workflows.conditions import Condition
-from softtape.workflows.players import PolicyBuilder
+from softtape.runtime import Runtime
+from softtape.settings import Settings, require_at_least, setting
 
 _RULE_REPLAYS = 20
 _MOST_MIRRORED_DECISIONS = 5_000_000
 _LOW_ANSWER_MASS = 0.5
 
 
-@dataclass(kw_only=True)
-class RolloutSettings:
+@dataclass(frozen=True, kw_only=True)
+class RolloutSettings(Settings):
     limit: int | None = None
     """Play a seeded sample of this many stock-days, spread evenly over the dates."""
     mirror: int | None = None
-    """Replays on mirrored bars, where no skill is possible. Unset: up to 20 for a rule, else 0."""
+    """How many times to replay on mirrored bars, where no skill is possible. By default a rule is
+    replayed up to 20 times, and a model never."""
     draws: int = DRAWS
-    """Resamplings of the dates, for the intervals."""
-    micro_batch: int = option(32, free=True)
-    """Stock-days that a device plays through a model at once."""
-    max_failures: int = option(64, free=True)
+    """How many times the dates are resampled for the intervals."""
+    micro_batch: int = setting(32, resume_safe=True)
+    """How many stock-days a device plays through a model at once."""
+    max_failures: int = setting(64, resume_safe=True)
     """Stop after this many failed decisions in a row."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_at_least(1, self, "limit", "micro_batch", "max_failures")
         require_at_least(0, self, "mirror")
         require_at_least(MINIMUM_DRAWS, self, "draws")
 
-    def replays(self, player: PolicyBuilder, days: Panel) -> int:
-        if self.mirror is not None or player.context is not None:
+    def replays(self, builder: PolicyBuilder, days: Panel) -> int:
+        if self.mirror is not None or builder.prompts is not None:
             return self.mirror or 0
-        affordable = _MOST_MIRRORED_DECISIONS // int(days.decision_counts(player.interval).sum())
+        affordable = _MOST_MIRRORED_DECISIONS // int(days.decision_counts(builder.interval).sum())
         return min(max(affordable, 1), _RULE_REPLAYS)
 
 
-@dataclass(kw_only=True)
-class PlayOptions(BarsOptions):
-    dates: str | None = None
-    """all, test, or FROM:TO. Unset: those after the last date that the policy was fitted on."""
-    condition: Condition = flat(Condition)
-    rollout: RolloutSettings = flat(RolloutSettings)
-
-
 def choose_days(
-    panel: Panel, players: Sequence[PolicyBuilder], dates: str | None, split: SplitSettings
+    panel: Panel, builders: Sequence[PolicyBuilder], dates: str | None, split: SplitSettings
 ) -> Panel:
-    """By default, the dates after the last that any of the players was fitted on."""
+    """The days to play: by default, those after the last date that any policy was fitted on."""
     if dates == "all":
         return panel
     if dates == "test":
         return split_by_date(panel, split).test
     if dates is not None:
         return between(panel, dates)
-    last = max((player.last_seen for player in players if player.last_seen), default=None)
+    last = max((builder.last_seen for builder in builders if builder.last_seen), default=None)
     if last is None:
         return panel
     require(
@@ -96,7 +88,7 @@ def choose_days(
 def sample_days(days: Panel, limit: int | None, seed: int) -> tuple[Panel, str]:
     """The stock-days to play, and a sentence that says which they are."""
     sample = sample_over_dates(days, limit, seed=seed)
-    sentence = f"Played: {describe_days(sample)}."
+    sentence = f"Played: {sample.describe()}."
     if len(sample) < len(days):
         sentence += f" They are a seeded sample of {len(days):,}, spread evenly over the dates."
     progress.remark(sentence)
@@ -105,41 +97,48 @@ def sample_days(days: Panel, limit: int | None, seed: int) -> tuple[Panel, str]:
 
 @dataclass(frozen=True, kw_only=True)
 class Evaluator:
-    """What the arms of one run share."""
+    """Plays the arms of one run, all on the same stock-days."""
 
     days: Panel
-    machine: Machine
+    runtime: Runtime
     settings: RolloutSettings
     seed: int
 
     def play(
-        self, name: str, player: PolicyBuilder, folder: Path, *, illustration: bool = False
+        self, name: str, builder: PolicyBuilder, folder: Path, *, illustration: bool = False
     ) -> Arm:
         if not (folder / DECISIONS_FILE).exists():
-            self._play(name, player, folder, illustration)
-        self.machine.shard.write(lambda: shutil.rmtree(folder / "parts", ignore_errors=True))
-        decisions, header = read_decisions(folder / DECISIONS_FILE)
-        for caution in header["cautions"]:
+            self._play(name, builder, folder, illustration)
+        self.runtime.write(lambda: shutil.rmtree(folder / "parts", ignore_errors=True))
+        arm = read_arm(name, folder / DECISIONS_FILE)
+        for caution in arm.cautions:
             warn(f"{name}: {caution}")
-        return Arm(
-            name,
-            decisions,
-            mirrored=read_mirrored(folder / MIRRORED_FILE) if header["replays"] else (),
-            illustration=illustration,
-            calendar=header["calendar"],
-            notes=header["notes"],
-        )
+        return arm
 
-    def _play(self, name: str, player: PolicyBuilder, folder: Path, illustration: bool) -> None:
-        policy, facts = player.policy(self.machine)
+    def play_all(
+        self, conditions: Mapping[str, Condition], folder: Path, *, illustration: bool = False
+    ) -> list[Arm]:
+        """Play arms that fit nothing of their own, each into the subfolder of its name."""
+        return [
+            self.play(
+                name,
+                PolicyBuilder(condition, self.days, split=SplitSettings(), seed=self.seed),
+                folder / name,
+                illustration=illustration,
+            )
+            for name, condition in conditions.items()
+        ]
+
+    def _play(self, name: str, builder: PolicyBuilder, folder: Path, illustration: bool) -> None:
+        policy, facts = builder.policy(self.runtime)
 
         def rollout(replay: int | None) -> pl.DataFrame:
             common: dict[str, Any] = {
-                "interval": player.interval,
+                "interval": builder.interval,
                 "seed": self.seed,
                 "replay": replay,
             }
-            if player.context is None:
+            if builder.prompts is None:
                 return play(self.days, policy, **common)
             with memory_advice("--micro_batch"):
                 return play_resumably(
@@ -148,35 +147,35 @@ class Evaluator:
                     folder / "parts" / ("real" if replay is None else f"mirror_{replay}"),
                     batch_size=self.settings.micro_batch,
                     max_failures=self.settings.max_failures,
-                    shard=self.machine.shard,
+                    runtime=self.runtime,
                     description=name if replay is None else f"{name}, mirror {replay + 1}",
                     **common,
                 )
 
         table = rollout(None)
-        replays = 0 if illustration else self.settings.replays(player, self.days)
+        replays = 0 if illustration else self.settings.replays(builder, self.days)
         mirrored = [rollout(replay).select(REQUIRED) for replay in range(replays)]
-        cautions = self._cautions(player, table)
-        simulated = [] if self.days.simulation is None else ["The bars are simulated."]
+        cautions = self._cautions(builder, table)
+        calendar, notes = provenance(self.days)
         header = facts | {
-            "calendar": None if simulated else self.days.calendar,
-            "interval": player.interval,
+            "calendar": calendar,
+            "interval": builder.interval,
             "seed": self.seed,
             "replays": replays,
             "illustration": illustration,
             "cautions": cautions,
-            "notes": cautions + simulated,
+            "notes": cautions + notes,
         }
-        self.machine.shard.write(lambda: _store(folder, table, mirrored, header))
+        self.runtime.write(lambda: _store(folder, table, mirrored, header))
 
-    def _cautions(self, player: PolicyBuilder, table: pl.DataFrame) -> list[str]:
+    def _cautions(self, builder: PolicyBuilder, table: pl.DataFrame) -> list[str]:
         cautions = []
-        if player.last_seen is not None and str(self.days.dates[0]) <= player.last_seen:
+        if builder.last_seen is not None and str(self.days.dates[0]) <= builder.last_seen:
             cautions.append(
-                f"In sample: the policy was fitted on dates up to {player.last_seen}, and earlier "
+                f"In sample: the policy was fitted on dates up to {builder.last_seen}, and earlier "
                 "dates were played, so its scores are no evidence of skill."
             )
-        if player.context is None or table["logit"].is_null().all():
+        if builder.prompts is None or table["logit"].is_null().all():
             return cautions
         mass = table.select(pl.mean("answer_mass")).item()
         if mass is not None and mass < _LOW_ANSWER_MASS:
@@ -184,15 +183,21 @@ class Evaluator:
                 f"Long and Flat held only {mass:.0%} of the model's next-token probability, so "
                 "its decisions compare two answers that it would seldom give."
             )
-        if (
-            table["action"].drop_nulls().n_unique() == 1
-            and not player.condition.agent.fit_threshold
-        ):
+        if table["action"].drop_nulls().n_unique() == 1 and not builder.condition.fit_threshold:
             cautions.append(
                 "The model gave one answer throughout. --fit_threshold would show whether its "
                 "probabilities follow the prices."
             )
         return cautions
+
+
+def provenance(days: Panel) -> tuple[str | None, list[str]]:
+    """The exchange whose rules apply to the bars, if any, and the notes on where they came from."""
+    if days.simulation is not None:
+        return None, ["The bars are simulated."]
+    if days.may_be_simulated:
+        return None, ["The bars have the simulator's symbols, so they may be simulated."]
+    return days.calendar, []
 
 
 def _store(

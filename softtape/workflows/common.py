@@ -1,97 +1,86 @@
-"""Options that several commands share, and the machine that they run on."""
+"""The settings that several workflows share, and what a resumed run keeps of its beginning."""
 
-import gc
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any, TypeVar
 
 from softtape import progress
-from softtape.agent.resumable import Shard
+from softtape.agent.prompts import shipped_template
+from softtape.data.bars import Bars
 from softtape.data.grid import GridSettings, build_panel
 from softtape.data.panel import Panel
-from softtape.data.reading import ReadOptions, read_bars
+from softtape.data.read_options import ReadOptions
+from softtape.data.reading import BarsSource, read_bars
 from softtape.data.splits import SplitSettings
-from softtape.llm.settings import ModelSettings
-from softtape.settings import flat, option, require_at_least
-from softtape.training.settings import Hardware
+from softtape.errors import require
+from softtape.runtime import Hardware, Runtime
+from softtape.settings import Parsed, require_at_least, setting
 
-if TYPE_CHECKING:
-    from softtape.llm.local.frozen import FrozenModel
-    from softtape.training.cluster import Cluster
+S = TypeVar("S", bound=Any)
 
 
-@dataclass(kw_only=True)
-class RunOptions:
-    out: Path = option(free=True)
-    """The folder for the results. The same command on the same folder resumes."""
+@dataclass(frozen=True, kw_only=True)
+class RunSettings(Hardware):
+    out: Parsed[Path | None, str] = setting(None, resume_safe=True, required_flag=True)
+    """The folder for the results. A run that was stopped resumes there. In Python it is optional,
+    and without it nothing is kept on disk."""
     seed: int = 0
-    """Sets every random draw."""
-    split: SplitSettings = field(default_factory=SplitSettings)
-    hardware: Hardware = flat(Hardware)
+    """The seed of every random draw."""
+    split: Parsed[SplitSettings, dict] = setting(factory=SplitSettings)
+    """How the dates are cut into training, validation and test dates."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_at_least(0, self, "seed")
 
+    def runtime(self) -> Runtime:
+        runtime = Runtime(self)
+        require(self.out or runtime.size == 1, "Several processes need an `out` folder to share.")
+        return runtime
 
-@dataclass(kw_only=True)
-class GridOptions(RunOptions):
-    # How bars are read may change on resuming, because what comes of it is fingerprinted.
-    reading: ReadOptions = flat(ReadOptions, free=True)
-    grid: GridSettings = field(default_factory=GridSettings)
 
-    def open_panel(self, bars: str) -> Panel:
-        panel = build_panel(read_bars(bars, self.reading), self.grid)
+@dataclass(frozen=True, kw_only=True)
+class PanelSettings(ReadOptions):
+    grid: Parsed[GridSettings, dict] = setting(factory=GridSettings)
+    """Which stock-days are used."""
+
+    def open_panel(self, source: BarsSource) -> Panel:
+        return self.lay_out(read_bars(source, self.part(ReadOptions)))
+
+    def lay_out(self, bars: Bars) -> Panel:
+        panel = build_panel(bars, self.grid)
         progress.remark(describe_panel(panel))
         return panel
 
 
-@dataclass(kw_only=True)
-class BarsOptions(GridOptions):
-    bars: str = option(free=True)
-    """Minute bars: a file, folder, glob or archive that `softtape ingest` reads."""
+@dataclass(frozen=True)
+class BarsSettings(PanelSettings):
+    bars: BarsSource = setting(flag=str, fingerprinted=True)
+    """Minute bars: a file, folder, glob or archive. In Python, they may also be a pandas or polars
+    frame, or what `read_bars` or `simulate` returned."""
 
 
 def describe_panel(panel: Panel) -> str:
-    kind = "Real" if panel.simulation is None else "Simulated"
+    """Bars without the simulator's mark may have lost it, so they are never called real."""
+    kind = "Bars" if panel.simulation is None else "Simulated bars"
     left_out = ", ".join(f"{count:,} {why}" for why, count in panel.left_out.items() if count)
-    return f"{kind} bars: {describe_days(panel)}." + (f" Left out: {left_out}." if left_out else "")
+    return f"{kind}: {panel.describe()}." + (f" Left out: {left_out}." if left_out else "")
 
 
-def describe_days(panel: Panel) -> str:
-    dates = len(set(panel.dates.tolist()))
-    return f"{len(panel):,} stock-days on {dates:,} dates, {panel.dates[0]} to {panel.dates[-1]}"
+def as_begun(settings: S, inputs: Mapping[str, Any]) -> S:
+    """Settings whose unset model, template and chart style are those of the run's first day.
 
-
-class Machine:
-    """Starts processes and loads models only when asked, so that a rule never imports torch."""
-
-    def __init__(self, hardware: Hardware) -> None:
-        self._hardware = hardware
-        self._model: FrozenModel | None = None
-        self._names: list[ModelSettings] = []  # as the user and as a channel ask for it
-
-    @cached_property
-    def cluster(self) -> "Cluster":
-        from softtape.training.cluster import launch
-
-        return launch(self._hardware)
-
-    @property
-    def shard(self) -> Shard:
-        return Shard() if self._hardware.processes == 1 else self.cluster
-
-    def model(self, settings: ModelSettings, *, to_alter: bool = False) -> "FrozenModel":
-        """Only the last model is kept, and one that peft is `to_alter` is not handed out again."""
-        from softtape.llm.local.loading import load_model
-
-        if settings not in self._names:
-            self._names, self._model = [], None
-            gc.collect()
-            self._model = load_model(settings, device=self.cluster.device, dtype=self.cluster.dtype)
-            self._names = [settings, self._model.identity.settings]
-        model = self._model
-        assert model is not None
-        if to_alter:
-            self._names, self._model = [], None
-        return model
+    `inputs` are the record's. The defaults may have changed since, and so may a model on the Hub.
+    """
+    model = inputs.get("model") or {}
+    begun = {
+        "model": model.get("name"),
+        "revision": model.get("revision"),
+        "prompt": shipped_template(inputs["prompt"]) if inputs.get("prompt") else None,
+        "chart_style": inputs.get("chart_style"),
+    }
+    unset = {name: value for name, value in begun.items() if getattr(settings, name) is None}
+    if model.get("random_weights"):  # An adapter's model may be a control's.
+        unset["random_weights"] = True
+    return replace(settings, **unset)

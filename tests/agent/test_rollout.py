@@ -8,9 +8,9 @@ import pytest
 
 import softtape
 from softtape.agent.observation import Choices
-from softtape.agent.resumable import Shard, play_resumably
+from softtape.agent.rollout import Shard, play_resumably
 from softtape.agent.rollout import play
-from softtape.agent.rules import rule
+from softtape.agent.policies import rule
 from softtape.audit.arms import audit_arms
 from softtape.audit.decisions import Arm
 from softtape.data.bars import write_bars

@@ -9,8 +9,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
-from softtape.agent.account import describe_account
-from softtape.agent.model_policy import ModelPolicy
+from softtape.agent.prompts import describe_account
+from softtape.agent.policies import ModelPolicy
 from softtape.agent.prompts import PromptBuilder, read_template
 from softtape.agent.rollout import ORDER, play, play_batch
 from softtape.agent.settings import AgentSettings

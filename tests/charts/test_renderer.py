@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from softtape_charts.candles import AXIS_STEPS, fit_axis, merge_minutes
 from softtape_charts.canvas import Canvas
-from softtape_charts.layout import lay_out
+from softtape_charts.candles import lay_out
 from softtape_charts.renderer import DOWN, UNCHANGED, UP, VOLUME, ChartRenderer
 from tests.encoder.paths import random_prices
 

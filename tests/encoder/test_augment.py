@@ -1,9 +1,9 @@
 import numpy as np
 import torch
 
-from softtape_encoder.augment import two_views
-from softtape_encoder.features import FEATURE_NAMES, fit_scales
-from softtape_encoder.windows import feature_windows
+from softtape_encoder.recipes import two_views
+from softtape_encoder.features import SEVEN_FEATURES, fit_scales
+from softtape_encoder.gru import feature_windows
 from tests.encoder.paths import random_prices
 
 PRICES = random_prices(64, 60)
@@ -39,7 +39,7 @@ def test_no_view_passes_its_end():
 
 
 def test_views_keep_the_direction_of_a_move():
-    ends, column = np.full(64, 60), FEATURE_NAMES.index("since_open")
+    ends, column = np.full(64, 60), SEVEN_FEATURES.index("since_open")
     plain = feature_windows(PRICES, ROWS, ends, 20)[0][..., column].mean(dim=-1)
     moved = plain.abs() > 0.3 * SCALES.spreads[column]
     seen = views(ends=ends).windows[..., column].mean(dim=-1)

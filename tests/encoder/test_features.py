@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from softtape_encoder.features import FEATURE_NAMES, fit_scales, price_features
-from softtape_encoder.windows import feature_windows
+from softtape_encoder.features import SEVEN_FEATURES, fit_scales, price_features
+from softtape_encoder.gru import feature_windows
 from tests.encoder.paths import random_prices
 
 PRICES = random_prices(6, 50)
@@ -29,7 +29,7 @@ def features_by_hand(day):
             "place_in_day": 2 * (close - bottom) / (top - bottom) - 1,
             "volatility": math.sqrt(statistics.fmean(value**2 for value in recent)),
         }
-        yield [named[name] for name in FEATURE_NAMES]
+        yield [named[name] for name in SEVEN_FEATURES]
 
 
 def test_features_match_a_plain_loop():
@@ -62,7 +62,7 @@ def test_a_flat_day_is_all_zeros():
 def test_limit_moves_and_bad_ticks_give_finite_features(jump):
     day = np.full((30, 4), 10.0)
     day[5:] *= jump
-    features = dict(zip(FEATURE_NAMES, price_features(day).T, strict=True))
+    features = dict(zip(SEVEN_FEATURES, price_features(day).T, strict=True))
     assert np.isfinite(list(features.values())).all()
     assert features["place_in_day"][-1] == np.sign(jump - 1)
     assert features["volatility"][14] > 0
@@ -100,7 +100,7 @@ def test_one_bad_tick_does_not_set_the_return_spread():
 def test_a_constant_feature_is_left_unscaled():
     closes_only = PRICES[..., 3:].repeat(4, axis=-1)
     scales = fit_scales(closes_only, np.arange(6), np.full(6, 50))
-    assert scales.spreads[FEATURE_NAMES.index("bar_range")] == 1
+    assert scales.spreads[SEVEN_FEATURES.index("bar_range")] == 1
 
 
 def test_windows_hold_the_last_minutes_and_pad_on_the_right():

@@ -6,11 +6,11 @@ from torch.nn.utils.rnn import pack_padded_sequence
 from torch.testing import assert_close
 from torch.utils.data import DataLoader
 
-from softtape_encoder.augment import two_views
+from softtape_encoder.recipes import two_views
 from softtape_encoder.features import fit_scales
 from softtape_encoder.gru import PriceEncoder
 from softtape_encoder.pretraining import Pretraining
-from softtape_encoder.windows import feature_windows
+from softtape_encoder.gru import feature_windows
 from tests.encoder.paths import random_prices
 
 PRICES = random_prices(100, 40)

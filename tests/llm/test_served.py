@@ -14,7 +14,7 @@ from PIL import Image
 from softtape.errors import SofttapeError, SofttapeWarning
 from softtape.llm.prompt import Answer, Picture, Prompt, Sampling, SoftSlot
 from softtape.llm.served.model import ServedModel
-from softtape.llm.served.settings import ServerSettings
+from softtape.llm.served.client import ServerSettings
 from softtape.settings import resolved
 from tests.llm.mock_server import DROP, HANG, MODEL, MockServer, Reply, completion, error, in_turn
 

@@ -22,7 +22,7 @@ def test_training_killed_in_both_stages_ends_with_the_same_weights(
     arguments = [*study_arguments, "--out", tmp_path]
     run_until_killed("softtape.training.pretrain.two_views", 4 + 4, *arguments)
     assert len(read_metrics(tmp_path / "encoder")) == 2
-    run_until_killed("softtape.training.batches.ExampleSource.batch", 1 + 6, *arguments)
+    run_until_killed("softtape.training.finetune.ExampleSource.batch", 1 + 6, *arguments)
     assert len(read_metrics(tmp_path / "adapter")) == 4
     run(*arguments)
     for stage, name in (("encoder", "encoder.safetensors"), ("adapter", "channel.safetensors")):
@@ -51,7 +51,7 @@ def test_a_killed_rollout_loses_only_its_batch_in_flight(study, bars, tmp_path, 
     ]
     run(*arguments, "--out", tmp_path / "unbroken")
     run_until_killed(
-        "softtape.agent.resumable._Watched.__call__", 8, *arguments, "--out", tmp_path / "killed"
+        "softtape.agent.rollout._Watched.__call__", 8, *arguments, "--out", tmp_path / "killed"
     )
     played, original = [], resumable.play_batch
     monkeypatch.setattr(

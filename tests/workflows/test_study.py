@@ -7,7 +7,7 @@ import transformers
 from safetensors.numpy import load_file
 
 import softtape
-from softtape.agent.examples import observe
+from softtape.agent.observation import observe
 from softtape.agent.settings import AgentSettings
 from softtape.cli import parse
 from softtape.data.grid import build_panel

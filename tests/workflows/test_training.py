@@ -8,7 +8,7 @@ from safetensors.numpy import load_file
 
 import softtape
 from softtape.cli import main
-from softtape.training.batches import ExampleSource
+from softtape.training.finetune import ExampleSource
 from softtape.training.logs import read_metrics
 from softtape.workflows.common import Machine
 from softtape_adapter.finetuning import Finetuning

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from softtape.errors import require
-from softtape.settings import option, require_at_least
+from softtape.settings import Settings, require_at_least, setting
 
 Unit = Literal["bps", "percent", "fraction"]
 BPS_PER = {"bps": 1.0, "percent": 100.0, "fraction": 10_000.0}
@@ -26,10 +26,10 @@ _NAMES = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class LogOptions:
+class LogOptions(Settings):
     """How to read a log that softtape did not write."""
 
-    columns: dict[str, str] = option(factory=dict)
+    columns: dict[str, str] = setting(factory=dict)
     """The log's own names for symbol, date, step, timestamp, action, return or arm, each given
     as in `--columns.action side`."""
     unit: Unit | None = None
@@ -39,10 +39,7 @@ class LogOptions:
     decision, or the close."""
 
     def __post_init__(self) -> None:
-        require(
-            self.unit in (None, *BPS_PER),
-            f"The unit must be one of {', '.join(BPS_PER)}, not {self.unit!r}.",
-        )
+        super().__post_init__()
         require_at_least(1, self, "interval")
         for role in self.columns:
             require(

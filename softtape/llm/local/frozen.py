@@ -10,16 +10,17 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch import nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 from transformers import DynamicCache
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from softtape.errors import SofttapeError, require
-from softtape.llm.identity import ModelIdentity
 from softtape.llm.local.caches import ReadOnlyCache
 from softtape.llm.local.chat import ChatFormat, Tokenised
 from softtape.llm.prompt import Prompt
+from softtape.llm.settings import ModelIdentity
 
 
 class FrozenModel:
@@ -91,7 +92,7 @@ class FrozenModel:
 
     @contextmanager
     def recomputing_layers(self) -> Iterator[None]:
-        """Activation checkpointing. That of transformers would silently drop the cached prefix."""
+        """Activation checkpointing of our own, as transformers' would drop the cached prefix."""
         layers = [m for m in self._decoder.modules() if isinstance(m, GradientCheckpointingLayer)]
         for layer in layers:
             layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
@@ -100,6 +101,30 @@ class FrozenModel:
         finally:
             for layer in layers:
                 del layer.forward
+
+    def attach_peft(self, method: str, *, tokens: int, rank: int) -> nn.ParameterList:
+        """Add a control's static tokens or LoRA for good, and return their weights in float32."""
+        from peft import LoraConfig, TrainableTokensConfig, inject_adapter_in_model
+
+        names = {module: name for name, module in self.network.named_modules()}
+        if method == "static":
+            # Not prompt tuning, whose wrapper drops the positions that a picture needs.
+            embedding = names[self.network.get_input_embeddings()]
+            config = TrainableTokensConfig(
+                token_indices=self.chat.slot_ids(tokens), target_modules=[embedding]
+            )
+        else:
+            # By name: Qwen3.5 has no default targets, and "all-linear" takes the vision tower too.
+            linear = [
+                names[layer] for layer in self._decoder.modules() if isinstance(layer, nn.Linear)
+            ]
+            attention = [name for name in linear if "attn" in name or "attention" in name]
+            config = LoraConfig(r=rank, lora_alpha=rank, target_modules=attention or linear)
+        inject_adapter_in_model(config, self.network)
+        trained = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
+        for parameter in trained:
+            parameter.data = parameter.data.float()
+        return nn.ParameterList(trained)
 
     @torch.no_grad()
     def check_against_plain_pass(self) -> None:

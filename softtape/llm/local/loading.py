@@ -1,6 +1,9 @@
 """Load a Hugging Face causal or image-text model, frozen, and say which one it is."""
 
+import gc
 import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -11,16 +14,70 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageText
 from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
 
 from softtape.errors import SofttapeError, require, warn
-from softtape.llm.identity import ModelIdentity
 from softtape.llm.local.chat import ChatFormat
 from softtape.llm.local.cpu_kernels import pack_linear_layers, share_attention_keys
 from softtape.llm.local.frozen import FrozenModel
 from softtape.llm.local.vision import open_vision
-from softtape.llm.settings import DEFAULT_MODEL, ModelSettings
+from softtape.llm.settings import DEFAULT_MODEL, ModelIdentity, ModelSettings
+from softtape.runtime import Runtime, own_torch_state, quiet
 
 _FROM_HUB = {"trust_remote_code": False}
 
+# The last model that was loaded, under each key that it has been, or will be, asked for by.
+_loaded: dict[tuple[Any, ...], FrozenModel] = {}
 
+
+def shared_model(
+    settings: ModelSettings, runtime: Runtime, *, to_alter: bool = False
+) -> FrozenModel:
+    """The model, loaded once for each process, however many workflows use it.
+
+    Only the last one is kept, and one that peft is `to_alter` is not handed out again.
+    """
+    key = _key(settings, runtime)
+    if key not in _loaded:
+        unload_model()
+        model = load_model(settings, device=runtime.device, dtype=runtime.dtype)
+        _loaded[key] = _loaded[_key(model.identity.settings, runtime)] = model
+    model = _loaded[key]
+    if to_alter:
+        _loaded.clear()
+    return model
+
+
+def unload_model() -> None:
+    """Free the language model, which otherwise stays in memory for the next workflow.
+
+    Example:
+        >>> result = softtape.evaluate(bars, see="text", limit=20)
+        >>> softtape.unload_model()
+    """
+    _loaded.clear()
+    gc.collect()
+
+
+def _key(settings: ModelSettings, runtime: Runtime) -> tuple[Any, ...]:
+    """A folder's files are part of it, as the user may have saved another model over them."""
+    folder = Path(settings.model or DEFAULT_MODEL)
+    files = sorted(folder.resolve().iterdir()) if folder.is_dir() else []
+    saved = tuple((file, file.lstat().st_mtime_ns) for file in files)
+    return settings, runtime.device, runtime.dtype, saved
+
+
+@contextmanager
+def _quiet_transformers() -> Iterator[None]:
+    had_bars = transformers.logging.is_progress_bar_enabled()
+    transformers.logging.disable_progress_bar()
+    try:
+        with quiet("transformers"):
+            yield
+    finally:
+        if had_bars:
+            transformers.logging.enable_progress_bar()
+
+
+@own_torch_state()
+@_quiet_transformers()
 def load_model(
     settings: ModelSettings,
     *,
@@ -34,8 +91,6 @@ def load_model(
         is_folder or not name.startswith((".", "/", "~")),
         f"Cannot load the model: there is no folder {name}.",
     )
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
     source = {"revision": settings.revision, **_FROM_HUB}
     try:
         config = AutoConfig.from_pretrained(name, **source)
@@ -86,8 +141,7 @@ def _pretrained_network(
 
 def _random_network(config: Any, device: torch.device, dtype: torch.dtype) -> Any:
     # Always the same draw, so that a channel trained against it can be played later.
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
+    with own_torch_state(seed=0):
         return _model_class(config).from_config(config, dtype=torch.float32).to(device, dtype)
 
 

@@ -10,9 +10,8 @@ from typing import Any
 
 from softtape.errors import SofttapeError, require, warn
 from softtape.llm.prompt import FLAT, LONG, Answer, Picture, Prompt, Sampling, SoftSlot
-from softtape.llm.served.client import RequestFailed, Server
+from softtape.llm.served.client import RequestFailed, Server, ServerSettings
 from softtape.llm.served.replies import read_decision, read_note
-from softtape.llm.served.settings import ServerSettings
 
 DECISION_TOKENS = 16  # room for "The answer is **Long**."
 

@@ -1,14 +1,15 @@
-"""Findings on the terminal."""
+"""Findings in short, for the terminal and for notebooks."""
+
+from collections.abc import Sequence
 
 from softtape.audit.arms import Findings
-from softtape.report.blocks import Cell, Table
+from softtape.report.blocks import Block, Cell, Paragraph, Table
 from softtape.report.sections.timing_tables import differences_table, verdict_label
-from softtape.report.terminal import show_prose, show_table
 
 
-def show_findings(findings: Findings) -> None:
+def summary_blocks(findings: Findings, names: Sequence[str]) -> list[Block]:
     """A row for each arm; then the verdict in words for one arm, or the differences for several."""
-    audits = findings.audits
+    audits = {name: findings.audits[name] for name in names}
     rows: list[list[Cell]] = []
     for name, audit in audits.items():
         label = f"{name}\n{verdict_label(findings.scored[name])}"
@@ -17,14 +18,10 @@ def show_findings(findings: Findings) -> None:
         )
     header = ["Arm, verdict", "Timing", "Predictive", "Strict", "Feedback"]
     caption = "Bps per stock-day, with 95% intervals and the number of stock-days."
-    show_table(Table("scores", header, rows, caption, counts=True))
+    blocks: list[Block] = [Table("scores", header, rows, caption, counts=True)]
     if len(audits) == 1:
-        (audit,) = audits.values()
-        show_prose(f"\n{audit}")
-        return
+        return [*blocks, *map(Paragraph, str(audits[names[0]]).split("\n\n"))]
     for note in dict.fromkeys(note for audit in audits.values() for note in audit.notes):
-        names = [name for name, audit in audits.items() if note in audit.notes]
-        show_prose(note if len(names) == len(audits) else f"{', '.join(names)}: {note}")
-    if findings.differences:
-        show_prose("")
-        show_table(differences_table(findings.differences))
+        noted = [name for name, audit in audits.items() if note in audit.notes]
+        blocks.append(Paragraph(note if noted == list(names) else f"{', '.join(noted)}: {note}"))
+    return blocks + ([differences_table(findings.differences)] if findings.differences else [])

@@ -1,9 +1,8 @@
-"""The page that `eval`, `study` and `sweep` write: the audit's sections, with theirs between."""
+"""A played run's page: the audit's sections, with the workflow's own between them."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
-from softtape import progress
 from softtape.agent.trace import DecisionTrace, read_trace
 from softtape.audit.arms import Findings
 from softtape.data.panel import Panel
@@ -11,25 +10,19 @@ from softtape.errors import SofttapeError
 from softtape.io.formats import read_document
 from softtape.io.run_folder import RECORD
 from softtape.report.blocks import Block, Notice, Page, Paragraph, Section, Table
-from softtape.report.page import write_report
 from softtape.report.sections import channel
-from softtape.report.sections.summary import show_findings
 from softtape.report.sections.timing import timing_sections
 
-RESULTS = "results.json"
 
-
-def publish(
+def timing_page(
     out: Path, title: str, subtitle: str, findings: Findings, days: Panel, own: Sequence[Section]
-) -> None:
+) -> Page:
     verdict, scores, *details = timing_sections(findings)
     verdict = Section(verdict.title, [*simulation_notice(days), *verdict.blocks])
     arms = [scored.arm for scored in findings.scored.values()]
     answers = Section("The model's answers", channel.answers_table(arms))
     sections = [verdict, scores, *details[:-1], answers, *own, details[-1], run_section(out)]
-    path = write_report(Page(title, subtitle, sections), out)
-    show_findings(findings)
-    progress.remark(f"Report: {path}")
+    return Page(title, subtitle, sections)
 
 
 def simulation_notice(days: Panel) -> list[Block]:

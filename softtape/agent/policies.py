@@ -1,0 +1,191 @@
+"""The policies: reference rules, a user's own function, and a language model."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+from scipy.special import expit
+
+from softtape.agent.observation import Choices, Observation, Policy
+from softtape.agent.prompts import PromptBuilder
+from softtape.agent.settings import AgentSettings
+from softtape.data.kalman import filtered_drift
+from softtape.errors import require
+from softtape.llm.prompt import Answer, LanguageModel, Picture, Sampling
+
+if TYPE_CHECKING:
+    from softtape.channel.channel import Channel
+
+_NOTE_STREAM = 1
+
+_RULES: dict[str, Callable[[Observation], np.ndarray]] = {
+    "above_open": lambda seen: seen.closes[:, -1] > 1,
+    "below_open": lambda seen: seen.closes[:, -1] < 1,
+    "last_up": lambda seen: seen.closes[:, -1] > seen.closes[:, -2],
+    "last_down": lambda seen: seen.closes[:, -1] < seen.closes[:, -2],
+    "coin": lambda seen: seen.uniforms() < 0.5,
+    "always_long": lambda seen: np.ones(len(seen)),
+}
+
+
+def rule(name: str) -> Policy:
+    require(name in _RULES, f"No rule '{name}'. Choose from: {', '.join(_RULES)}.")
+    return lambda seen: Choices(_RULES[name](seen))
+
+
+def probe(channel: "Channel") -> Policy:
+    """Long when the ridge regression on the encoder's state forecasts a return above the usual."""
+
+    def policy(seen: Observation) -> Choices:
+        states = channel.encoder.embed(seen.prices).to(channel.probe.weight.device)
+        forecasts = channel.probe(states).cpu().numpy()
+        return Choices(forecasts > 0, {"forecast": forecasts})
+
+    return policy
+
+
+def exact_filter(simulation: Mapping[str, Any] | None) -> Policy:
+    """Long when the hidden drift is expected to be positive."""
+    require(simulation, "The exact filter needs bars from `softtape simulate`.")
+    return lambda seen: Choices(filtered_drift(seen.prices, simulation or {})[:, -1] > 0)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class History:
+    """One stock-day up to a decision, as a user's policy sees it."""
+
+    prices: np.ndarray
+    """(completed minute, open/high/low/close), divided by the day's open."""
+    volumes: np.ndarray
+    """(completed minute,), divided by the day's first volume."""
+    closes: np.ndarray
+    """The open, which is 1, then the last close of each completed interval."""
+    actions: np.ndarray
+    """The day's earlier decisions: 1, 0, or NaN for one that failed."""
+    step: int
+    """The decision's number in the day, from 0."""
+    seed: int
+    """A seed for any random draw. It depends only on the run's seed, the stock-day and the step."""
+
+
+def one_at_a_time(decide: Callable[[History], bool | None]) -> Policy:
+    """A user's function as a policy: true is long, false is flat, and None is a failed decision."""
+
+    def policy(seen: Observation) -> Choices:
+        days = zip(seen.prices, seen.volumes, seen.closes, seen.actions, seen.seeds(), strict=True)
+        # Copies, because a view's base holds the rest of the day.
+        answers = [
+            decide(
+                History(
+                    prices=prices.copy(),
+                    volumes=volumes.copy(),
+                    closes=closes,
+                    actions=actions.copy(),
+                    step=seen.step,
+                    seed=int(seed),
+                )
+            )
+            for prices, volumes, closes, actions, seed in days
+        ]
+        for answer in answers:
+            require(
+                answer is None or (np.ndim(answer) == 0 and answer in (0, 1)),
+                f"A policy must return True, False or None, not {answer!r}.",
+            )
+        return Choices(np.array(answers, dtype=float))
+
+    return policy
+
+
+@dataclass(kw_only=True)
+class ModelPolicy:
+    """A language model as a policy. It may write a note, and then it answers long or flat."""
+
+    model: LanguageModel
+    prompts: PromptBuilder
+    settings: AgentSettings
+    channel: "Channel | None" = None
+    offset: float = 0.0
+
+    def __call__(self, seen: Observation) -> Choices:
+        pictures = self.prompts.pictures(seen)
+        records: dict[str, Any] = {}
+        tokens = None
+        if self.channel is not None and self.channel.adapter is not None:
+            tokens, word_weights = self.channel.tokens_and_weights(seen.prices)
+            if word_weights is not None:
+                records["word_weights"] = word_weights.cpu().numpy()
+        if self.prompts.shows_chart:
+            records["chart_hash"] = _texts(picture_hash(picture) for picture in pictures if picture)
+
+        written, notes = [Answer()] * len(seen), None
+        if self.prompts.notes is not None:
+            asked = self.prompts.build(seen, pictures, writing=True)
+            written = self.model.write(
+                asked,
+                max_tokens=self.settings.note_tokens,
+                tokens=tokens,
+                sampling=self._sampling(seen, _NOTE_STREAM),
+            )
+            notes = [" ".join((note.text or "").split()) for note in written]
+            records["note_prompt"] = _texts(map(str, asked))
+            records["note"] = _texts(note or None for note in notes)
+
+        prompts = self.prompts.build(seen, pictures, new_notes=notes)
+        answers = [
+            Answer(failure=f"no note: {note.failure}") if note.failure else answer
+            for note, answer in zip(
+                written,
+                self.model.decide(prompts, tokens=tokens, sampling=self._sampling(seen)),
+                strict=True,
+            )
+        ]
+        logits = np.array([answer.logit for answer in answers], dtype=float)
+        parsed = np.array([answer.is_long for answer in answers], dtype=float)
+        actions = np.where(np.isnan(logits), parsed, self._choose(logits - self.offset, seen))
+        records |= {
+            "logit": logits,
+            "p_long": expit(logits - self.offset),
+            "answer_mass": np.array([answer.mass for answer in answers], dtype=float),
+            "reply": _texts(answer.text for answer in answers),
+            "failure": _texts(answer.failure for answer in answers),
+            "prompt": _texts(map(str, prompts)),
+        }
+        return Choices(actions, records)
+
+    def logits(self, examples: Iterable[Observation]) -> np.ndarray:
+        """The model's logits, before the offset: what an offset is fitted on."""
+        logits = np.concatenate([self(seen).records["logit"] for seen in examples])
+        require(
+            np.isfinite(logits).mean() >= 0.5,
+            "No threshold can be fitted: the model gives no log-probabilities for Long and Flat.",
+        )
+        return logits[~np.isnan(logits)]
+
+    def _choose(self, logits: np.ndarray, seen: Observation) -> np.ndarray:
+        if self.settings.decoding == "greedy":
+            return logits > 0
+        chances = expit(logits / self.settings.temperature)
+        # With two answers, the nucleus is the likelier one alone once that reaches top_p.
+        settled = np.maximum(chances, 1 - chances) >= self.settings.top_p
+        return np.where(settled, logits > 0, seen.uniforms() < chances)
+
+    def _sampling(self, seen: Observation, stream: int = 0) -> Sampling | None:
+        if self.settings.decoding == "greedy":
+            return None
+        return Sampling(
+            temperature=self.settings.temperature,
+            top_p=self.settings.top_p,
+            seeds=seen.seeds(stream).tolist(),
+        )
+
+
+def picture_hash(picture: Picture) -> str:
+    return hashlib.sha256(picture.pixels.tobytes()).hexdigest()[:16]
+
+
+def _texts(values: Iterable[str | None]) -> pl.Series:
+    return pl.Series(list(values), dtype=pl.String)

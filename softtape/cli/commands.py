@@ -1,0 +1,149 @@
+"""Each command is a workflow, and a few lines that print its result."""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from rich import box
+from rich.console import Console, RenderableType
+from rich.table import Column, Table
+
+from softtape import progress
+
+if TYPE_CHECKING:
+    from softtape.agent.trace import DecisionTrace
+    from softtape.data.bars import Bars
+    from softtape.workflows.bars import Ingested
+
+Given = Mapping[str, Any]
+
+# Markup is off so that a symbol such as "[bold]" prints as it is written.
+_stdout = Console(markup=False, highlight=False, emoji=False)
+
+
+class Command(NamedTuple):
+    summary: str
+    workflow: str  # as "module:function", which is imported only when it runs
+    show: Callable[[Any, Given], None]
+
+
+def _print(text: RenderableType) -> None:
+    _stdout.print(text, soft_wrap=isinstance(text, str))
+
+
+def _show_results(result: Any, given: Given) -> None:
+    from softtape.report.terminal import for_terminal
+
+    if given.get("json"):
+        print(json.dumps(result.to_dict(), indent=2, allow_nan=False))
+    else:
+        _print(for_terminal(result.summary()))
+    if result.report is not None:
+        progress.remark(f"Report: {result.report}")
+
+
+def _show_trained(what: str) -> Callable[[Any, Given], None]:
+    def show(trained: Any, given: Given) -> None:
+        from softtape.training.logs import describe_best
+
+        _print(f"{what}: {given['out']}. {describe_best(trained.metrics)}")
+
+    return show
+
+
+def _show_simulated(bars: "Bars", given: Given) -> None:
+    _print(f"{given['out']}: {len(bars.frame):,} simulated minute bars.")
+
+
+def _show_ingested(result: "Ingested", given: Given) -> None:
+    from softtape.data.grid import count_left_out
+
+    bars, quality, days = result
+    usable = {"usable": days["left_out"].null_count()}
+    totals = {"Rows": quality.rows(), "Stock-days": usable | count_left_out(days)}
+    table = Table(Column(), Column(justify="right"), box=box.SIMPLE, show_header=False)
+    for total, counts in totals.items():
+        table.add_row(total, f"{sum(counts.values()):,}", style="bold")
+        for label, count in counts.items():
+            table.add_row(f"  {label}", f"{count:,}")
+    for label, count in quality.besides().items():
+        table.add_row(label.capitalize(), f"{count:,}")
+
+    for decision in quality.decisions():
+        _print(decision)
+    _print(table)
+    symbols = days["symbol"].unique().sort().to_list()
+    named = ", ".join(symbols[:5]) + (f" and {len(symbols) - 5:,} more" if len(symbols) > 5 else "")
+    first, last = days["date"][0], days["date"][-1]
+    _print(f"{given['out']} holds {named}, from {first} to {last}, on {bars.calendar}.")
+
+
+def _show_trace(trace: "DecisionTrace", given: Given) -> None:
+    from softtape.report.blocks import printable
+
+    parts = {"Decision": trace.title}
+    if "note_prompt" in trace.record:
+        parts["Asked for a note"] = trace.prompt("note_prompt")
+        parts["Note"] = trace.record["note"] or ""
+    parts |= {"Prompt": trace.prompt(), "Soft tokens": "\n".join(trace.token_words())}
+    parts["Answer"] = trace.answer()
+    if trace.has_chart:
+        parts["Chart"] = str(given.get("chart") or "Add --chart FILE.png and --bars to see it.")
+    _print(printable("\n\n".join(f"# {title}\n{text}" for title, text in parts.items() if text)))
+
+
+COMMANDS = {
+    "study": Command(
+        "Train a channel, play it beside the rules, and write a report.",
+        "softtape.workflows.studies:study",
+        _show_results,
+    ),
+    "simulate": Command(
+        "Write minute bars of a simulated market with a known truth.",
+        "softtape.workflows.bars:simulate",
+        _show_simulated,
+    ),
+    "ingest": Command(
+        "Read vendors' minute bars, report their quality, and store them.",
+        "softtape.workflows.bars:ingest",
+        _show_ingested,
+    ),
+    "train encoder": Command(
+        "Pretrain the GRU with VICReg.",
+        "softtape.workflows.training:train_encoder",
+        _show_trained("Encoder"),
+    ),
+    "train adapter": Command(
+        "Fine-tune the adapter through the frozen model.",
+        "softtape.workflows.training:train_adapter",
+        _show_trained("Channel"),
+    ),
+    "eval": Command(
+        "Play one policy on the bars and audit its decisions.",
+        "softtape.workflows.evaluation:evaluate",
+        _show_results,
+    ),
+    "audit": Command(
+        "Audit anyone's saved decisions, and compare several sets of them.",
+        "softtape.workflows.audits:audit_files",
+        _show_results,
+    ),
+    "sweep": Command(
+        "Play many conditions on the same stock-days.",
+        "softtape.workflows.sweeps:sweep",
+        _show_results,
+    ),
+    "inspect": Command(
+        "Show what the model was given and what it answered for one decision.",
+        "softtape.workflows.inspection:inspect_decision",
+        _show_trace,
+    ),
+    "swap": Command(
+        "Find which learned part loses the signal, on the simulated market.",
+        "softtape.workflows.swaps:swap",
+        _show_results,
+    ),
+    "dealer": Command(
+        "Run the market-making study.", "softtape.dealer.study:dealer_study", _show_results
+    ),
+}

@@ -1,0 +1,80 @@
+"""Audit anyone's saved decisions, and compare several sets of them."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import ClassVar
+
+from softtape.audit.arms import DRAWS, MINIMUM_DRAWS, audit_arms
+from softtape.data.grid import build_panel
+from softtape.data.logs.columns import LogOptions
+from softtape.data.read_options import ReadOptions
+from softtape.data.reading import read_bars
+from softtape.errors import require
+from softtape.io.run_folder import RunFolder
+from softtape.report.blocks import Page
+from softtape.settings import require_at_least, setting
+from softtape.workflows import workflow
+from softtape.workflows.common import PanelSettings
+from softtape.workflows.logs import decision_files, read_arms
+from softtape.workflows.results import Comparison, Evaluation, publish
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditSettings(PanelSettings, LogOptions):
+    command: ClassVar = "audit"
+
+    paths: list[Path] = setting(positional=True, fingerprinted=True)
+    """Files of decisions, or the folders that eval, study and sweep write."""
+    bars: Path | None = setting(None, fingerprinted=True)
+    """Minute bars from which timestamped decisions take their returns."""
+    out: Path | None = setting(None, resume_safe=True)
+    """A folder for the report, its figures and tables, and results.json."""
+    json: bool = setting(False, resume_safe=True)
+    """Print the results as JSON."""
+    reference: str | None = None
+    """The arm that the others are compared with. By default it is the first."""
+    seed: int = 0
+    """The seed of the resampling and the shuffles."""
+    draws: int = DRAWS
+    """How many times the dates are resampled for the intervals."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(0, self, "seed")
+        require_at_least(MINIMUM_DRAWS, self, "draws")
+        require(self.bars or self.interval is None, "--interval applies only with --bars.")
+
+
+@workflow(AuditSettings)
+def audit_files(settings: AuditSettings) -> Evaluation | Comparison:
+    """Audit the arms in files. One arm's result has the form of `evaluate`'s."""
+    files, reading = decision_files(settings.paths), settings.part(ReadOptions)
+    with RunFolder(settings) as run:
+        run.check(decisions=_digest(files) if run.is_kept else None)
+        bars = None if settings.bars is None else read_bars(settings.bars, reading)
+        panel = None if bars is None else build_panel(bars, settings.grid)
+        arms = read_arms(files, settings.part(LogOptions), reading, panel)
+        findings = audit_arms(
+            arms, seed=settings.seed, draws=settings.draws, reference=settings.reference
+        )
+        result = Comparison(findings) if len(arms) > 1 else Evaluation(findings, arms[0].name)
+        if run.is_kept:
+            run.claim(bars=None if panel is None else panel.fingerprint)
+
+        def page() -> Page:
+            from softtape.report.sections.timing import sample_summary, timing_sections
+
+            simulated = panel is not None and panel.simulation is not None
+            subtitle = sample_summary(findings) + " The bars are simulated." * simulated
+            return Page("Timing audit", subtitle, timing_sections(findings))
+
+        return replace(result, report=publish(run, result.to_dict(), page))
+
+
+def _digest(files: list[Path]) -> str:
+    digest = hashlib.sha256()
+    for file in files:
+        with file.open("rb") as content:
+            digest.update(hashlib.file_digest(content, "sha256").digest())
+    return digest.hexdigest()[:16]

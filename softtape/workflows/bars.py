@@ -1,0 +1,102 @@
+"""Getting minute bars: from a vendor's files or a frame, or from the simulator."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import polars as pl
+
+from softtape.data import reading, simulator
+from softtape.data.bars import Bars, open_stored, require_replaceable, write_bars
+from softtape.data.grid import sessions_of, stock_days
+from softtape.data.quality import Quality
+from softtape.data.read_options import ReadOptions
+from softtape.data.reading import BarsSource
+from softtape.data.simulator import Simulation
+from softtape.errors import require, warn
+from softtape.settings import Parsed, require_at_least, setting
+from softtape.workflows import workflow
+from softtape.workflows.common import PanelSettings
+
+
+@dataclass(frozen=True)
+class ReadSettings(ReadOptions):
+    source: BarsSource = setting(flag=str)
+    """A file, folder, glob or archive, a list of them, or a pandas or polars frame."""
+
+
+@workflow(ReadSettings)
+def read_bars(settings: ReadSettings) -> Bars:
+    """Read minute bars as a vendor wrote them, and keep those of regular hours.
+
+    The calendar, the time zone and the meaning of a stamp are decided from the data unless you
+    give them. What was decided is remarked on stderr.
+
+    Returns:
+        Bars that every workflow takes. `save` stores them for faster opening.
+
+    Example:
+        >>> bars = softtape.read_bars("export.csv", calendar="XNYS")
+        >>> bars.save("bars.parquet")
+    """
+    return reading.read_bars(settings.source, settings.part(ReadOptions))
+
+
+@dataclass(frozen=True, kw_only=True)
+class SimulateSettings(Simulation):
+    out: Parsed[Path | None, str] = setting(None, required_flag=True)
+    """The Parquet file to write. In Python it is optional."""
+    seed: int = 0
+    """The seed of every random draw."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(0, self, "seed")
+
+
+@workflow(SimulateSettings)
+def simulate(settings: SimulateSettings) -> Bars:
+    """Simulate minute bars of a market whose truth is known: a hidden drift plus noise.
+
+    Returns:
+        Bars that are marked as simulated.
+
+    Example:
+        >>> bars = softtape.simulate(symbols=4, dates=100, signal=0.5)
+    """
+    bars, out = simulator.simulate(settings.part(Simulation), seed=settings.seed), settings.out
+    if out is not None and out.exists():
+        require(
+            out.is_file() and open_stored(out).simulation == bars.simulation,
+            f"{out} exists, and holds something else. Choose another --out.",
+        )
+    elif out is not None:
+        write_bars(out, bars)
+    return bars
+
+
+@dataclass(frozen=True, kw_only=True)
+class IngestSettings(PanelSettings):
+    paths: list[str] = setting(positional=True)
+    """The files, folders, globs or archives of one-minute bars."""
+    out: Path
+    """The Parquet file to write."""
+
+
+class Ingested(NamedTuple):
+    bars: Bars
+    quality: Quality
+    stock_days: pl.DataFrame  # date, symbol, and any reason for being left out
+
+
+@workflow(IngestSettings)
+def ingest(settings: IngestSettings) -> Ingested:
+    """Read and store vendors' bars, and say what became of each row and stock-day."""
+    require_replaceable(settings.out)
+    bars, quality = reading.read_with_quality(settings.paths, settings.part(ReadOptions))
+    bars.save(settings.out)
+    sessions = sessions_of(bars)
+    days = stock_days(bars, sessions, settings.grid)
+    if not days["left_out"].null_count():
+        warn("No stock-day is usable for training or play. The --grid.* flags admit more.")
+    return Ingested(bars, quality, days.with_columns(date=sessions.dates[days["session"]]))

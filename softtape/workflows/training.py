@@ -1,0 +1,218 @@
+"""The two stages of training: the encoder without labels, then the adapter through the model."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from softtape.agent.builder import new_prompts
+from softtape.agent.prompts import PromptBuilder
+from softtape.agent.rollout import require_playable
+from softtape.agent.settings import ViewSettings
+from softtape.data.splits import Split, split_by_date
+from softtape.errors import require
+from softtape.io.files import read_text
+from softtape.io.run_folder import RunFolder
+from softtape.llm.settings import ModelSettings
+from softtape.runtime import Runtime, own_torch_state
+from softtape.settings import Parsed, setting
+from softtape.training.logs import check_wandb, read_metrics
+from softtape.training.settings import Finetune, Logging, Pretrain
+from softtape.workflows import workflow
+from softtape.workflows.common import BarsSettings, RunSettings, as_begun
+from softtape_adapter.words import MARKET_WORDS
+
+if TYPE_CHECKING:
+    from softtape.channel.channel import Channel
+    from softtape.channel.encoder import Encoder
+    from softtape.llm.local.frozen import FrozenModel
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingSettings(Logging, RunSettings):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.out or self.wandb != "offline", "Offline wandb logs need an `out` folder.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncoderSettings(TrainingSettings):
+    pretrain: Parsed[Pretrain, dict] = setting(factory=Pretrain)
+    """The encoder's size, and how it is pretrained."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChannelSettings(ViewSettings, ModelSettings, TrainingSettings):
+    finetune: Parsed[Finetune, dict] = setting(factory=Finetune)
+    """The adapter's size, and how it is fine-tuned."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainEncoderSettings(BarsSettings, EncoderSettings):
+    command: ClassVar = "train encoder"
+    aliases: ClassVar = {"pretrain.steps": "--steps"}
+
+
+@workflow(TrainEncoderSettings)
+def train_encoder(settings: TrainEncoderSettings) -> "Encoder":
+    """Pretrain the GRU with VICReg, on the training dates of the bars.
+
+    Returns:
+        The encoder, with the weights of its best validation.
+
+    Example:
+        >>> encoder = softtape.train_encoder(bars, pretrain=dict(hidden=64), out="runs/encoder")
+        >>> encoder.embed(bars.panel().prices[:, :120])
+    """
+    runtime = settings.runtime()
+    check_pretraining(settings, runtime)
+    panel = settings.open_panel(settings.bars)
+    split = split_by_date(panel, settings.split)
+    with RunFolder(settings) as run:
+        run.check(bars=panel.fingerprint)
+        runtime.start()
+        run.claim()
+        return pretrained(run.path, split, settings, runtime)
+
+
+def check_pretraining(settings: EncoderSettings, runtime: Runtime) -> None:
+    runtime.require_shareable(settings.pretrain.batch_size, "--pretrain.batch_size")
+    check_wandb(settings)
+
+
+def pretrained(
+    folder: Path, split: Split, settings: EncoderSettings, runtime: Runtime
+) -> "Encoder":
+    """Pretrain an encoder unless `folder` holds it, and return it as stored."""
+    from softtape.channel.encoder import ENCODER_FILE, load_encoder
+    from softtape.training.pretrain import pretrain
+
+    if not (folder / ENCODER_FILE).exists():
+        pretrain(
+            folder, split, settings.pretrain, runtime=runtime, logging=settings, seed=settings.seed
+        )
+    encoder = load_encoder(folder)
+    encoder.metrics = read_metrics(folder)
+    return encoder
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainAdapterSettings(BarsSettings, ChannelSettings):
+    command: ClassVar = "train adapter"
+    aliases: ClassVar = {"finetune.steps": "--steps"}
+
+    encoder: "Encoder | str | Path" = setting(flag=Path, fingerprinted=True)
+    """A pretrained encoder: its folder or its Hugging Face Hub name. In Python, it may also be
+    the encoder itself, which is left unchanged."""
+
+
+@workflow(TrainAdapterSettings)
+def train_adapter(settings: TrainAdapterSettings) -> "Channel":
+    """Fine-tune the adapter through the frozen model, so that its soft tokens move the answer.
+
+    Returns:
+        The channel: the encoder and the adapter, for this one model and interval.
+
+    Example:
+        >>> channel = softtape.train_adapter(bars, encoder=encoder, finetune=dict(steps=80))
+        >>> channel.word_weights(bars.panel().prices[:, :120])
+    """
+    panel = settings.open_panel(settings.bars)
+    split = split_by_date(panel, settings.split)
+    with RunFolder(settings) as run:
+        trainer = ChannelTrainer(as_begun(settings, run.recorded_inputs), split, settings.runtime())
+
+        from softtape.channel.encoder import load_encoder, weights_fingerprint
+
+        encoder = load_encoder(settings.encoder)
+        run.check(bars=panel.fingerprint, encoder=weights_fingerprint(encoder))
+        run.claim(**trainer.check_model())
+        return trainer.train(run.path, encoder)
+
+
+class ChannelTrainer:
+    """Trains one kind of channel. Constructing it checks all that can be checked with no model."""
+
+    def __init__(self, settings: ChannelSettings, split: Split, runtime: Runtime) -> None:
+        self._settings, self._split, self._runtime = settings, split, runtime
+        self._prompts = _training_prompts(settings)
+        self._words = _read_words(settings.finetune.words)
+        for panel in (split.train, split.validation):
+            require_playable(panel, self._prompts.interval)
+        for name in ("batch_size", "validation_examples"):
+            runtime.require_shareable(getattr(settings.finetune, name), f"--finetune.{name}")
+        check_wandb(settings)
+
+    def check_model(self) -> dict[str, Any]:
+        """Load the model, and return what a run's record says of it, the prompt and the words."""
+        model = self._model()
+        if self._prompts.shows_chart:
+            model.chat.spell_picture(self._prompts.chart.size)
+        return {
+            "model": asdict(model.identity),
+            **self._prompts.fingerprint(),
+            "words": hashlib.sha256("\n".join(self._words).encode()).hexdigest()[:16],
+        }
+
+    def can_show_chart(self) -> bool:
+        """Whether both the model and the template take one. A size that will not do is refused."""
+        chat = self._model().chat
+        if chat.vision is None or "chart" not in self._prompts.variables:
+            return False
+        chat.spell_picture(self._prompts.chart.size)
+        return True
+
+    def train(self, folder: Path, encoder: "Encoder") -> "Channel":
+        """Train the channel unless `folder` holds it, and return it as stored."""
+        from softtape.channel.channel import CHANNEL_FILE, load_channel
+        from softtape.training.finetune import finetune
+
+        settings = self._settings
+        if not (folder / CHANNEL_FILE).exists():
+            model = self._model(to_alter=settings.finetune.uses_peft)
+            with own_torch_state(settings.seed, model.device):
+                finetune(
+                    folder,
+                    self._split,
+                    settings.finetune,
+                    encoder=encoder,
+                    model=model,
+                    prompts=self._prompts,
+                    words=self._words,
+                    runtime=self._runtime,
+                    logging=settings,
+                    seed=settings.seed,
+                )
+        channel = load_channel(folder)
+        channel.metrics = read_metrics(folder)
+        return channel
+
+    def _model(self, *, to_alter: bool = False) -> "FrozenModel":
+        from softtape.llm.local.loading import shared_model
+
+        return shared_model(self._settings.part(ModelSettings), self._runtime, to_alter=to_alter)
+
+
+def _training_prompts(settings: ChannelSettings) -> PromptBuilder:
+    finetune = settings.finetune
+    see = settings.see or ("text" if finetune.uses_peft else "none")
+    require(
+        see != "none" or not finetune.uses_peft,
+        f"--finetune.method {finetune.method} has no way to see prices with --see none.",
+    )
+    tokens = 0 if finetune.method == "lora" else finetune.tokens
+    return replace(new_prompts(replace(settings.part(ViewSettings), see=see)), soft_tokens=tokens)
+
+
+def _read_words(source: str | Path | Sequence[str] | None) -> list[str]:
+    if source is None:
+        return list(MARKET_WORDS)
+    if isinstance(source, str | Path):
+        name, lines = str(source), read_text(Path(source), "word list").splitlines()
+    else:
+        name, lines = "finetune.words", list(source)
+    require(all(isinstance(line, str) for line in lines), f"{name} must hold only text.")
+    words = [line.strip() for line in lines if line.strip()]
+    require(len(set(words)) == len(words) >= 2, f"{name} must hold two or more words, each once.")
+    return words
