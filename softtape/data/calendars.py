@@ -30,7 +30,7 @@ class Sessions:
 
     @cached_property
     def minute_starts(self) -> list[np.ndarray]:
-        """For each session, (minute,) datetime64[us] in UTC, with the break removed."""
+        """The start of each session's regular minutes, as datetime64[us] in UTC."""
         return [
             (np.r_[opens:pauses, resumes:closes] * MINUTE_US).astype("datetime64[us]")
             for opens, pauses, resumes, closes in self.edges
@@ -42,17 +42,17 @@ class Sessions:
 
     @cached_property
     def stretches(self) -> np.ndarray:
-        """(stretch, start/end) in epoch minutes: one a session, or two where it has a break."""
-        pairs = self.edges.reshape(-1, 2)
+        """The unbroken stretches of trading: one a session, or two where it has a break."""
+        pairs = self.edges.reshape(-1, 2)  # (stretch, start/end) epoch minutes
         return pairs[pairs[:, 1] > pairs[:, 0]]
 
     def session_of(self, minutes: np.ndarray) -> np.ndarray:
-        """The session that holds each epoch minute, or -1 outside regular hours."""
+        """Return the session that holds each epoch minute, or -1 outside regular hours."""
         origin, sessions, _ = self._lookup
         return sessions.take(minutes - origin, mode="clip")
 
     def place_of(self, minutes: np.ndarray) -> np.ndarray:
-        """How many regular minutes of its session come before each epoch minute."""
+        """Count the regular minutes of its session that come before each epoch minute."""
         origin, _, places = self._lookup
         return places.take(minutes - origin, mode="clip")
 
@@ -69,7 +69,7 @@ class Sessions:
 
 
 def calendar_name(calendar: str) -> str:
-    """The calendar's own name, given that or an alias in any letter case: nasdaq is XNYS."""
+    """Resolve a calendar's name or alias, in any letter case: nasdaq gives XNYS."""
     known = {name.upper(): name for name in exchange_calendars.get_calendar_names()}
     require(
         calendar.upper() in known,
@@ -80,7 +80,7 @@ def calendar_name(calendar: str) -> str:
 
 
 def session_minutes(calendar: str, first: date, last: date) -> Sessions:
-    """The sessions from `first` to `last`, both included.
+    """Return the sessions from `first` to `last`, both included.
 
     Beyond the years whose holidays are known, every working day counts, at the nearest known hours.
     """
@@ -98,7 +98,7 @@ def session_minutes(calendar: str, first: date, last: date) -> Sessions:
 
 
 def sessions_around(calendar: str, first_minute: int, last_minute: int) -> Sessions:
-    """The sessions that could hold these epoch minutes, whatever the zone they were read in."""
+    """Return the sessions that could hold these epoch minutes, in whatever zone they were read."""
     first, last = (np.array([first_minute, last_minute]) // 1440 + [-1, 1]).astype("datetime64[D]")
     return session_minutes(calendar, first.item(), last.item())
 

@@ -28,7 +28,7 @@ class Quality:
         ]
 
     def rows(self) -> dict[str, int]:
-        """Every row that was read, counted once."""
+        """Count every row that was read, once, by what became of it."""
         reasons = {f"unusable: {reason}": rows for reason, rows in self.unusable.items() if rows}
         return {
             "kept": self.kept,
@@ -38,7 +38,7 @@ class Quality:
         }
 
     def besides(self) -> dict[str, int]:
-        """Counts that do not add to the rows."""
+        """Count the repairs and skipped lines, which do not add to the rows."""
         counts = {
             "zero or missing opens repaired": self.repaired,
             "text lines skipped": self.text_lines,

@@ -1,8 +1,10 @@
-"""Read minute bars from a file, folder, glob or archive, as ours or as a vendor wrote them."""
+"""Read minute bars from files or frames, as softtape stored them or as a vendor wrote them."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import polars as pl
@@ -12,27 +14,42 @@ from softtape.data.bars import Bars, open_stored, stored_header
 from softtape.data.calendars import calendar_name, sessions_around, warn_of_unknown_holidays
 from softtape.data.quality import Quality
 from softtape.data.read_options import ReadOptions
-from softtape.data.vendors import checks
-from softtape.data.vendors.date_order import decide_date_order
-from softtape.data.vendors.merging import merge
-from softtape.data.vendors.names import is_header
-from softtape.data.vendors.parts import Part
-from softtape.data.vendors.rows import read_part
-from softtape.data.vendors.stamps import decide_stamps
-from softtape.data.vendors.zones import infer_calendar, move_to_utc
+from softtape.data.vendors.clocks import (
+    decide_date_order,
+    decide_stamps,
+    infer_calendar,
+    move_to_utc,
+)
+from softtape.data.vendors.columns import is_header
+from softtape.data.vendors.merging import merge, warn_of_empty_hours, warn_of_jumps
+from softtape.data.vendors.rows import FRAME, Part, read_part
 from softtape.errors import require
-from softtape.io.tables.cells import open_table
-from softtape.io.tables.sources import find_files, open_sources
-from softtape.io.tables.spellings import zone_name
+from softtape.io.tables.reader import Frame, Table, frame_table, open_tables
+from softtape.io.tables.sources import find_files
+from softtape.io.tables.values import zone_name
 
-__all__ = ["ReadOptions", "read_bars", "read_with_quality"]
+__all__ = ["BarsSource", "ReadOptions", "read_bars", "read_with_quality"]
 
-Paths = str | Path | Sequence[str | Path]
+_Input: TypeAlias = Path | Frame | Bars
+BarsSource: TypeAlias = str | os.PathLike[str] | _Input | Sequence[str | os.PathLike[str] | _Input]
+"""A file, folder or glob, a pandas or polars frame, `Bars`, or a list of these."""
 
 
-def read_bars(paths: Paths, options: ReadOptions | None = None) -> Bars:
-    """The bars of regular hours. What was decided and left out is remarked on stderr."""
-    bars, quality = read_with_quality(paths, options or ReadOptions())
+def read_bars(source: BarsSource, options: ReadOptions | None = None) -> Bars:
+    """Read one-minute bars, and keep those of regular hours.
+
+    What was decided and what was left out is remarked on stderr.
+
+    Args:
+        source: A file, folder or glob, a pandas or polars frame, `Bars`, or a list of these.
+            A frame is read as a file is, and is not changed.
+        options: The calendar, zone, stamp and so on, where the data should not decide them.
+
+    Example:
+        >>> bars = read_bars("export.csv")
+        >>> bars = read_bars(frame, ReadOptions(symbol="AAPL", calendar="XNYS"))
+    """
+    bars, quality = read_with_quality(source, options)
     if quality.files:
         counts = quality.rows() | quality.besides()
         summary = "; ".join(f"{count:,} {label}" for label, count in counts.items() if count)
@@ -41,21 +58,25 @@ def read_bars(paths: Paths, options: ReadOptions | None = None) -> Bars:
     return bars
 
 
-def read_with_quality(paths: Paths, options: ReadOptions) -> tuple[Bars, Quality]:
-    files = find_files(paths)
-    stored = {file: header for file in files if (header := stored_header(file))}
-    calendars = {header["calendar"] for header in stored.values()}
+def read_with_quality(
+    source: BarsSource, options: ReadOptions | None = None
+) -> tuple[Bars, Quality]:
+    """Read bars as `read_bars` does, and return what was decided and counted beside them."""
+    options = options or ReadOptions()
+    inputs = _inputs(source)
+    headers = [_stored_header(item) for item in inputs]
+    calendars = {header["calendar"] for header in headers if header}
     calendars |= {calendar_name(options.calendar)} if options.calendar else set()
     require(
         len(calendars) <= 1,
         f"Stored bars keep their calendar, and these do not agree: {', '.join(sorted(calendars))}. "
         "Read one exchange at a time, and stored bars without --calendar.",
     )
-    if len(files) == len(stored) == 1 and options.symbol is None:
-        bars = open_stored(files[0])
+    if len(inputs) == 1 and headers[0] and options.symbol is None:
+        bars = inputs[0] if isinstance(inputs[0], Bars) else open_stored(cast(Path, inputs[0]))
         return bars, Quality(kept=len(bars.frame))
     require(
-        not any(header.get("simulation") for header in stored.values()),
+        not any(header.get("simulation") for header in headers if header),
         "Simulated bars are read on their own, and without --symbol.",
     )
     options = replace(
@@ -63,38 +84,65 @@ def read_with_quality(paths: Paths, options: ReadOptions) -> tuple[Bars, Quality
         calendar=next(iter(calendars), None),
         timezone=options.timezone and zone_name(options.timezone),
     )
-    parts, symbols, quality = _read_parts(files, set(stored), options)
+    stored = list(map(bool, headers))
+    parts, symbols, quality = _read_parts(inputs, stored, options)
     if options.date_order is None and (decided := decide_date_order(parts, options.calendar)):
         order, evidence = decided
         if any(next(iter(reading)) != order for part in parts for reading in part.date_readings):
             parts.clear()
             parts, symbols, quality = _read_parts(
-                files, set(stored), replace(options, date_order=order)
+                inputs, stored, replace(options, date_order=order)
             )
         quality.decide(f"Dates: {order}, as {evidence}", "--date_order", files=0)
     return _to_bars(parts, symbols, options, quality), quality
 
 
+def _inputs(source: BarsSource) -> list[_Input]:
+    listed = isinstance(source, Sequence | Set | Iterator) and not isinstance(source, str | bytes)
+    items: list[Any] = list(cast(Any, source)) if listed else [source]
+    require(items, "No file was named.")
+    for item in items:
+        require(
+            isinstance(item, str | os.PathLike | _Input),
+            "Bars must be given as a path, a pandas or polars DataFrame, Bars, or a list of "
+            f"these, not as {type(item).__name__}.",
+        )
+    paths = [item for item in items if isinstance(item, str | os.PathLike)]
+    return [*find_files(*paths), *(item for item in items if isinstance(item, Frame | Bars))]
+
+
+def _stored_header(item: _Input) -> dict[str, Any] | None:
+    if isinstance(item, Bars):
+        return {"calendar": item.calendar, "simulation": item.simulation}
+    return stored_header(item) if isinstance(item, Path) else None
+
+
+def _tables(item: _Input, *, alone: bool) -> Iterable[Table]:
+    if isinstance(item, Path):
+        return open_tables(item, is_header, alone=alone)
+    return [frame_table(item.frame if isinstance(item, Bars) else item, FRAME)]
+
+
 def _read_parts(
-    files: list[Path], stored: set[Path], options: ReadOptions
+    inputs: list[_Input], stored: list[bool], options: ReadOptions
 ) -> tuple[list[Part], list[str], Quality]:
     parts: list[Part] = []
     codes: dict[str, int] = {}
     quality = Quality()
-    for file in files:
-        for source in open_sources(file):
+    for item, is_stored in zip(inputs, stored, strict=True):
+        own = replace(options, column_order=None) if is_stored else options
+        for table in _tables(item, alone=len(inputs) == 1):
             quality.files += 1
-            own = replace(options, column_order=None) if file in stored else options
-            if part := read_part(open_table(source, is_header), own, codes, quality):
-                checks.check_bar_size(part)
-                part.stamp_is_start |= file in stored
+            if part := read_part(table, own, codes, quality):
+                part.stamp_is_start |= is_stored
                 parts.append(part)
     faults = "; ".join(f"{rows:,} with {why}" for why, rows in quality.unusable.items() if rows)
-    where = str(files[0]) + (f" or the {len(files) - 1:,} other files" if len(files) > 1 else "")
+    where = str(inputs[0]) if isinstance(inputs[0], Path) else FRAME.lower()
+    where += f" or the {len(inputs) - 1:,} other files" if len(inputs) > 1 else ""
     require(parts, f"No usable bar in {where}: {faults or 'no row has a time and a price'}.")
     require(
         options.symbol is None or len(codes) == 1,
-        f"--symbol names one stock, and the files hold {len(codes):,}. Leave it out.",
+        f"--symbol names one stock, and the bars hold {len(codes):,}. Leave it out.",
     )
     return parts, [options.symbol.strip()] if options.symbol else list(codes), quality
 
@@ -113,6 +161,6 @@ def _to_bars(parts: list[Part], symbols: list[str], options: ReadOptions, qualit
     warn_of_unknown_holidays(
         calendar, *frame.select(a=times.min().dt.date(), b=times.max().dt.date()).row(0)
     )
-    checks.warn_of_empty_hours(frame, sessions)
-    checks.warn_of_jumps(frame)
+    warn_of_empty_hours(frame, sessions)
+    warn_of_jumps(frame)
     return Bars(frame=frame, calendar=calendar)

@@ -1,11 +1,9 @@
-"""The arms in the files and run folders that a user names."""
+"""Make arms of the files and run folders that a user names."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-
-import polars as pl
 
 from softtape.audit.decisions import (
     DECISIONS_FILE,
@@ -14,25 +12,17 @@ from softtape.audit.decisions import (
     read_decisions,
     read_mirrored,
 )
-from softtape.data.logs.cells import Log
-from softtape.data.logs.columns import LogOptions, find_columns, looks_like_header
-from softtape.data.logs.tidying import tidy
+from softtape.data.logs.columns import LogOptions
+from softtape.data.logs.reading import read_log_file
 from softtape.data.panel import Panel
 from softtape.data.reading import ReadOptions
-from softtape.errors import SofttapeError, require
+from softtape.errors import require
 from softtape.io.formats import read_table_header
-from softtape.io.tables.cells import LINE, open_table
-from softtape.io.tables.sources import (
-    PACKED_SUFFIXES,
-    TABLE_SUFFIXES,
-    Source,
-    find_files,
-    open_sources,
-)
+from softtape.io.tables.sources import SUFFIXES, find_files
 
 
 def decision_files(paths: Sequence[Path]) -> list[Path]:
-    """A folder stands for its own decisions, or for those of each arm in it."""
+    """List the files named. A folder stands for its own decisions, or those of each arm in it."""
     files = []
     for path in paths:
         if not path.is_dir():
@@ -48,26 +38,31 @@ def decision_files(paths: Sequence[Path]) -> list[Path]:
 def read_arms(
     files: Sequence[Path], options: LogOptions, reading: ReadOptions, panel: Panel | None
 ) -> list[Arm]:
-    """Arms are named after their file, run folder or arm column; by their path if that clashes."""
-    found = [pair for file in files for pair in _arms_in(file, options, reading, panel)]
+    """Read arms, named after their file, sheet, folder or arm column, or path if names clash."""
+    alone = len(files) == 1
+    found = [
+        pair for file in files for pair in _arms_in(file, options, reading, panel, alone=alone)
+    ]
+    require(found, f"No table in {', '.join(map(str, files[:3]))} holds decisions. See --columns.")
     uses = Counter(arm.name for arm, _ in found)
     return [arm if uses[arm.name] == 1 else replace(arm, name=long) for arm, long in found]
 
 
 def _arms_in(
-    file: Path, options: LogOptions, reading: ReadOptions, panel: Panel | None
+    file: Path, options: LogOptions, reading: ReadOptions, panel: Panel | None, *, alone: bool
 ) -> Iterator[tuple[Arm, str]]:
-    """Each arm, and a longer name for it."""
-    for source in open_sources(file):
-        name = _short_name(Path(source.name))
-        is_parquet = source.file and source.stream.peek(4)[:4] == b"PAR1"
-        if is_parquet and read_table_header(file, "decisions") is not None:
-            yield _stored_arm(file, name), str(file).removesuffix(f"/{DECISIONS_FILE}")
-            continue
-        calendar = reading.calendar if panel is None else panel.calendar
-        for label, table in tidy(_open_log(source, options), options, reading, panel).items():
-            arm = Arm(label or name, table, foreign=True, calendar=calendar)
-            yield arm, f"{source.name}: {label}" if label else source.name
+    """Yield each arm in a file, and a longer name for it."""
+    with file.open("rb") as content:
+        is_parquet = content.read(4) == b"PAR1"
+    if is_parquet and read_table_header(file, "decisions") is not None:
+        name = _short_name(file)
+        yield _stored_arm(file, name), str(file).removesuffix(f"/{DECISIONS_FILE}")
+        return
+    calendar = reading.calendar if panel is None else panel.calendar
+    for found in read_log_file(file, options, reading, panel, alone=alone):
+        name = found.label or _short_name(Path(found.source))
+        arm = Arm(name, found.decisions, foreign=True, calendar=calendar)
+        yield arm, f"{found.source}: {found.label}" if found.label else found.source
 
 
 def _stored_arm(file: Path, name: str) -> Arm:
@@ -85,39 +80,9 @@ def _stored_arm(file: Path, name: str) -> Arm:
     )
 
 
-def _open_log(source: Source, options: LogOptions) -> Log:
-    table = open_table(source, lambda cells: looks_like_header(cells, options.columns))
-    if table.names is None:
-        raise SofttapeError(
-            f"{source.name} is empty or has no header. Begin it with a line such as "
-            "symbol,date,step,action,return_bps."
-        )
-    places = find_columns(table.names, options.columns, source.name)
-    headings = {role: table.names[place] for role, place in places.items()}
-    blocks = [
-        block.select(LINE, **{role: pl.col(str(place)) for role, place in places.items()})
-        for block in table.blocks
-    ]
-    require(blocks, f"{source.name} holds no decisions.")
-    cells = pl.concat(blocks)
-    if table.separator is None:
-        return Log(name=source.name, cells=cells, headings=headings)
-    return Log(
-        name=source.name, cells=_rows_only(cells, headings), headings=headings, row_word="line"
-    )
-
-
-def _rows_only(cells: pl.DataFrame, headings: dict[str, str]) -> pl.DataFrame:
-    """Without the repeated headers of appended logs, or a footer that holds no decision."""
-    header = pl.col("action").str.strip_chars().eq_missing(headings["action"])
-    dated = [role for role in ("date", "timestamp") if role in headings]
-    no_time = pl.all_horizontal(~pl.col(dated).str.contains(r"\d").fill_null(False))
-    no_action = pl.col("action").str.strip_chars().fill_null("") == ""
-    return cells.filter(~(no_time & (header | no_action)))
-
-
 def _short_name(path: Path) -> str:
+    """Name an arm after its file, or after its folder if the file is called decisions."""
     name = path.name
-    while (suffix := Path(name).suffix).lower() in TABLE_SUFFIXES + PACKED_SUFFIXES:
+    while (suffix := Path(name).suffix).lower() in SUFFIXES:
         name = name.removesuffix(suffix)
     return (path.resolve().parent.name or name) if name == Path(DECISIONS_FILE).stem else name

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pytest
 
 from softtape.errors import SofttapeError, SofttapeWarning
-from softtape.io.tables import lines, sources
-from softtape.io.tables.cells import LINE, open_table
-from softtape.io.tables.sources import find_files, open_sources
+from softtape.io.tables import reader, sources
+from softtape.io.tables.reader import LINE, open_tables
+from softtape.io.tables.sources import find_files
 
 TEXT = "name,size\nx,1\ny,2\n"
 ROWS = [("x", "1"), ("y", "2")]
@@ -25,8 +25,8 @@ def rows_of(tmp_path):
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         return [
             row
-            for source in open_sources(path)
-            for block in open_table(source, lambda cells: "size" in cells).blocks
+            for table in open_tables(path, lambda cells: "size" in cells)
+            for block in table.blocks
             for row in block.drop(LINE).rows()
         ]
 
@@ -102,7 +102,7 @@ def test_separators_line_ends_and_titles(rows_of, text):
 
 
 def test_blocks_do_not_cut_a_quoted_cell(rows_of, monkeypatch):
-    monkeypatch.setattr(lines, "BLOCK_BYTES", 37)
+    monkeypatch.setattr(reader, "BLOCK_BYTES", 37)
     rows = [(f"one\ntwo, {i}", str(i)) for i in range(30)]
     assert rows_of("name,size\n" + "".join(f'"{name}",{size}\n' for name, size in rows)) == rows
 
@@ -136,7 +136,7 @@ def test_folders_and_globs_give_each_table_once(tmp_path, monkeypatch):
     (tmp_path / "deep [1]").mkdir()
     for name in ("a.csv", "deep [1]/b.CSV", ".hidden.csv", "README.txt", "plot.png"):
         (tmp_path / name).write_text(TEXT)
-    found = find_files([tmp_path, f"{tmp_path}/*", tmp_path / "deep [1]"])
+    found = find_files(tmp_path, f"{tmp_path}/*", tmp_path / "deep [1]")
     assert [file.name for file in found] == ["a.csv", "b.CSV"]
     with pytest.raises(SofttapeError, match="No file or folder matches"):
         find_files(tmp_path / "*.tsv")

@@ -1,4 +1,4 @@
-"""Merge the parts into one sorted table of regular hours, without duplicates.
+"""Merge the parts into one sorted table of regular hours, and warn of what looks wrong in it.
 
 The work goes one column at a time and lets go of what it has used, so that memory holds the
 bars about once.
@@ -7,21 +7,23 @@ bars about once.
 import numpy as np
 import polars as pl
 
-from softtape.data.bars import VALUES
+from softtape.data.bars import PRICES, VALUES
 from softtape.data.calendars import MINUTE_US, Sessions
 from softtape.data.quality import Quality
-from softtape.data.vendors.checks import warn_of_trading_outside
-from softtape.data.vendors.parts import Part
-from softtape.data.vendors.stamps import Stamp
-from softtape.errors import SofttapeError, require
+from softtape.data.vendors.clocks import Stamp
+from softtape.data.vendors.rows import Part
+from softtape.errors import SofttapeError, require, warn
 
+SPLIT_RATIO = 1.4  # just short of three for two
+TICK_RATIO = 1.1
+_SLICE = 1 << 19
 _MINUTE_BITS = 32  # a key is a symbol's rank, then an epoch minute
 
 
 def merge(
     stamps: dict[Part, Stamp], symbols: list[str], sessions: Sessions, quality: Quality
 ) -> pl.DataFrame:
-    """Empties the parts. `symbols` are in the order of their codes."""
+    """Move the parts' rows into one table without duplicates. `symbols` are in order of code."""
     names = pl.Series(symbols, dtype=pl.String)
     ranks = names.rank("ordinal").cast(pl.Int64) - 1
     names = names.sort().cast(pl.Categorical)
@@ -67,7 +69,7 @@ def _in_hours(
     rows = pl.concat(kept)
     if outside:
         quality.outside_hours = sum(map(len, outside))
-        warn_of_trading_outside(pl.concat(outside), rows["volume"], sessions)
+        _warn_of_trading_outside(pl.concat(outside), rows["volume"], sessions)
     return rows.to_dict()
 
 
@@ -110,3 +112,81 @@ def _repair_opens(keys: pl.Series, columns: dict[str, pl.Series], quality: Quali
         opens = columns["close"].gather(earlier.zip_with(follows, rows)).to_numpy()
         low, high = (columns[name].gather(rows).to_numpy() for name in ("low", "high"))
         columns["open"] = columns["open"].scatter(rows, pl.Series(opens.clip(low, high)))
+
+
+def _warn_of_trading_outside(outside: pl.DataFrame, kept: pl.Series, sessions: Sessions) -> None:
+    """Compare the bars left out, by epoch minute and volume, with the volumes of those kept."""
+    hours = (outside["minute"] // 60).value_counts(name="bars")
+    starts = (hours[:, 0].cast(pl.Int64) * 60 * MINUTE_US).cast(pl.Datetime("us", "UTC"))
+    days = starts.dt.convert_time_zone(sessions.timezone).dt.date()
+    closed = ~np.isin(days.to_numpy(), sessions.dates)
+    if (bars := hours["bars"].filter(closed).sum()) >= 30:
+        warn(
+            f"{bars:,} bars lie on days when {sessions.calendar} is closed, the first on "
+            f"{days.filter(closed).min()!s}, and are left out. Check --calendar."
+        )
+    elif (
+        len(outside) > max(30, len(kept) / 20) and _usual(outside["volume"]) > _usual(kept) / 2 > 0
+    ):
+        warn(
+            f"The {len(outside):,} bars outside the hours of {sessions.calendar} are about as busy "
+            "as those inside, and are left out. Check --calendar; its hours may also be wrong for "
+            "these dates."
+        )
+
+
+def _usual(volumes: pl.Series) -> float:
+    sample = volumes.gather_every(len(volumes) // 10_000 + 1).fill_null(0).to_numpy()
+    return float(np.median(sample)) if len(sample) else 0.0
+
+
+def warn_of_empty_hours(frame: pl.DataFrame, sessions: Sessions) -> None:
+    """Warn of minutes that never trade, since a calendar may apply today's hours to the past."""
+    seen = np.zeros(sessions.lengths.max(), np.int64)
+    longest = 0
+    for rows in frame.iter_slices(_SLICE):
+        minutes = rows["timestamp"].dt.epoch("us").to_numpy() // MINUTE_US
+        seen += np.bincount(sessions.place_of(minutes), minlength=len(seen))
+        longest = max(longest, sessions.lengths[sessions.session_of(minutes)].max())
+    empty = np.flatnonzero(seen[:longest] == 0)
+    if len(empty) >= 5 and np.median(seen[:longest]) >= 3:
+        day = sessions.minute_starts[np.flatnonzero(sessions.lengths == longest)[0]]
+        first = pl.Series(day[empty[:1]]).dt.replace_time_zone("UTC")
+        warn(
+            f"No day has a bar in {len(empty)} of the {longest} minutes that {sessions.calendar} "
+            f"is open, the first at {first.dt.convert_time_zone(sessions.timezone)[0]:%H:%M}. The "
+            "exchange's hours may have been different then. These minutes count as missing."
+        )
+
+
+def warn_of_jumps(frame: pl.DataFrame) -> None:
+    close, before = pl.col("close"), pl.col("close").shift()
+    ratio = pl.max_horizontal(close / before, before / close)
+    same_stock = pl.col("symbol") == pl.col("symbol").shift()
+    overnight = pl.col("timestamp").diff() > pl.duration(hours=4)
+    body = pl.col("open", "close")
+    kinds = {
+        f"close over {SPLIT_RATIO:g} times higher or lower than the day before, as after an "
+        "unadjusted split": same_stock & overnight & (ratio > SPLIT_RATIO),
+        f"move by over {TICK_RATIO - 1:.0%} within a minute, as a bad tick does": (
+            (same_stock & ~overnight & (ratio > TICK_RATIO))
+            | (pl.col("high") > TICK_RATIO * pl.col("low"))
+        ),
+        "have an open or close outside their high and low": (
+            (pl.max_horizontal(body) > 1.0001 * pl.col("high"))
+            | (pl.min_horizontal(body) < 0.9999 * pl.col("low"))
+        ),
+    }
+    found: dict[str, list[pl.DataFrame]] = {kind: [] for kind in kinds}
+    for start in range(0, len(frame), _SLICE):
+        # One row of overlap gives the slice's first bar its predecessor.
+        rows = frame.slice(max(start - 1, 0), _SLICE + bool(start)).select(
+            "symbol", "timestamp", *PRICES
+        )
+        flags = rows.select(**kinds)
+        for kind in kinds:
+            found[kind].append(rows[bool(start) :, :2].filter(flags[kind][bool(start) :]))
+    for kind, pieces in found.items():
+        if len(bars := pl.concat(pieces)):
+            examples = ", ".join(f"{s} {t:%Y-%m-%d %H:%M}" for s, t in bars.head(3).rows())
+            warn(f"Bars that {kind}: {len(bars):,}, such as {examples}. They are kept as they are.")

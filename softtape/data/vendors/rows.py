@@ -1,6 +1,9 @@
 """Read one table's cells into rows of numbers, counting those that cannot be used."""
 
-from dataclasses import replace
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from datetime import date
 from itertools import chain
 
 import numpy as np
@@ -10,16 +13,20 @@ from softtape.data.bars import PRICES, VALUES
 from softtape.data.calendars import MINUTE_US
 from softtape.data.quality import Quality
 from softtape.data.read_options import ReadOptions
-from softtape.data.vendors.columns import Columns, find_columns
-from softtape.data.vendors.names import is_header, plain
-from softtape.data.vendors.parts import Part
-from softtape.data.vendors.quirks import is_lean_quotes, with_quirks
+from softtape.data.vendors.columns import Columns, find_columns, is_header, plain_name
 from softtape.data.vendors.symbols import symbol_of
 from softtape.errors import SofttapeError, require, warn
-from softtape.io.tables.cells import LINE, Table
-from softtape.io.tables.numbers import DecimalMark, decimal_mark, parse_numbers
-from softtape.io.tables.times import parse_times
+from softtape.io.tables.reader import LINE, Table
+from softtape.io.tables.values import (
+    DateOrder,
+    DecimalMark,
+    decimal_mark,
+    parse_numbers,
+    parse_times,
+)
 
+FRAME = "The frame"  # how messages name a table that came from no file
+_FRAME_SYMBOL = "STOCK"
 _SAMPLE_ROWS = 2000
 _SECOND_US = 10**6
 _FAULTS = {
@@ -29,18 +36,57 @@ _FAULTS = {
     "price not positive": (pl.col("close") <= 0) | (pl.col("low") <= 0),
     "high below low": pl.col("high") < pl.col("low"),
 }
+_LEAN_NAME = re.compile(r"(\d{8})_(?:[^/\\]+_minute_)?(trade|quote)\.(?:csv|zip)$", re.I)
+_LEAN_UNSCALED = re.compile(r"[/\\](crypto|cryptofuture|forex|cfd|future|index)[/\\]")
+_LEAN_COLUMNS = ["timestamp", "open", "high", "low", "close", "volume"]
+
+
+@dataclass(kw_only=True, eq=False)
+class Part:
+    """One table's usable rows, held compactly until the calendar, zone and stamp are decided.
+
+    Each block has `code` (a symbol's number), `minute` (from 1970), the prices and `volume`.
+    """
+
+    name: str
+    layout: tuple[str, ...]  # parts with the same columns may pool their evidence
+    blocks: list[pl.DataFrame] = field(default_factory=list)
+    in_utc: bool = False  # otherwise minutes are on the file's own clock
+    zone: str | None = None  # the zone that the file names
+    stamp_is_start: bool = False  # known from the format
+    date_readings: list[Mapping[DateOrder, frozenset[date]]] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return sum(map(len, self.blocks))
+
+    def span(self) -> tuple[int, int]:
+        minutes = [block["minute"].to_numpy() for block in self.blocks]
+        return int(min(m.min() for m in minutes)), int(max(m.max() for m in minutes))
+
+    def activity(self, most: int) -> tuple[np.ndarray, np.ndarray]:
+        """Sample rows, and return their minutes and how busy each was by volume or price range.
+
+        The square root keeps a few block trades from outweighing the shape of the day.
+        """
+        rows = pl.concat(self.blocks)
+        if len(rows) > most:
+            rows = rows[np.sort(np.random.default_rng(0).integers(len(rows), size=most))]
+        for busy in (rows["volume"], (rows["high"] - rows["low"]) / rows["close"]):
+            if busy.sum():
+                return rows["minute"].to_numpy(), busy.fill_null(0).sqrt().to_numpy()
+        return rows["minute"].to_numpy(), np.ones(len(rows))
 
 
 def read_part(
     table: Table, options: ReadOptions, codes: dict[str, int], quality: Quality
 ) -> Part | None:
-    """None for a table without bars. `codes` numbers the symbols, and grows."""
+    """Read a table's bars, or return None if it has none. New symbols are added to `codes`."""
     first = next(table.blocks, None)
-    if first is None or is_lean_quotes(table):
+    if first is None or _is_lean_quotes(table):
         quality.decide("Skipped: " + ("no rows" if first is None else "LEAN quotes, not trades"))
         return None
     table = replace(table, blocks=chain([first], table.blocks))
-    table, quirk = with_quirks(table, _sample(first))
+    table, quirk = _with_quirks(table, _sample(first))
     first = next(table.blocks)
     divisor = quirk.price_divisor if quirk else 1
     if divisor > 1 and quirk:
@@ -48,20 +94,23 @@ def read_part(
     reader = None
     for block in chain([first], table.blocks):
         try:
-            reader = reader or _Reader(table, _sample(block), options, divisor, codes, quality)
+            reader = reader or _RowReader(table, _sample(block), options, divisor, codes, quality)
             reader.read(block)
         except SofttapeError as error:
             raise SofttapeError(f"{table.name}: {error}") from error
     assert reader is not None
     reader.part.stamp_is_start |= quirk is not None
-    return reader.part if reader.part.blocks else None
+    if not reader.part.blocks:
+        return None
+    _check_bar_size(reader.part)
+    return reader.part
 
 
 def _sample(block: pl.DataFrame) -> pl.DataFrame:
     return block.head(_SAMPLE_ROWS).drop(LINE)
 
 
-class _Reader:
+class _RowReader:
     def __init__(
         self,
         table: Table,
@@ -78,9 +127,11 @@ class _Reader:
         order = self._columns.guessed_order
         if order:
             quality.decide(f"Columns: {order}, from their values", "--column_order")
-        self._named = options.symbol or symbol_of(table.name)
+        in_memory = table.name == FRAME
+        self._named = options.symbol or (_FRAME_SYMBOL if in_memory else symbol_of(table.name))
         if self._columns.symbol is None and "" in self._columns.values and not options.symbol:
-            quality.decide("Symbol: from the file's name", "--symbol")
+            how = f"{_FRAME_SYMBOL}, as the frame has none" if in_memory else "from the file's name"
+            quality.decide(f"Symbol: {how}", "--symbol")
         self.part = Part(name=table.name, layout=tuple(table.names or [order or ""]))
 
     def read(self, block: pl.DataFrame) -> None:
@@ -121,17 +172,18 @@ class _Reader:
         return times.written if times.utc is None else times.utc
 
     def _text_lines(self, block: pl.DataFrame, moments: pl.Series) -> pl.Series:
-        """Footers, totals and repeated headers: no time, and no close or a word for a time."""
+        """Mark footers, totals and repeated headers, which have no time and a word or no close."""
         close = next(iter(self._columns.values.values()))["close"]
         worded = block[:, self._columns.time.moment].cast(pl.String).str.contains(r"^\D+$")
         no_close = parse_numbers(block[:, close], self._mark).is_null()
         is_text = moments.is_null() & (no_close | worded.fill_null(False))
-        header = list(map(plain, self._table.names or []))
+        header = list(map(plain_name, self._table.names or []))
         for *row, line in block.filter(is_text).head(1000).rows():
             cells = ["" if cell is None else str(cell) for cell in row]
             require(
-                not is_header(cells) or list(map(plain, cells)) == header,
-                f"Line {line:,} starts another table, with other columns. Give each its own file.",
+                not is_header(cells) or list(map(plain_name, cells)) == header,
+                f"{self._table.row_word.title()} {line:,} starts another table, with other "
+                "columns. Give each its own file.",
             )
         self._quality.text_lines += int(is_text.sum())
         return is_text
@@ -141,7 +193,8 @@ class _Reader:
         unread = block.filter(moments.is_null() & block[:, places[0]].is_not_null())
         if len(unread):
             spelt = " ".join(str(unread[0, place]) for place in places)
-            fault = f"{spelt[:60]!r} on line {unread[LINE][0]:,} is not a date and time"
+            where = f"{self._table.row_word} {unread[LINE][0]:,}"
+            fault = f"{spelt[:60]!r} on {where} is not a date and time"
             require(
                 self.part.blocks or len(unread) <= len(block) / 2,
                 f"{fault}. Write times as 2024-01-31 09:30:00, or see --column_order.",
@@ -149,7 +202,7 @@ class _Reader:
             warn(f"{self.part.name}: {fault}. Such rows are left out.")
 
     def _minutes(self, moments: pl.Series) -> pl.Series:
-        """Null where a time is not on a minute, give or take a spreadsheet's rounding."""
+        """Count minutes from 1970. A time more than a second from a whole minute gives null."""
         stamps = moments.cast(pl.Int64)
         past = stamps % MINUTE_US
         if not past.max():
@@ -183,7 +236,7 @@ class _Reader:
         return self._codes.setdefault(symbol, len(self._codes))
 
     def _numbers(self, block: pl.DataFrame, role: str) -> pl.Series:
-        """The role's column, or one ticker's after another's where the header names several."""
+        """Read the role's column, or one ticker's after another's where the header has several."""
         columns = [
             block.to_series(places[role]) if role in places else pl.Series().clear(len(block))
             for places in self._columns.values.values()
@@ -218,3 +271,50 @@ def _decimal_mark(table: Table, sample: pl.DataFrame) -> DecimalMark:
     meaning = "a decimal mark" if mark == "," else "a mark of thousands"
     warn(f"{table.name}: the comma in numbers such as 1,234 is taken for {meaning}.")
     return mark
+
+
+@dataclass(frozen=True)
+class _Quirk:
+    vendor: str
+    price_divisor: int
+
+
+def _is_lean_quotes(table: Table) -> bool:
+    match = _LEAN_NAME.search(table.name)
+    return bool(match and match[2].lower() == "quote" and table.names is None)
+
+
+def _with_quirks(table: Table, sample: pl.DataFrame) -> tuple[Table, _Quirk | None]:
+    """Supply what LEAN's and Databento's tables leave out. Both vendors stamp a bar's start."""
+    match = _LEAN_NAME.search(table.name)
+    day = parse_times(pl.Series([match[1]])).written[0] if match else None
+    if day and table.names is None and sample.width == len(_LEAN_COLUMNS):
+        # LEAN counts milliseconds from the midnight of the date in the file's name.
+        since_midnight = pl.duration(milliseconds=pl.first().cast(pl.Int32, strict=False))
+        moment = (pl.lit(day) + since_midnight).alias("0")
+        if sample.select(moment).to_series().count():
+            blocks = (block.with_columns(moment) for block in table.blocks)
+            scaled = _is_whole(sample[:, 4]) and not _LEAN_UNSCALED.search(table.name)
+            quirk = _Quirk("LEAN", 10**4 if scaled else 1)
+            return replace(table, names=_LEAN_COLUMNS, blocks=blocks), quirk
+    if table.names and {"ts_event", "rtype", "close"} <= set(table.names):
+        scaled = _is_whole(sample[:, table.names.index("close")], digits=6)
+        return table, _Quirk("Databento", 10**9 if scaled else 1)
+    return table, None
+
+
+def _is_whole(cells: pl.Series, digits: int = 1) -> bool:
+    return cells.cast(pl.String).str.contains(rf"^\d{{{digits},}}$").sum() > 0.9 * cells.count()
+
+
+def _check_bar_size(part: Part) -> None:
+    minutes = part.blocks[0]["minute"].head(100_000).unique().sort().to_numpy()
+    gaps = np.diff(minutes)
+    if (minutes % 1440 == 0).all() or (len(gaps) >= 2 and gaps.min() >= 20 * 60):
+        size = "daily bars, or times without a time of day"
+    else:
+        lengths, counts = np.unique(gaps, return_counts=True)
+        if len(gaps) < 6 or counts.max() < 0.55 * len(gaps) or np.mean(gaps == 1) > 0.1:
+            return
+        size = f"{lengths[counts.argmax()]}-minute bars"
+    raise SofttapeError(f"{part.name} holds {size}. Export one-minute bars.")

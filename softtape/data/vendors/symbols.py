@@ -1,13 +1,11 @@
-"""The symbol that a file's name gives, or failing that its folder's."""
+"""Find a stock's symbol in the name of its sheet, its file or its folder."""
 
 import re
 from pathlib import Path
 
-from softtape.io.tables.sources import PACKED_SUFFIXES, TABLE_SUFFIXES
+from softtape.io.tables.sources import SUFFIXES
 
-_SUFFIXES = re.compile(
-    "(" + "|".join(map(re.escape, (*TABLE_SUFFIXES, *PACKED_SUFFIXES, ".last"))) + ")+$", re.I
-)
+_SUFFIXES = re.compile("(" + "|".join(map(re.escape, (*SUFFIXES, ".last"))) + ")+$", re.I)
 _DATES = re.compile(r"(?<![\d.])(\d{4}-\d\d(-\d\d)?|\d{8,}|20[1-3]\d(0[1-9]|1[0-2]))(?![\d.])")
 _NOT_A_SYMBOL = re.compile(
     r"\d*-?(m|mins?|minutes?|t|d|y|years?|months?|分钟)\d*|\d{1,3}|(19[89]|20[0-3])\d|q[1-4]"
@@ -19,7 +17,9 @@ _NOT_A_SYMBOL = re.compile(
 
 
 def symbol_of(name: str) -> str:
-    """`name` is a path, which may run on into an archive."""
+    """Return the symbol in a path, which may run on into an archive or a workbook."""
+    # A sheet's title counts only if it is written as symbols are, unlike Sheet1 or Prices.
+    name = re.sub(r"(?i:(\.xlsx(\.\w+)?))/[^/]*[^/A-Z0-9.^_ -][^/]*$", r"\1", name)
     parts = [_SUFFIXES.sub("", part) for part in reversed(Path(name).absolute().parts[1:])]
     return next(filter(None, map(_symbol_in, parts)), parts[0])
 

@@ -1,1 +1,1 @@
-"""Tables as people save them: archives, text, Parquet, times and numbers. No bars here."""
+"""One reader for tables: `sources` finds their bytes, `reader` their cells, `values` types them."""

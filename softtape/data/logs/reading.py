@@ -1,28 +1,100 @@
-"""From a log's cells to one decisions table for each of its arms."""
+"""Turn a log, in a file or a frame, into one decisions table for each of its arms."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from softtape.audit.decisions import REQUIRED
-from softtape.data.logs.cells import Log
-from softtape.data.logs.columns import OPTIONAL_NUMBERS, OPTIONAL_TEXT, LogOptions
+from softtape.data.logs.columns import (
+    OPTIONAL_NUMBERS,
+    OPTIONAL_TEXT,
+    Log,
+    LogOptions,
+    find_columns,
+    looks_like_header,
+)
 from softtape.data.logs.labels import with_returns
 from softtape.data.panel import Panel
-from softtape.data.reading import ReadOptions
+from softtape.data.read_options import ReadOptions
 from softtape.errors import SofttapeError, require, warn
-from softtape.io.tables.cells import LINE
-from softtape.io.tables.spellings import zone_name
-from softtape.io.tables.times import Times, parse_times, to_utc
+from softtape.io.tables.reader import LINE, Frame, Table, frame_table, open_tables
+from softtape.io.tables.values import Times, parse_times, to_utc, zone_name
 
 _STOCK_DAY = ("arm", "symbol", "date")
 _ENOUGH_FLAT = 20
-_KEPT = (*REQUIRED, *OPTIONAL_NUMBERS, *OPTIONAL_TEXT, "locked")
+_REQUIRED = ("symbol", "date", "step", "action", "return_bps")
+_KEPT = (*_REQUIRED, *OPTIONAL_NUMBERS, *OPTIONAL_TEXT, "locked")
 
 
-def tidy(
+@dataclass(frozen=True, eq=False)
+class LoggedArm:
+    """One arm's decisions table, as a log gave it."""
+
+    source: str  # the file, which may run on into an archive or a workbook
+    label: str  # the value in the arm column; empty if the log has none
+    decisions: pl.DataFrame
+
+
+def read_log_file(
+    file: Path,
+    options: LogOptions,
+    reading: ReadOptions,
+    panel: Panel | None,
+    *,
+    alone: bool = True,
+) -> Iterator[LoggedArm]:
+    """Yield the arms in a file. With `panel`, timestamped decisions take their returns from it."""
+    for table in open_tables(file, partial(looks_like_header, mapped=options.columns), alone=alone):
+        for label, decisions in _tidy(_log_of(table, options), options, reading, panel).items():
+            yield LoggedArm(table.name, label, decisions)
+
+
+def read_log_frame(
+    frame: Frame, options: LogOptions, reading: ReadOptions, panel: Panel | None
+) -> list[LoggedArm]:
+    """Return the arms in a pandas or polars frame, which is read as a file is."""
+    require(
+        isinstance(frame, Frame),
+        f"The decisions must be a pandas or polars DataFrame, not a {type(frame).__name__}.",
+    )
+    tables = _tidy(_log_of(frame_table(frame, "The frame"), options), options, reading, panel)
+    return [LoggedArm("frame", label, decisions) for label, decisions in tables.items()]
+
+
+def _log_of(table: Table, options: LogOptions) -> Log:
+    if table.names is None:
+        raise SofttapeError(
+            f"{table.name} is empty or has no header. Begin it with a line such as "
+            "symbol,date,step,action,return_bps."
+        )
+    places = find_columns(table.names, options.columns, table.name)
+    headings = {role: table.names[place] for role, place in places.items()}
+    blocks = [
+        block.select(LINE, **{role: pl.col(str(place)) for role, place in places.items()})
+        for block in table.blocks
+    ]
+    require(blocks, f"{table.name} holds no decisions.")
+    cells = pl.concat(blocks)
+    cells = _rows_only(cells, headings) if table.separator else cells
+    return Log(name=table.name, cells=cells, headings=headings, row_word=table.row_word)
+
+
+def _rows_only(cells: pl.DataFrame, headings: dict[str, str]) -> pl.DataFrame:
+    """Drop the repeated headers of appended logs, and footers that hold no decision."""
+    header = pl.col("action").str.strip_chars().eq_missing(headings["action"])
+    dated = [role for role in ("date", "timestamp") if role in headings]
+    no_time = pl.all_horizontal(~pl.col(dated).str.contains(r"\d").fill_null(False))
+    no_action = pl.col("action").str.strip_chars().fill_null("") == ""
+    return cells.filter(~(no_time & (header | no_action)))
+
+
+def _tidy(
     log: Log, options: LogOptions, reading: ReadOptions, panel: Panel | None
 ) -> dict[str, pl.DataFrame]:
-    """Tables by the value in the log's arm column, or one under "" if it has none."""
+    """Return a table for each value in the log's arm column, or one under "" if it has none."""
     require(log.cells.height, f"{log.name} holds no decisions.")
     require(
         log.has("symbol") or reading.symbol,
@@ -98,7 +170,7 @@ def _labelled_by_bars(
 
 
 def _instants(log: Log, reading: ReadOptions) -> Times | None:
-    """From a timestamp, a date beside a time of day, or a date that carries its time."""
+    """Read instants from a timestamp, a date beside a time of day, or a date with its time."""
     order = reading.date_order
     if not log.has("timestamp"):
         times = log.times("date", order)

@@ -1,30 +1,41 @@
-"""Columns of times, however they are spelt: text, epochs, serial days, or a date beside a clock.
+"""Read columns of times and numbers, however they are spelt, and decide what a time column means.
 
 A column has few distinct dates and times of day, so each is read once and then looked up.
 """
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime
+from functools import cache, lru_cache
+from typing import Literal
+from zoneinfo import available_timezones
 
 import polars as pl
 
-from softtape.errors import SofttapeError, require
-from softtape.io.tables.spellings import (
-    DATE_ORDERS,
-    FIRST_YEAR,
-    LAST_YEAR,
-    Clock,
-    DateOrder,
-    read_clock,
-    read_date,
-)
+from softtape.errors import SofttapeError
+
+DecimalMark = Literal[".", ","]
+DateOrder = Literal["dmy", "mdy", "ymd"]
+DATE_ORDERS: tuple[DateOrder, ...] = ("dmy", "mdy", "ymd")
 
 _MOMENT = pl.Datetime("us")
-_EARLIEST, _LATEST = datetime(FIRST_YEAR, 1, 1), datetime(LAST_YEAR + 1, 1, 1)
+_EARLIEST, _LATEST = datetime(1980, 1, 1), datetime(2080, 1, 1)
 _SECONDS = tuple((end - datetime(1970, 1, 1)).total_seconds() for end in (_EARLIEST, _LATEST))
 _SERIAL_1970 = 25569  # spreadsheets count days from 1899-12-30
 _CLOCK_START = r"[ T_,]+\d\d?:\d\d|[ T_]\d{6}"
+_SETTLED_FORMATS = ("%Y-%m-%d", "%Y-%b-%d", "%b-%d-%Y", "%b-%d-%y", "%d-%b-%Y", "%d-%b-%y")
+_FORMATS = {"dmy": ("%d-%m-%Y", "%d-%m-%y"), "mdy": ("%m-%d-%Y", "%m-%d-%y"), "ymd": ("%y-%m-%d",)}
+_CLOCK = re.compile(
+    r"(?P<hour>\d\d?):?(?P<minute>\d\d)(?::?(?P<second>\d\d)(?:[.,:](?P<fraction>\d+))?)?"
+    r" *(?:(?P<half>[AaPp])\.?[Mm]\b\.?)? *(?P<zone>[-+A-Za-z].*)?",
+    re.ASCII,
+)
+_OFFSET = re.compile(
+    r"(?:UTC|GMT)? ?([-+])(\d\d?)(?::?(\d\d))?(?: ?[(\[].*| [A-Z]{3,4})?", re.ASCII
+)
+_ABBREVIATIONS = {"Z": 0, "UTC": 0, "GMT": 0, "EST": -5, "EDT": -4, "CDT": -5, "PST": -8, "PDT": -7}
+_ABBREVIATIONS |= {"CET": 1, "CEST": 2, "BST": 1, "MSK": 3, "HKT": 8, "JST": 9, "KST": 9}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,9 +65,19 @@ def parse_times(
 
 
 def to_utc(written: pl.Series, zone: str) -> pl.Series:
-    """Null for a time that the zone skips; the earlier instant for one that it repeats."""
+    """Convert a zone's clock to UTC. A skipped time is null, and a repeated one the earlier."""
     local = written.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
     return local.dt.epoch("us").cast(_MOMENT)
+
+
+def zone_name(text: str) -> str | None:
+    """Return the time zone database's spelling of a zone given in any letter case."""
+    return _zones().get(text.lower())
+
+
+@cache
+def _zones() -> dict[str, str]:
+    return {name.lower(): name for name in available_timezones() - {"localtime", "Factory"}}
 
 
 def _moments(column: pl.Series, date_order: DateOrder | None) -> Times:
@@ -91,7 +112,7 @@ def _plausible(moments: pl.Series) -> pl.Series:
 
 
 def _from_numbers(numbers: pl.Series, date_order: DateOrder | None) -> Times:
-    """Their size tells epochs from serial days and from digits run together, as in 20240102."""
+    """Tell epochs, serial days and digits run together, as in 20240102, apart by their size."""
     usual = numbers.gather_every(len(numbers) // 50 + 1).fill_nan(None).quantile(0.5) or 0.0
     for per_second in (1, 1e3, 1e6, 1e9):
         if _SECONDS[0] <= usual / per_second < _SECONDS[1]:
@@ -122,36 +143,46 @@ def _from_text(column: pl.Series, date_order: DateOrder | None, *, compact: bool
 def _days(
     texts: pl.Series, date_order: DateOrder | None
 ) -> tuple[pl.Series, dict[DateOrder, frozenset[date]]]:
-    spelt = {text: read_date(text) for text in texts.drop_nulls().unique().sort()}
-    unsettled = {text: dates for text, dates in spelt.items() if len(set(dates)) > 1}
-    orders = [date_order] if date_order else _fitting_orders(unsettled)
-    places = [DATE_ORDERS.index(order) for order in orders]
-    for text, dates in unsettled.items():
-        require(
-            dates[places[0]],
+    distinct = texts.drop_nulls().unique().sort()
+    dates = _dates_by_order(distinct)
+    unsettled = dates.with_columns(text=distinct).filter(
+        pl.col("dmy").ne_missing(pl.col("mdy")) | pl.col("dmy").ne_missing(pl.col("ymd"))
+    )
+    most = max(unsettled[order].count() for order in DATE_ORDERS)
+    orders = (
+        [date_order] if date_order else [o for o in DATE_ORDERS if unsettled[o].count() == most]
+    )
+    # Between slashes or points, a year of two digits comes last wherever it can.
+    if len(orders) > 1 and unsettled["text"].str.contains("[/.]").any():
+        orders = [order for order in orders if order != "ymd"]
+    for text in unsettled["text"].filter(unsettled[orders[0]].is_null()):
+        raise SofttapeError(
             f"The date {text!r} does not fit --date_order {orders[0]}."
             if date_order
             else f"The dates mix orders of day and month: {text!r} is not {orders[0]} as others "
-            "are. A spreadsheet may have rewritten some; export the file again.",
+            "are. A spreadsheet may have rewritten some; export the file again."
         )
-    readings = {
-        order: frozenset(filter(None, (dates[place] for dates in unsettled.values())))
-        for order, place in zip(orders, places, strict=True)
-    }
-    days = pl.Series([dates[places[0]] for dates in spelt.values()], dtype=pl.Date).cast(_MOMENT)
-    return days.gather(_places(texts, list(spelt))), readings if unsettled else {}
+    readings = {order: frozenset(unsettled[order].drop_nulls()) for order in orders if most}
+    return dates[orders[0]].cast(_MOMENT).gather(_places(texts, distinct.to_list())), readings
 
 
-def _fitting_orders(unsettled: Mapping[str, tuple[date | None, ...]]) -> list[DateOrder]:
-    fits = {
-        order: sum(dates[place] is not None for dates in unsettled.values())
-        for place, order in enumerate(DATE_ORDERS)
-    }
-    orders = [order for order in fits if fits[order] == max(fits.values())]
-    # Between slashes or points, a year of two digits comes last wherever it can.
-    if len(orders) > 1 and any("/" in text or "." in text for text in unsettled):
-        return [order for order in orders if order != "ymd"]
-    return orders
+def _dates_by_order(texts: pl.Series) -> pl.DataFrame:
+    """Return a column of dates for each order. They agree where the spelling settles it."""
+    dashed = (
+        texts.str.to_lowercase()
+        .str.replace(r"^\s*((mon|tue|wed|thu|fri|sat|sun)[a-z]*[,.]? +)?(.*?)\.?\s*$", "$3")
+        .str.replace(r"([a-z]{3})[a-z]+", "$1")
+        .str.replace(r"^(19[89]\d|20[0-7]\d)(0\d|1[0-2])(\d\d)$", "$1-$2-$3")
+        .str.replace(r"^(\d\d)(\d\d)(\d\d|\d{4})$", "$1-$2-$3")
+        .str.replace_all("[-/., ]+", "-")
+    )
+
+    def first_fit(formats: Iterable[str]) -> pl.Expr:
+        dates = (pl.first().str.to_date(spelling, strict=False) for spelling in formats)
+        return pl.coalesce(pl.when(d.is_between(_EARLIEST, _LATEST, "left")).then(d) for d in dates)
+
+    fits = {order: first_fit(_SETTLED_FORMATS + _FORMATS[order]) for order in _FORMATS}
+    return dashed.to_frame().select(**fits)
 
 
 def _places(texts: pl.Series, distinct: list[str]) -> pl.Series:
@@ -159,7 +190,7 @@ def _places(texts: pl.Series, distinct: list[str]) -> pl.Series:
 
 
 def _clock_texts(clock: pl.Series) -> pl.Series:
-    """Times of day as text. Numbers are HHMM, HHMMSS or HHMMSSmmm, less their leading zeros."""
+    """Write times of day as text. Numbers are HHMM, HHMMSS or HHMMSSmmm, less leading zeros."""
     if isinstance(clock.dtype, pl.Duration):
         clock = clock.dt.total_nanoseconds().cast(pl.Time, strict=False)
     if clock.dtype in (pl.Time, pl.Datetime):
@@ -179,7 +210,7 @@ def _clock_texts(clock: pl.Series) -> pl.Series:
 def _with_clocks(days: pl.Series, texts: pl.Series) -> Times:
     distinct = texts.drop_nulls().unique().to_list()
     clocks = pl.DataFrame(
-        [(read_clock(text) if text else Clock(0)) or (None, None, None) for text in distinct],
+        [_read_clock(text or "00:00") or (None, None, None) for text in distinct],
         schema={"microseconds": pl.Int64, "offset_minutes": pl.Int64, "zone": pl.String},
         orient="row",
     )
@@ -201,3 +232,76 @@ def _with_clocks(days: pl.Series, texts: pl.Series) -> Times:
         )
     zone = zones[0] if len(zones) == 1 else None
     return Times(written=written.set(utc.is_null(), None), utc=utc, zone=zone)
+
+
+@lru_cache(maxsize=1 << 16)
+def _read_clock(text: str) -> tuple[int, int | None, str | None] | None:
+    """Return the microseconds since midnight, the offset in minutes and the zone's name."""
+    if not (match := _CLOCK.fullmatch(text.strip().lstrip("T_, "))):
+        return None
+    hour, minute, second = (int(match[part] or 0) for part in ("hour", "minute", "second"))
+    if match["half"]:
+        hour = hour % 12 + 12 * (match["half"].lower() == "p")
+    if minute > 59 or second > 59 or (hour, minute, second) > (24, 0, 0):
+        return None
+    fraction = int((match["fraction"] or "")[:6].ljust(6, "0"))
+    microseconds = ((hour * 60 + minute) * 60 + second) * 10**6 + fraction
+    zone = match["zone"]
+    # Several zones call themselves CST or IST, so those say no more than no zone at all.
+    if zone is None or zone in ("CST", "IST"):
+        return microseconds, None, None
+    if zone.upper() in _ABBREVIATIONS:
+        return microseconds, _ABBREVIATIONS[zone.upper()] * 60, None
+    if offset := _OFFSET.fullmatch(zone):
+        minutes = int(offset[2]) * 60 + int(offset[3] or 0)
+        return microseconds, -minutes if offset[1] == "-" else minutes, None
+    name = zone_name("America/New_York" if zone == "ET" else zone)
+    return (microseconds, None, name) if name else None
+
+
+def decimal_mark(columns: Iterable[pl.Series]) -> DecimalMark | None:
+    """Return the mark that these columns' spellings prove, or None when they prove neither."""
+    texts = [column.drop_nulls() for column in columns if column.dtype == pl.String]
+    if not texts:
+        return None
+    cells = _tidied(pl.concat([text.gather_every(len(text) // 500 + 1) for text in texts]))
+    # A lone mark before exactly three digits, as in 1,234, proves nothing.
+    proof = (
+        r"^[-+]?(\d*\.(\d\d?|\d{4,}|\d+[eE][-+]?\d+)|(0?|\d{4,})\.\d+"
+        r"|\d{1,3}(,\d{3})+(\.\d+|,\d{3}))$"
+    )
+    points, commas = (_with_points(cells, mark).str.contains(proof).sum() for mark in ".,")
+    return None if points == commas else "." if points > commas else ","
+
+
+def parse_numbers(column: pl.Series, mark: DecimalMark = ".") -> pl.Series:
+    """Return Float64, with null for whatever is not a finite number."""
+    if column.dtype == pl.String:
+        numbers = _with_points(column, mark).cast(pl.Float64, strict=False)
+        if numbers.null_count() > column.null_count():
+            unread = (numbers.is_null() & column.is_not_null()).arg_true()
+            cells = _with_points(_tidied(column.gather(unread)), mark)
+            grouped = cells.str.contains(r"^[-+]?\d{1,3}(,\d{2,3})*,\d{3}(\.\d*)?$")
+            cells = cells.str.replace_all(",", "", literal=True).zip_with(grouped, cells)
+            numbers = numbers.scatter(unread, cells.cast(pl.Float64, strict=False))
+    elif column.dtype.is_numeric():
+        numbers = column.cast(pl.Float64)
+    else:
+        return pl.repeat(None, len(column), dtype=pl.Float64, eager=True).alias(column.name)
+    finite = numbers.is_finite()
+    return numbers if finite.all() else numbers.set(~finite.fill_null(True), None)
+
+
+def _with_points(cells: pl.Series, mark: str) -> pl.Series:
+    return cells if mark == "." else cells.str.replace_many([".", ","], [",", "."])
+
+
+def _tidied(cells: pl.Series) -> pl.Series:
+    return (
+        cells.str.normalize("NFKC")
+        .str.replace_all("\u2212", "-", literal=True)
+        .str.replace_all(r"[$€£¥₹]", "")
+        .str.strip_chars()
+        .str.replace_all("[ '\u2019](\\d{3})", "$1")
+        .str.replace(r"^\((.+)\)$|^(.+)-$", "-$1$2")
+    )

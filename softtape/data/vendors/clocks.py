@@ -1,0 +1,339 @@
+"""Decide what a vendor's times mean: the order of day and month, the calendar, zone and stamp.
+
+Each is decided from when the trading happens. A stamp marks either the start or the end of its bar.
+"""
+
+from collections.abc import Callable
+from datetime import date
+from typing import Literal, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from softtape.data.calendars import MINUTE_US, Sessions, session_minutes, sessions_around
+from softtape.data.quality import Quality
+from softtape.data.vendors.rows import Part
+from softtape.errors import SofttapeError, require, warn
+from softtape.io.tables.values import DATE_ORDERS, DateOrder, to_utc
+
+# Markets whose hours tell them apart. Europe's share theirs, so only a named zone tells those.
+_BY_HOURS = ("XNYS", "XSHG", "XHKG", "XTKS", "XBOM", "XASX", "XMOS")
+_BY_ZONE = {
+    "America/New_York": "XNYS",
+    "US/Eastern": "XNYS",
+    "America/Toronto": "XTSE",
+    "America/Sao_Paulo": "BVMF",
+    "Asia/Shanghai": "XSHG",
+    "Asia/Hong_Kong": "XHKG",
+    "Asia/Tokyo": "XTKS",
+    "Asia/Seoul": "XKRX",
+    "Asia/Taipei": "XTAI",
+    "Asia/Kolkata": "XBOM",
+    "Australia/Sydney": "XASX",
+    "Europe/London": "XLON",
+    "Europe/Berlin": "XETR",
+    "Europe/Paris": "XPAR",
+    "Europe/Zurich": "XSWX",
+    "Europe/Moscow": "XMOS",
+}
+_SHIFTS = np.array(sorted(range(-14 * 60, 14 * 60 + 1, 30), key=abs))  # minutes; the first is 0
+_MARGIN = 0.04  # half an hour is 0.06 of a long session
+_SAMPLE_ROWS = 20_000
+_STEP = 15  # every change of offset falls on a quarter of an hour
+
+ToUtc = Callable[[np.ndarray], np.ndarray]
+
+Stamp = Literal["start", "end"]
+
+# The marked stamps. After them come the half hour that follows the open, to gauge ordinary gaps.
+_ELSEWHERE, _RESUME, _AFTER_RESUME, _BEFORE_CLOSE, _CLOSE, _BEFORE_OPEN, _OPEN, _AFTER_OPEN = range(
+    8
+)
+_MARKS = _AFTER_OPEN + 30
+_BY_GRID = "the first and last stamps of each session"
+_BY_VOLUME = "the jump in volume at the open"
+
+
+def decide_date_order(parts: list[Part], calendar: str | None) -> tuple[DateOrder, str] | None:
+    """Return the order of day and month and its evidence, or None if no date depends on it."""
+    readings = [reading for part in parts for reading in part.date_readings]
+    if not readings:
+        return None
+    dates = {
+        order: frozenset().union(*(reading[order] for reading in readings))
+        for order in DATE_ORDERS
+        if all(order in reading for reading in readings)
+    }
+    require(
+        dates,
+        "The files write day and month in different orders. Ingest each kind on its own, then "
+        "give both results together.",
+    )
+    if len(set(dates.values())) == 1:
+        return next(iter(dates)), "no other order gives valid dates"
+    trading = [order for order in dates if _share_trading(dates[order], calendar) == 1]
+    closed = [order for order in dates if _share_trading(dates[order], calendar) < 0.85]
+    example = " or ".join(f"{min(dates[order])} ({order})" for order in dates)
+    require(
+        len(trading) == 1 and len(closed) == len(dates) - 1,
+        f"Day and month are ambiguous in {next(p.name for p in parts if p.date_readings)}: the "
+        f"first date may be {example}. Give --date_order.",
+    )
+    return trading[0], "other orders put bars on days without trading"
+
+
+def _share_trading(dates: frozenset[date], calendar: str | None) -> float:
+    days = np.array(sorted(dates), "datetime64[D]")
+    if calendar is None:
+        return float(np.is_busday(days).mean())
+    return float(np.isin(days, session_minutes(calendar, min(dates), max(dates)).dates).mean())
+
+
+def infer_calendar(parts: list[Part], timezone: str | None, quality: Quality) -> str:
+    group = max(_by_layout(parts), key=lambda group: sum(map(len, group)))
+    samples = [part.activity(_SAMPLE_ROWS // len(group) + 100) for part in group]
+    minutes, weights = (np.concatenate(arrays) for arrays in zip(*samples, strict=True))
+    zone = "UTC" if group[0].in_utc else timezone
+    named = _BY_ZONE.get((group[0].zone if group[0].in_utc else timezone) or "")
+    for calendar in dict.fromkeys(filter(None, (named, *_BY_HOURS))):
+        sessions = sessions_around(calendar, minutes.min(), minutes.max())
+        for reading in [zone] if zone else [sessions.timezone, "UTC"]:
+            instants = _converter(reading, minutes.min(), minutes.max())(minutes)
+            fit = _fit(instants, weights, sessions)
+            fits = fit[0] > 0.5 and _misfit(fit) is None
+            if fits and (calendar == named or _edges_agree(instants, weights, sessions)):
+                evidence = "the zone and the hours" if calendar == named else "the hours"
+                quality.decide(f"Calendar: {calendar}, from {evidence}", "--calendar", files=0)
+                return calendar
+    raise SofttapeError(
+        f"The hours in {group[0].name} do not tell its exchange. Give --calendar, such as XNYS, "
+        "XSHG, XHKG, XLON or 24/7."
+    )
+
+
+def move_to_utc(
+    parts: list[Part], sessions: Sessions, timezone: str | None, quality: Quality
+) -> None:
+    """Put every part's minutes in UTC. An unclear part follows those with the same columns."""
+    spans = np.array([part.span() for part in parts])
+    zones = list(dict.fromkeys([timezone] if timezone else [sessions.timezone, "UTC"]))
+    converters = {zone: _converter(zone, spans.min(), spans.max()) for zone in {*zones, "UTC"}}
+    for group in _by_layout(parts):
+        readings = ["UTC"] if group[0].in_utc else zones
+        most = max(_SAMPLE_ROWS // len(group), 2000)
+        evidence = [_weigh(p, most, [converters[z] for z in readings], sessions) for p in group]
+        pooled = np.sum(evidence, axis=0)
+        if group[0].in_utc or timezone:
+            _warn_of_misfit(group[0], pooled[0], sessions, timezone, quality)
+        for part, own in zip(group, evidence, strict=True):
+            if part.in_utc:
+                continue
+            zone = timezone or _choose(part, own, pooled, readings, sessions)
+            if not timezone:
+                quality.decide(f"Time zone: {zone}, from the hours of trading", "--timezone")
+            for place, block in enumerate(part.blocks):
+                minute = converters[zone](block["minute"].to_numpy())
+                part.blocks[place] = block.with_columns(minute=minute)
+            part.in_utc = True
+
+
+def _converter(zone: str, first: int, last: int) -> ToUtc:
+    """Return a function from minutes on the zone's clock, within a span, to minutes in UTC."""
+    steps = np.arange(first // _STEP, last // _STEP + 1, dtype=np.int64) * _STEP
+    instants = to_utc(pl.Series(steps * MINUTE_US).cast(pl.Datetime("us")), zone).cast(pl.Int64)
+    offsets = (instants // MINUTE_US - pl.Series(steps)).forward_fill().fill_null(0)
+    table = offsets.cast(pl.Int32).to_numpy()
+    return lambda minutes: minutes + table[minutes // _STEP - first // _STEP]
+
+
+def _inside(instants: np.ndarray, sessions: Sessions) -> np.ndarray:
+    """Mark the instants that lie in a session, whether they are a bar's start or its end."""
+    return (sessions.session_of(instants) >= 0) | (sessions.session_of(instants - 1) >= 0)
+
+
+def _fit(instants: np.ndarray, weights: np.ndarray, sessions: Sessions) -> np.ndarray:
+    """Return, for each of `_SHIFTS`, the share of activity that it puts in regular hours."""
+    return _inside(instants + _SHIFTS[:, None], sessions) @ weights / max(weights.sum(), 1e-300)
+
+
+def _misfit(fit: np.ndarray) -> float | None:
+    """Return the shift in hours that fits clearly better than none, if there is one."""
+    best = np.argmax(fit > fit.max() * (1 - _MARGIN / 4))
+    return _SHIFTS[best] / 60 if fit[0] < fit.max() * (1 - _MARGIN) else None
+
+
+def _weigh(part: Part, most: int, readings: list[ToUtc], sessions: Sessions) -> np.ndarray:
+    """Score each reading and shift on the rows where readings differ, as London's do in summer."""
+    minutes, weights = part.activity(most)
+    instants = np.array([reading(minutes) for reading in readings])
+    differ = (instants != instants[0]).any(axis=0)
+    rows = differ if differ.any() else ~differ
+    fits = np.array([_fit(reading[rows], weights[rows], sessions) for reading in instants])
+    if np.ptp(minutes) < 2 * 1440:
+        # A day or two may be cut short anywhere, and then fit better when moved. The open tells.
+        for fit, reading in zip(fits, instants, strict=True):
+            if _opens_on_time(reading, weights, sessions):
+                np.minimum(fit, fit[0], out=fit)
+    if not differ.any():
+        fits[1:] = 0  # the same reading twice is no rival
+    return fits * rows.mean() * len(part)
+
+
+def _opens_on_time(instants: np.ndarray, weights: np.ndarray, sessions: Sessions) -> bool:
+    opens = sessions.edges[:, :1]
+    after, before = (np.isin(instants, opens + side * np.arange(1, 11)) for side in (1, -1))
+    return bool(weights[after].sum() > 2.5 * weights[before].sum())
+
+
+def _choose(
+    part: Part, own: np.ndarray, pooled: np.ndarray, zones: list[str], sessions: Sessions
+) -> str:
+    for fits in (own, pooled):
+        best, *rivals = np.argsort(-fits[:, 0])
+        clear = fits[best, 0] > 0 and all(
+            fits[r, 0] < fits[best, 0] * (1 - _MARGIN) for r in rivals
+        )
+        if clear and _misfit(fits[best]) is None:
+            return zones[best]
+    shift = _misfit(own[0])
+    if own[:, 0].min() > 0 and shift is None:
+        cause = f"they fit the hours of {sessions.calendar} both as {' and as '.join(zones)}"
+    else:
+        cause = f"they do not fit the sessions of {sessions.calendar} as {' or as '.join(zones)}"
+        cause += f", but would if moved by {shift:+g} hours from {zones[0]}" if shift else ""
+    raise SofttapeError(
+        f"The times in {part.name} have no zone, and {cause}. "
+        "Give --timezone, and check --calendar."
+    )
+
+
+def _warn_of_misfit(
+    part: Part, fit: np.ndarray, sessions: Sessions, timezone: str | None, quality: Quality
+) -> None:
+    if part.in_utc and timezone:
+        quality.decide("Time zone: the times name their own, so --timezone is not used", files=0)
+    if shift := _misfit(fit):
+        warn(
+            f"The bars in {part.name} would fit the hours of {sessions.calendar} better if moved "
+            f"by {shift:+g} hours. Check --calendar{'' if part.in_utc else ' and --timezone'}."
+        )
+
+
+def _edges_agree(instants: np.ndarray, weights: np.ndarray, sessions: Sessions) -> bool:
+    """Tell whether trading fills the usual day, and falls away outside its hours."""
+    lengths, counts = np.unique(sessions.lengths, return_counts=True)
+    edges = sessions.edges[sessions.lengths == lengths[counts.argmax()]]
+    session = np.searchsorted(edges[:, 0] - 60, instants, side="right") - 1
+    since_open = instants - edges[session, 0] + 60  # from an hour before it
+    near = (session >= 0) & (since_open < 1440)
+    profile = np.bincount(since_open[near], weights[near], minlength=1500)
+    for start, end in (edges[-1] - edges[-1, 0] + 60).reshape(2, 2):
+        if end > start and not (
+            profile[start + 1 : start + 25].sum() > 2 * profile[start - 24 : start].sum()
+            and profile[end - 24 : end].sum() > 1.3 * profile[end + 1 : end + 25].sum()
+            and all(profile[minute : minute + 30].any() for minute in range(start, end - 29, 10))
+        ):
+            return False
+    return True
+
+
+class _Verdict(NamedTuple):
+    stamp: Stamp
+    evidence: str
+
+
+def decide_stamps(
+    parts: list[Part], sessions: Sessions, given: Stamp | None, quality: Quality
+) -> dict[Part, Stamp]:
+    """Decide each part's stamp. One with little evidence follows those with the same columns."""
+    stamps: dict[Part, Stamp] = {part: "start" for part in parts if part.stamp_is_start}
+    if given:
+        return dict.fromkeys(parts, given) | stamps
+    origin, marks = _marks(sessions)
+    unclear: list[str] = []
+    for group in _by_layout([part for part in parts if part not in stamps]):
+        tallies = [_tally(part, origin, marks) for part in group]
+        pooled = _verdict(*np.sum(tallies, axis=0))
+        for part, (rows, volumes) in zip(group, tallies, strict=True):
+            own = _verdict(rows, volumes)
+            thin = own is None or (own.evidence == _BY_VOLUME and rows[_AFTER_OPEN] < 2)
+            verdict = ((pooled or own) if thin else own) or _by_span(part)
+            unclear += [] if verdict else [part.name]
+            stamps[part] = verdict.stamp if verdict else "start"
+            evidence = f"from {verdict.evidence}" if verdict else "assumed"
+            quality.decide(f"Stamp: the bar's {stamps[part]}, {evidence}", "--stamp")
+        if len({stamps[part] for part in group}) > 1:
+            warn(
+                "Some files seem to stamp a bar's start, and others with the same columns its "
+                "end. If they all follow one rule, give --stamp."
+            )
+    if unclear:
+        warn(
+            f"Nothing in {unclear[0]} shows whether a time is its bar's start or its end. The "
+            "start is assumed; give --stamp to be sure."
+        )
+    return stamps
+
+
+def _by_span(part: Part) -> _Verdict | None:
+    """Extended hours begin and end on the half hour too: 04:01 to 20:00 are end stamps."""
+    first, last = part.span()
+    if first % 30 > 1 or (last + 1 - first) % 30:
+        return None
+    return _Verdict("end" if first % 30 else "start", "the file's first and last stamps")
+
+
+def _marks(sessions: Sessions) -> tuple[int, np.ndarray]:
+    """Return the first epoch minute, and the marks of all minutes from that one on."""
+    starts, ends = sessions.stretches.T
+    origin = starts.min() - 2
+    marks = np.full(ends.max() + _MARKS - origin, _ELSEWHERE, np.int8)
+    # A market that never closes has no edges to learn from.
+    starts, ends = np.setdiff1d(starts, ends) - origin, np.setdiff1d(ends, starts) - origin
+    opens = np.intersect1d(starts, sessions.edges[:, 0] - origin)
+    marks[starts], marks[starts + 1] = _RESUME, _AFTER_RESUME
+    marks[ends - 1], marks[ends] = _BEFORE_CLOSE, _CLOSE
+    for mark in range(_BEFORE_OPEN, _MARKS):
+        marks[opens + mark - _OPEN] = mark
+    return origin, marks
+
+
+def _tally(part: Part, origin: int, marks: np.ndarray) -> np.ndarray:
+    """Count the rows and the volume at each mark."""
+    tally = np.zeros((2, _MARKS))  # (rows/volume, mark)
+    for block in part.blocks:
+        found = marks.take(block["minute"].to_numpy() - origin, mode="clip")
+        marked = np.flatnonzero(found)
+        volumes = block["volume"].gather(marked).fill_null(0).to_numpy()
+        tally += [np.bincount(found[marked], weights, _MARKS) for weights in (None, volumes)]
+    return tally
+
+
+def _verdict(rows: np.ndarray, volumes: np.ndarray) -> _Verdict | None:
+    # Start stamps never reach the close, and end stamps never fall on an open. The lunch break
+    # counts too, which is what tells a Chinese day that has an extra row for its opening auction.
+    opens_missing = rows[_AFTER_OPEN] - rows[_OPEN] + rows[_AFTER_RESUME] - rows[_RESUME]
+    lean = opens_missing - (rows[_BEFORE_CLOSE] - rows[_CLOSE])
+    ordinary = rows[_AFTER_OPEN:]
+    noise = np.sqrt(np.mean(np.diff(ordinary) ** 2))
+    if abs(lean) > max(0.75 * ordinary.mean(), 2.5 * noise):
+        return _Verdict("end" if lean > 0 else "start", _BY_GRID)
+
+    before, at, after = volumes[[_BEFORE_OPEN, _OPEN, _AFTER_OPEN]]
+    if rows[_BEFORE_OPEN]:
+        # Whichever stamp first holds the opening auction shows the larger jump.
+        if after > 2 * at and after * before >= at * at:
+            return _Verdict("end", _BY_VOLUME)
+        return _Verdict("start", _BY_VOLUME) if at > 2 * before and 3 * at > after else None
+    if at > after:
+        return _Verdict("start", _BY_VOLUME)
+    # Yahoo leaves the first bar's volume at zero, so a zero there is no evidence.
+    quiet_open = 0 < 3 * at < after or (not rows[_OPEN] and lean > 0 and after > 0)
+    return _Verdict("end", _BY_VOLUME) if quiet_open and rows[_CLOSE] else None
+
+
+def _by_layout(parts: list[Part]) -> list[list[Part]]:
+    groups: dict[tuple[tuple[str, ...], bool], list[Part]] = {}
+    for part in parts:
+        groups.setdefault((part.layout, part.in_utc), []).append(part)
+    return list(groups.values())
