@@ -11,7 +11,7 @@ from softtape.agent.observation import lone_observation
 from softtape.llm.local.loading import load_model
 from softtape.llm.local.prefix_cache import PrefixCachedLM
 from softtape.llm.settings import ModelSettings
-from softtape_adapter.objectives import return_weighted_loss
+from softtape_adapter.objectives import WeightedReturns
 from tests.channels import random_channel
 
 BATCH = 32
@@ -19,16 +19,17 @@ BATCH = 32
 
 def compare() -> Comparison:
     model, days = load_model(ModelSettings()), models.stock_days(BATCH)
-    channel, context = random_channel(model, days, 10), models.context("none", 10)
+    channel, builder = random_channel(model, days, 10), models.prompt_builder("none", 10)
     seen = lone_observation(days.prices, days.volumes, step=9, interval=10, day_minutes=240)
-    prompts = context.prompts(seen, context.pictures(seen))
+    prompts = builder.build(seen, builder.pictures(seen))
     states, returns = (
-        channel.state.read_latest(seen.prices),
+        channel.encoder.embed(seen.prices),
         torch.tensor(days.returns_bps(10)[:, 9]).float(),
     )
 
     def gradient(asked: Any) -> torch.Tensor:
-        loss = return_weighted_loss(asked.logits(prompts, channel.adapter(states)), returns)
+        tokens, word_weights = channel.adapter(states)
+        loss = WeightedReturns().loss(asked.logits(prompts, tokens), word_weights, returns)
         return torch.autograd.grad(loss, channel.adapter.up.weight)[0]
 
     def check(ours: torch.Tensor, plain: torch.Tensor) -> None:

@@ -18,7 +18,9 @@ def compare(*, same_kernels: bool = False) -> Comparison:
     channel, plain = random_channel(model, days, INTERVAL), models.PlainModel(model)
     if same_kernels:
         pack_linear_layers(plain.network)
-    play = partial(models.rollout, days, asked=models.context("none", INTERVAL), channel=channel)
+    play = partial(
+        models.rollout, days, asked=models.prompt_builder("none", INTERVAL), channel=channel
+    )
     ours = partial(play, PrefixCachedLM(model))
     ours()  # reads the prefix, once for the whole rollout
     return Comparison(

@@ -7,9 +7,9 @@ import pandas as pd
 from matplotlib.colors import to_rgb
 
 from benchmarks.harness import Comparison
-from softtape_charts.candles import AXIS_STEPS, fit_axis, merge_minutes
-from softtape_charts.candles import lay_out
-from softtape_charts.renderer import DOWN, UP, VOLUME, ChartRenderer
+from softtape_charts import ChartConfig
+from softtape_charts.candles import AXIS_STEPS, DOWN, UP, VOLUME, fit_axis, lay_out, merge_minutes
+from softtape_charts.renderer import ChartRenderer
 
 SIZE, DAY_MINUTES, DPI = 512, 390, 72
 DECISIONS = range(10, DAY_MINUTES, 10)
@@ -30,7 +30,7 @@ def compare() -> Comparison:
     style = mplfinance.make_mpf_style(marketcolors=colours, rc={"figure.dpi": DPI})
 
     def ours() -> list[np.ndarray]:
-        renderer = ChartRenderer(SIZE)
+        renderer = ChartRenderer(ChartConfig(size=SIZE))
         return [
             renderer.render(prices[:end], volumes[:end], day_minutes=DAY_MINUTES)
             for end in DECISIONS

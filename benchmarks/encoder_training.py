@@ -10,41 +10,32 @@ from benchmarks.harness import Comparison
 from softtape.data.grid import build_panel
 from softtape.data.simulator import Simulation, simulate
 from softtape.data.splits import SplitSettings, split_by_date
-from softtape.training.cluster import launch
+from softtape.runtime import Hardware, Runtime
 from softtape.training.logs import read_metrics
-from softtape.training.pretrain import draw_views, pretrain
-from softtape.training.settings import Hardware, Logging, Pretrain
-from softtape_encoder.features import fit_scales
-from softtape_encoder.gru import PriceEncoder
-from softtape_encoder.pretraining import Pretraining
-from softtape_encoder.vicreg import vicreg_loss
+from softtape.training.pretrain import new_recipe, pretrain
+from softtape.training.settings import Logging, Pretrain
 
 SETTINGS = Pretrain(steps=100)
 
 
 def compare() -> Comparison:
     split = split_by_date(build_panel(simulate(Simulation(), seed=0)), SplitSettings())
-    cluster, train = launch(Hardware(accelerator="cpu")), split.train
-    scales = fit_scales(train.prices, np.arange(len(train)), train.lengths)
-    first_batch = draw_views(train, SETTINGS, scales, np.random.default_rng([0, 0, 0]), slice(None))
-    windows, lengths = (tensor.flatten(0, 1) for tensor in first_batch)
+    runtime, train = Runtime(Hardware(accelerator="cpu")), split.train
 
     def ours() -> float:
         with tempfile.TemporaryDirectory() as folder:
-            pretrain(Path(folder), split, SETTINGS, cluster=cluster, logging=Logging(), seed=0)
+            pretrain(Path(folder), split, SETTINGS, runtime=runtime, logging=Logging(), seed=0)
             return read_metrics(Path(folder))["train/loss"][0]
 
     def baseline() -> float:
         torch.manual_seed(0)
-        encoder = PriceEncoder(
-            hidden=SETTINGS.hidden, layers=SETTINGS.layers, window=SETTINGS.window
-        )
-        encoder.set_scales(scales)
-        both = Pretraining(encoder, expander=SETTINGS.expander, learning_rate=0, steps=1)
-        optimizer, losses = torch.optim.AdamW(both.parameters(), SETTINGS.learning_rate), []
+        recipe = new_recipe(SETTINGS)
+        recipe.fit_scales(train.prices, train.lengths)
+        rng = np.random.default_rng([0, 0, 0])
+        batch = recipe.batch(train.prices, train.lengths, rng, slice(None))
+        optimizer, losses = torch.optim.AdamW(recipe.parameters(), SETTINGS.learning_rate), []
         for _ in range(SETTINGS.steps):
-            states = encoder(windows, lengths)
-            loss = vicreg_loss(both.expander(states[::2]), both.expander(states[1::2])).loss
+            loss = recipe.loss(batch)["loss"]
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()

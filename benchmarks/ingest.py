@@ -15,8 +15,7 @@ from polars.testing import assert_frame_equal
 
 from benchmarks.harness import Comparison
 from softtape.data.calendars import session_minutes
-from softtape.data.reading import ReadOptions
-from softtape.workflows import ingest
+from softtape.workflows.bars import ingest
 
 ROWS = 10_000_000
 ZONE = "America/New_York"
@@ -71,9 +70,8 @@ def with_pandas(source: Path, out: Path) -> Path:
 
 def with_softtape(source: Path, out: Path) -> Path:
     out.unlink(missing_ok=True)
-    options = ingest.Options(paths=[str(source)], out=out, reading=ReadOptions(calendar="XNYS"))
     with contextlib.redirect_stdout(io.StringIO()):
-        ingest.run(options)
+        ingest(paths=[str(source)], out=out, calendar="XNYS")
     return out
 
 

@@ -18,6 +18,7 @@ from softtape.data.simulator import Simulation, simulate
 from softtape.llm.local.frozen import FrozenModel
 from softtape.llm.prompt import Answer, Prompt
 from softtape.llm.settings import DEFAULT_MODEL
+from softtape_charts import ChartConfig
 
 
 class PlainModel:
@@ -51,10 +52,14 @@ def stock_days(count: int) -> Panel:
     return build_panel(simulate(Simulation(symbols=count, dates=1), seed=0))
 
 
-def context(see: str, interval: int) -> PromptBuilder:
+def prompt_builder(see: str, interval: int) -> PromptBuilder:
     tokens = 2 if see == "none" else 0
     return PromptBuilder(
-        template=read_template(None), see=see, interval=interval, chart_size=256, soft_tokens=tokens
+        template=read_template(None),
+        see=see,
+        interval=interval,
+        chart=ChartConfig(),
+        soft_tokens=tokens,
     )
 
 
@@ -62,7 +67,7 @@ def rollout(
     days: Panel, model: Any, asked: PromptBuilder, channel: Channel | None = None
 ) -> np.ndarray:
     """Both sides go through the whole rollout loop, and differ only in how the model is asked."""
-    policy = ModelPolicy(model=model, context=asked, settings=AgentSettings(), channel=channel)
+    policy = ModelPolicy(model=model, prompts=asked, settings=AgentSettings(), channel=channel)
     return play_batch(days, policy, interval=asked.interval, seed=0)["logit"].to_numpy()
 
 

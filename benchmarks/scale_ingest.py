@@ -20,7 +20,7 @@ from benchmarks.ingest import random_walks
 from softtape.data.calendars import session_minutes
 from softtape.data.grid import build_panel
 from softtape.data.reading import read_bars
-from softtape.workflows import ingest
+from softtape.workflows.bars import ingest
 
 SYMBOLS, DATES = 500, 600
 
@@ -36,7 +36,7 @@ def write_export(folder: Path) -> None:
 
 
 def ingesting(folder: Path) -> None:
-    ingest.run(ingest.Options(paths=[str(folder / "bars.csv")], out=folder / "bars.parquet"))
+    ingest(paths=[str(folder / "bars.csv")], out=folder / "bars.parquet")
 
 
 def opening(folder: Path) -> None:

@@ -15,7 +15,7 @@ BATCH, DECISIONS, INTERVAL = 4, 38, 6
 
 
 def compare() -> Comparison:
-    model, context = load_model(ModelSettings()), models.context("text", INTERVAL)
+    model, builder = load_model(ModelSettings()), models.prompt_builder("text", INTERVAL)
     # 39 intervals of the simulator's short day stand for those of a 390-minute one.
     days = replace(models.stock_days(BATCH), lengths=np.full(BATCH, (DECISIONS + 1) * INTERVAL))
     plain = models.PlainModel(model)
@@ -24,15 +24,15 @@ def compare() -> Comparison:
         seen = lone_observation(
             days.prices, days.volumes, step=step, interval=INTERVAL, day_minutes=240
         )
-        return len(model.chat.encode(context.prompts(seen, [None])[0]).ids)
+        return len(model.chat.encode(builder.build(seen, [None])[0]).ids)
 
     def ours() -> np.ndarray:
-        return models.rollout(days, PrefixCachedLM(model), context)
+        return models.rollout(days, PrefixCachedLM(model), builder)
 
     lengths = f"{prompt_tokens(0)} to {prompt_tokens(DECISIONS - 1)}"
     return Comparison(
         ours=ours,
-        baseline=lambda: models.rollout(days, plain, context),
+        baseline=lambda: models.rollout(days, plain, builder),
         check=models.check_logits,
         setting=f"{DECISIONS} steps of {BATCH} stock-days, float32, prompts of {lengths} tokens",
         floor=5,

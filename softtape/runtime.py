@@ -9,7 +9,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -24,7 +23,6 @@ if TYPE_CHECKING:
 IN_COMMAND = ContextVar("in_command", default=False)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Hardware(Settings):
     accelerator: Literal["auto", "cpu", "cuda"] = setting("auto", resume_safe=True)
     """Where to compute. auto takes CUDA if there is any."""

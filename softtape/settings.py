@@ -11,7 +11,16 @@ from dataclasses import MISSING, Field, dataclass, field, fields, is_dataclass
 from datetime import date
 from functools import cache
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, get_args, get_origin
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Generic,
+    Literal,
+    TypeVar,
+    dataclass_transform,
+    get_args,
+    get_origin,
+)
 
 import numpy as np
 from docstring_parser import parse_from_object
@@ -25,7 +34,7 @@ Given = TypeVar("Given")
 if TYPE_CHECKING:
 
     class Parsed(Generic[Kept, Given]):
-        """Tells type checkers that a workflow takes a `Given` for this field, and keeps a `Kept`."""
+        """Tells type checkers that a workflow takes a `Given` here, and keeps a `Kept`."""
 
         def __get__(self, instance: object, owner: object = None) -> Kept: ...
         def __set__(self, instance: object, value: Kept | Given) -> None: ...
@@ -37,9 +46,13 @@ else:
             return kept_and_given[0]
 
 
-@dataclass(frozen=True)
+# Type checkers are not told that it is frozen, as mypy would then overlook `Parsed`.
+@dataclass_transform(kw_only_default=True)
 class Settings:
-    """The base of all settings. A subclass's `__post_init__` calls this one, then checks its own."""
+    """Each subclass becomes a frozen dataclass. Its `__post_init__` must call this one first."""
+
+    def __init_subclass__(cls, *, kw_only: bool = True) -> None:
+        dataclass(frozen=True, kw_only=kw_only)(cls)
 
     if TYPE_CHECKING:
 
@@ -55,7 +68,7 @@ class Settings:
             return self
 
     def __post_init__(self) -> None:
-        for member in fields(self):
+        for member in _fields(self):
             value, table = getattr(self, member.name), member.metadata.get("choices")
             if get_origin(member.type) is Literal:
                 require_choice(member.name, value, get_args(member.type))

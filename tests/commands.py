@@ -7,7 +7,8 @@ import pkgutil
 import signal
 from pathlib import Path
 
-from softtape.cli import main
+from softtape.cli import main, parse, workflow_of
+from softtape.io.run_folder import settle
 
 TINY_ENCODER = ["--pretrain.hidden=8", "--pretrain.window=20", "--pretrain.expander=16"]
 TINY_ENCODER += ["--pretrain.batch_size=16", "--pretrain.steps=6", "--pretrain.check_every=2"]
@@ -26,6 +27,12 @@ def refusal(capsys, *arguments):
     last = capsys.readouterr().err.splitlines()[-1]
     assert last.startswith("error: ")
     return last
+
+
+def settings_of(*arguments):
+    """The settings that the command would run with."""
+    command, given = parse([str(argument) for argument in arguments])
+    return settle(workflow_of(command).settings, given)
 
 
 def results(folder):

@@ -62,10 +62,10 @@ def test_the_decisions_give_the_audit_that_was_stored(capsys):
 
 
 def test_a_run_resumes_from_its_record_and_checkpoint(stored):
-    earlier, _ = load_encoder(stored / "encoder")
+    earlier = load_encoder(stored / "encoder")
     (stored / "encoder/encoder.safetensors").unlink()
     run("train", "encoder", "--config=encoder.yaml")
-    resumed, _ = load_encoder(stored / "encoder")
+    resumed = load_encoder(stored / "encoder")
     assert (resumed.encoder.gru.weight_hh_l0 == earlier.encoder.gru.weight_hh_l0).all()
 
 

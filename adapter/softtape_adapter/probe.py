@@ -11,7 +11,7 @@ _CLIP_STDS = 5.0
 
 
 class Probe(nn.Module):
-    """On the training states its forecast has mean 0 and variance 1, whatever the market's drift."""
+    """On the training states its forecast has mean 0 and variance 1, whatever the drift."""
 
     weight: torch.Tensor
     bias: torch.Tensor

@@ -1,4 +1,4 @@
-"""An observation as prompts: prices, chart, account and notes, in a template that users can replace."""
+"""An observation as a prompt: prices, chart, account and notes, in a replaceable template."""
 
 import hashlib
 import re

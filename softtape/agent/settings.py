@@ -1,6 +1,5 @@
 """The settings that make one arm: what it sees, how it answers, and who answers. No torch here."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -27,7 +26,6 @@ Rule = Literal[
 DEFAULT_INTERVAL = 10
 
 
-@dataclass(frozen=True, kw_only=True)
 class ViewSettings(Settings):
     """What the model sees of the market. An adapter that is played fills in what is unset."""
 
@@ -50,7 +48,6 @@ class ViewSettings(Settings):
         require_at_least(128, self, "chart_size")
 
 
-@dataclass(frozen=True, kw_only=True)
 class AgentSettings(ViewSettings):
     account: Literal["none", "position", "ledger", "summary"] = "none"
     """Show the position and its entry, the last 8 trades, or realised and open profit."""
@@ -82,7 +79,6 @@ class AgentSettings(ViewSettings):
         )
 
 
-@dataclass(frozen=True, kw_only=True)
 class Condition(AgentSettings, ModelSettings):
     """One policy: a rule, or a language model with its switches."""
 

@@ -1,7 +1,6 @@
 """Lay bars on their exchange's minute grid, one row a stock-day, leaving out unusable days."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -18,7 +17,6 @@ EARLY_CLOSE, SUSPENDED, TOO_GAPPY = "early close", "suspended", "too gappy"
 _SLICE = 1 << 19
 
 
-@dataclass(frozen=True, kw_only=True)
 class GridSettings(Settings):
     """Which stock-days are used."""
 

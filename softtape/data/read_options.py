@@ -1,6 +1,5 @@
 """The flags that overrule what the reader would decide from the data."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from softtape.data.bars import COLUMNS, PRICES
@@ -12,7 +11,6 @@ from softtape.settings import Settings, setting
 _COLUMN_WORDS = (*COLUMNS, "date", "time", "skip")
 
 
-@dataclass(frozen=True, kw_only=True)
 class ReadOptions(Settings):
     """What the reader would otherwise decide from the data. A run records the bars that result."""
 

@@ -36,19 +36,7 @@ BarsSource: TypeAlias = str | os.PathLike[str] | _Input | Sequence[str | os.Path
 
 
 def read_bars(source: BarsSource, options: ReadOptions | None = None) -> Bars:
-    """Read one-minute bars, and keep those of regular hours.
-
-    What was decided and what was left out is remarked on stderr.
-
-    Args:
-        source: A file, folder or glob, a pandas or polars frame, `Bars`, or a list of these.
-            A frame is read as a file is, and is not changed.
-        options: The calendar, zone, stamp and so on, where the data should not decide them.
-
-    Example:
-        >>> bars = read_bars("export.csv")
-        >>> bars = read_bars(frame, ReadOptions(symbol="AAPL", calendar="XNYS"))
-    """
+    """The bars of regular hours. What was decided and left out is remarked on stderr."""
     bars, quality = read_with_quality(source, options)
     if quality.files:
         counts = quality.rows() | quality.besides()
@@ -94,7 +82,8 @@ def read_with_quality(
                 inputs, stored, replace(options, date_order=order)
             )
         quality.decide(f"Dates: {order}, as {evidence}", "--date_order", files=0)
-    return _to_bars(parts, symbols, options, quality), quality
+    from_frame = any(isinstance(i, Frame) or getattr(i, "from_frame", False) for i in inputs)
+    return replace(_to_bars(parts, symbols, options, quality), from_frame=from_frame), quality
 
 
 def _inputs(source: BarsSource) -> list[_Input]:

@@ -1,6 +1,6 @@
 """A simulated market with a known truth: each minute's return is a hidden drift plus noise."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from datetime import date, timedelta
 
 import numpy as np
@@ -21,7 +21,6 @@ _TICKS = 6  # in a minute, for its high and low
 _MOST_DATES = 2500  # the calendar's holidays are known this far
 
 
-@dataclass(frozen=True, kw_only=True)
 class Simulation(Settings):
     """The size and the truth of a simulated market."""
 

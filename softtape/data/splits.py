@@ -10,7 +10,6 @@ from softtape.errors import SofttapeError, require
 from softtape.settings import Settings
 
 
-@dataclass(frozen=True, kw_only=True)
 class SplitSettings(Settings):
     """How the dates are cut, in order, into training, validation and test dates."""
 

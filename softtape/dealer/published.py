@@ -8,7 +8,7 @@ from statistics import median
 from typing import Any, NamedTuple
 
 from softtape.dealer.settings import SEVERE, DealerMarket, Protocol
-from softtape.settings import resolved
+from softtape.settings import as_json
 
 FITTED, HELD_OUT, NETWORK = "fitted", "held out", "network"
 
@@ -22,8 +22,8 @@ class Row(NamedTuple):
 
 def is_comparable(results: dict[str, Any]) -> bool:
     """Whether the run has the market and the loop that the published figures describe."""
-    default = resolved(Protocol())
-    return results["market"] == resolved(DealerMarket()) and all(
+    default = as_json(Protocol())
+    return results["market"] == as_json(DealerMarket()) and all(
         results["protocol"][name] == default[name] for name in ("rounds", "step_size", "samples")
     )
 

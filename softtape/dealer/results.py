@@ -12,7 +12,7 @@ from softtape.dealer.seeds import Stream, generator
 from softtape.dealer.settings import FAMILIES, SEVERE, STRESSES
 from softtape.dealer.statistics import Bootstrap, holds
 from softtape.dealer.testbed import Testbed
-from softtape.settings import resolved
+from softtape.settings import as_json
 
 # Each control, and the arm that it differs from in one way.
 CONTROLS = {
@@ -37,8 +37,8 @@ def summarise(
         "budget": {name: summary.budgets(name) for name in testbed.protocol.budget_families},
         "controls": summary.controls(),
         "effective_step": list(effective_steps),
-        "market": resolved(testbed.market),
-        "protocol": resolved(testbed.protocol),
+        "market": as_json(testbed.market),
+        "protocol": as_json(testbed.protocol),
     }
 
 

@@ -1,7 +1,7 @@
 """What a user may set: the market's parameters, the protocol of the audit, and the training."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from numbers import Integral, Real
 from typing import Any
 
@@ -39,7 +39,6 @@ _DOMAINS = {
 PARAMETERS = tuple(_DOMAINS)
 
 
-@dataclass(frozen=True, kw_only=True)
 class DealerMarket(Settings):
     """The ranges, [low, high], from which each market's parameters are drawn uniformly."""
 
@@ -99,7 +98,6 @@ class DealerMarket(Settings):
             object.__setattr__(self, name, (float(ends[0]), float(ends[1])))
 
 
-@dataclass(frozen=True, kw_only=True)
 class Protocol(Settings):
     """How the arms are played and compared."""
 
@@ -156,7 +154,6 @@ class Protocol(Settings):
         object.__setattr__(self, "budget_families", tuple(dict.fromkeys(self.budget_families)))
 
 
-@dataclass(frozen=True, kw_only=True)
 class Training(Settings):
     """How each PolicyAttention network is trained."""
 

@@ -5,7 +5,6 @@ Each network is a job on one thread, so the results do not depend on how many ru
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
@@ -40,7 +39,6 @@ _WEIGHTS, _SCORES = "network.safetensors", "scores.parquet"
 _CHECKPOINT_EVERY = 1_000
 
 
-@dataclass(frozen=True, kw_only=True)
 class DealerSettings(Logging, Protocol):
     command: ClassVar = "dealer"
 

@@ -7,7 +7,6 @@ from softtape.settings import Settings
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 
-@dataclass(frozen=True, kw_only=True)
 class ModelSettings(Settings):
     model: str | None = None
     """The frozen model's Hugging Face name or folder. By default it is the adapter's own model,

@@ -1,7 +1,6 @@
 """Settings of the logs and the two training stages. No torch here."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -10,7 +9,6 @@ from softtape.settings import Settings, require_at_least, setting
 from softtape_encoder.features import SEVEN_FEATURES
 
 
-@dataclass(frozen=True, kw_only=True)
 class Logging(Settings):
     wandb: Literal["disabled", "online", "offline"] = setting("disabled", resume_safe=True)
     """Whether to log to Weights & Biases too. metrics.csv is always written."""
@@ -18,7 +16,6 @@ class Logging(Settings):
     """The Weights & Biases project to log to."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class Schedule(Settings):
     steps: int
     """How many optimiser steps to take."""
@@ -28,7 +25,6 @@ class Schedule(Settings):
     """Stop after this many validations without a new best."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class Pretrain(Schedule):
     """The encoder's size, and how it is pretrained. A dict of these fields may stand for it."""
 
@@ -66,7 +62,6 @@ class Pretrain(Schedule):
         require(self.features, "--pretrain.features must name at least one feature.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class Finetune(Schedule):
     """The adapter's size, and how it is fine-tuned. A dict of these fields may stand for it."""
 

@@ -37,7 +37,6 @@ _MOST_MIRRORED_DECISIONS = 5_000_000
 _LOW_ANSWER_MASS = 0.5
 
 
-@dataclass(frozen=True, kw_only=True)
 class RolloutSettings(Settings):
     limit: int | None = None
     """Play a seeded sample of this many stock-days, spread evenly over the dates."""

@@ -1,7 +1,7 @@
 """Audit anyone's saved decisions, and compare several sets of them."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -20,7 +20,6 @@ from softtape.workflows.logs import decision_files, read_arms
 from softtape.workflows.results import Comparison, Evaluation, publish
 
 
-@dataclass(frozen=True, kw_only=True)
 class AuditSettings(PanelSettings, LogOptions):
     command: ClassVar = "audit"
 

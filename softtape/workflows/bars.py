@@ -1,6 +1,5 @@
 """Getting minute bars: from a vendor's files or a frame, or from the simulator."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,8 +18,7 @@ from softtape.workflows import workflow
 from softtape.workflows.common import PanelSettings
 
 
-@dataclass(frozen=True)
-class ReadSettings(ReadOptions):
+class ReadSettings(ReadOptions, kw_only=False):
     source: BarsSource = setting(flag=str)
     """A file, folder, glob or archive, a list of them, or a pandas or polars frame."""
 
@@ -42,7 +40,6 @@ def read_bars(settings: ReadSettings) -> Bars:
     return reading.read_bars(settings.source, settings.part(ReadOptions))
 
 
-@dataclass(frozen=True, kw_only=True)
 class SimulateSettings(Simulation):
     out: Parsed[Path | None, str] = setting(None, required_flag=True)
     """The Parquet file to write. In Python it is optional."""
@@ -75,7 +72,6 @@ def simulate(settings: SimulateSettings) -> Bars:
     return bars
 
 
-@dataclass(frozen=True, kw_only=True)
 class IngestSettings(PanelSettings):
     paths: list[str] = setting(positional=True)
     """The files, folders, globs or archives of one-minute bars."""

@@ -1,7 +1,7 @@
 """The settings that several workflows share, and what a resumed run keeps of its beginning."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,7 +20,6 @@ from softtape.settings import Parsed, require_at_least, setting
 S = TypeVar("S", bound=Any)
 
 
-@dataclass(frozen=True, kw_only=True)
 class RunSettings(Hardware):
     out: Parsed[Path | None, str] = setting(None, resume_safe=True, required_flag=True)
     """The folder for the results. A run that was stopped resumes there. In Python it is optional,
@@ -40,7 +39,6 @@ class RunSettings(Hardware):
         return runtime
 
 
-@dataclass(frozen=True, kw_only=True)
 class PanelSettings(ReadOptions):
     grid: Parsed[GridSettings, dict] = setting(factory=GridSettings)
     """Which stock-days are used."""
@@ -54,8 +52,7 @@ class PanelSettings(ReadOptions):
         return panel
 
 
-@dataclass(frozen=True)
-class BarsSettings(PanelSettings):
+class BarsSettings(PanelSettings, kw_only=False):
     bars: BarsSource = setting(flag=str, fingerprinted=True)
     """Minute bars: a file, folder, glob or archive. In Python, they may also be a pandas or polars
     frame, or what `read_bars` or `simulate` returned."""

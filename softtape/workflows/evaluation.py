@@ -1,7 +1,6 @@
 """Play one policy on the bars, and audit its decisions."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import ClassVar
 
 from softtape.agent.builder import PolicyBuilder
@@ -24,14 +23,12 @@ from softtape.workflows.common import BarsSettings, RunSettings, as_begun, descr
 from softtape.workflows.results import Evaluation, publish
 
 
-@dataclass(frozen=True, kw_only=True)
 class PlaySettings(BarsSettings, RolloutSettings, Condition, RunSettings):
     dates: str | None = None
     """The dates to play: all, test, or a span FROM:TO. By default they are those after the last
     date that the policy was fitted on."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class EvaluateSettings(PlaySettings):
     command: ClassVar = "eval"
 

@@ -1,7 +1,6 @@
 """What the model was given, and what it answered, for one stored decision."""
 
 import datetime
-from dataclasses import dataclass
 from pathlib import Path
 
 from softtape.agent.trace import DecisionTrace, read_trace
@@ -16,7 +15,6 @@ from softtape.workflows import workflow
 _EVERY_DAY = GridSettings(min_share=0, keep_early_closes=True, keep_suspensions=True)
 
 
-@dataclass(frozen=True, kw_only=True)
 class InspectSettings(Settings):
     arm: Path = setting(positional=True)
     """The folder that `softtape eval` left, or an arms/NAME folder of a study or sweep."""

@@ -7,10 +7,8 @@ from pathlib import Path
 
 from softtape.audit.decisions import (
     DECISIONS_FILE,
-    MIRRORED_FILE,
     Arm,
-    read_decisions,
-    read_mirrored,
+    read_arm,
 )
 from softtape.data.logs.columns import LogOptions
 from softtape.data.logs.reading import read_log_file
@@ -56,28 +54,13 @@ def _arms_in(
         is_parquet = content.read(4) == b"PAR1"
     if is_parquet and read_table_header(file, "decisions") is not None:
         name = _short_name(file)
-        yield _stored_arm(file, name), str(file).removesuffix(f"/{DECISIONS_FILE}")
+        yield read_arm(name, file), str(file).removesuffix(f"/{DECISIONS_FILE}")
         return
     calendar = reading.calendar if panel is None else panel.calendar
     for found in read_log_file(file, options, reading, panel, alone=alone):
         name = found.label or _short_name(Path(found.source))
         arm = Arm(name, found.decisions, foreign=True, calendar=calendar)
         yield arm, f"{found.source}: {found.label}" if found.label else found.source
-
-
-def _stored_arm(file: Path, name: str) -> Arm:
-    table, header = read_decisions(file)
-    replays = file.with_name(MIRRORED_FILE)
-    return Arm(
-        name,
-        table,
-        mirrored=read_mirrored(replays)
-        if file.name == DECISIONS_FILE and replays.is_file()
-        else (),
-        illustration=bool(header.get("illustration")),
-        calendar=header.get("calendar"),
-        notes=tuple(header.get("notes") or ()),
-    )
 
 
 def _short_name(path: Path) -> str:

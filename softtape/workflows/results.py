@@ -84,7 +84,8 @@ class Comparison(Summarised):
         report: The HTML report, if the workflow had an `out` folder.
 
     Example:
-        >>> result = softtape.sweep(bars, arms={"up": {"rule": "last_up"}, "coin": {"rule": "coin"}})
+        >>> arms = {"up": {"rule": "last_up"}, "coin": {"rule": "coin"}}
+        >>> result = softtape.sweep(bars, arms=arms)
         >>> result.arms["up"].verdict, result.differences[0].predictive
     """
 

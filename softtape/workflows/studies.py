@@ -60,8 +60,9 @@ _RULES: tuple[Rule, ...] = ("above_open", "last_down")
 _ILLUSTRATION, _ILLUSTRATED_DAYS = "chart_and_tokens", 2
 
 
-@dataclass(frozen=True)
-class StudySettings(PanelSettings, RolloutSettings, ChannelSettings, EncoderSettings):
+class StudySettings(
+    PanelSettings, RolloutSettings, ChannelSettings, EncoderSettings, kw_only=False
+):
     command: ClassVar = "study"
 
     bars: BarsSource | None = setting(None, flag=str | None, fingerprinted=True)

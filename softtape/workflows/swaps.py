@@ -32,7 +32,6 @@ from softtape.workflows.training import (
 )
 
 
-@dataclass(frozen=True, kw_only=True)
 class SwapSettings(RolloutSettings, ChannelSettings, EncoderSettings):
     command: ClassVar = "swap"
 

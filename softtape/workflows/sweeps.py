@@ -28,7 +28,6 @@ from softtape.workflows.evaluation import PlaySettings
 from softtape.workflows.results import Comparison, publish
 
 
-@dataclass(frozen=True, kw_only=True)
 class SweepSettings(PlaySettings):
     command: ClassVar = "sweep"
 
@@ -61,7 +60,7 @@ class Sweep(Comparison):
     """A `Comparison` of a sweep's arms. It has none if the sweep was only estimated.
 
     Attributes:
-        estimated_seconds: How long each arm with a model that was still to play was expected to take.
+        estimated_seconds: The time expected for each model's arm that was still to play.
 
     Example:
         >>> softtape.sweep(bars, arms=arms, estimate=True).estimated_seconds
@@ -139,7 +138,7 @@ def _as_begun(name: str, condition: Condition, run: RunFolder) -> Condition:
 
 
 def _switches_of(condition: Condition) -> dict[str, Any]:
-    """What the record holds of an arm's settings. A rule has no model, so no default can reach it."""
+    """What the record holds of an arm's settings. No model's default can reach a rule."""
     if condition.rule:
         return {"rule": condition.rule, "interval": condition.interval}
     return identity(condition)

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -29,26 +29,22 @@ if TYPE_CHECKING:
     from softtape.llm.local.frozen import FrozenModel
 
 
-@dataclass(frozen=True, kw_only=True)
 class TrainingSettings(Logging, RunSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self.out or self.wandb != "offline", "Offline wandb logs need an `out` folder.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class EncoderSettings(TrainingSettings):
     pretrain: Parsed[Pretrain, dict] = setting(factory=Pretrain)
     """The encoder's size, and how it is pretrained."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class ChannelSettings(ViewSettings, ModelSettings, TrainingSettings):
     finetune: Parsed[Finetune, dict] = setting(factory=Finetune)
     """The adapter's size, and how it is fine-tuned."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class TrainEncoderSettings(BarsSettings, EncoderSettings):
     command: ClassVar = "train encoder"
     aliases: ClassVar = {"pretrain.steps": "--steps"}
@@ -97,7 +93,6 @@ def pretrained(
     return encoder
 
 
-@dataclass(frozen=True, kw_only=True)
 class TrainAdapterSettings(BarsSettings, ChannelSettings):
     command: ClassVar = "train adapter"
     aliases: ClassVar = {"finetune.steps": "--steps"}

@@ -8,9 +8,8 @@ import pytest
 
 import softtape
 from softtape.agent.observation import Choices
-from softtape.agent.rollout import Shard, play_resumably
-from softtape.agent.rollout import play
 from softtape.agent.policies import rule
+from softtape.agent.rollout import play, play_resumably
 from softtape.audit.arms import audit_arms
 from softtape.audit.decisions import Arm
 from softtape.data.bars import write_bars
@@ -18,6 +17,7 @@ from softtape.data.grid import build_panel
 from softtape.data.reading import read_bars
 from softtape.data.simulator import Simulation, simulate
 from softtape.errors import SofttapeError
+from softtape.runtime import Runtime
 from tests.markets import market
 
 pytestmark = pytest.mark.filterwarnings("ignore::softtape.SofttapeWarning")
@@ -107,7 +107,8 @@ def test_an_outage_stops_the_job_and_is_not_held_against_the_model(tmp_path):
 
         return policy
 
-    settings = {"interval": 60, "seed": 0, "max_failures": 3, "shard": Shard(), "description": ""}
+    settings = {"interval": 60, "seed": 0, "max_failures": 3, "description": ""}
+    settings["runtime"] = Runtime()
     # Three decisions a day: the outage starts on the second day's last, and trips on the third day.
     with pytest.raises(SofttapeError, match=r"3 failed decisions in a row.*no server"):
         play_resumably(market(), failing_from(5), tmp_path, batch_size=1, **settings)

@@ -9,14 +9,14 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
-from softtape.agent.prompts import describe_account
 from softtape.agent.policies import ModelPolicy
-from softtape.agent.prompts import PromptBuilder, read_template
+from softtape.agent.prompts import PromptBuilder, describe_account, read_template
 from softtape.agent.rollout import ORDER, play, play_batch
 from softtape.agent.settings import AgentSettings
 from softtape.errors import SofttapeError
 from softtape.llm.local.prefix_cache import PrefixCachedLM
 from softtape.llm.prompt import Answer
+from softtape_charts import ChartConfig
 from tests.channels import random_channel
 from tests.markets import market
 
@@ -43,17 +43,17 @@ switches = st.fixed_dictionaries(
 
 def policy_of(model, *, channel=None, template=None, **chosen):
     agent = AgentSettings(note_tokens=3, **chosen)
-    context = PromptBuilder(
+    prompts = PromptBuilder(
         template=template or read_template(None),
         see=agent.see,
         interval=INTERVAL,
-        chart_size=128,
+        chart=ChartConfig(size=128),
         soft_tokens=2 if channel else 0,
         account=agent.account,
         notes=agent.notes,
         directive=agent.directive,
     )
-    return ModelPolicy(model=model, context=context, settings=agent, channel=channel)
+    return ModelPolicy(model=model, prompts=prompts, settings=agent, channel=channel)
 
 
 @pytest.fixture(scope="module")

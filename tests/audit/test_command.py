@@ -90,7 +90,8 @@ def test_mistakes_leave_an_earlier_report_as_it_was(audit, tmp_path):
 def test_the_audit_does_not_import_torch(tmp_path):
     REACTIVE.write_csv(tmp_path / "rule.csv")
     script = (
-        "import sys, softtape.workflows.frame_audit, softtape.report.page, softtape.report.sections.timing;"
+        "import sys, softtape.workflows.frame_audit, softtape.report.page;"
+        "import softtape.report.sections.timing;"
         "from softtape.cli import main;"
         "sys.exit(main(['audit', 'rule.csv']) or 'torch' in sys.modules)"
     )

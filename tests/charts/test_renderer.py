@@ -10,17 +10,26 @@ from hypothesis import strategies as st
 from matplotlib.colors import to_rgb
 from numpy.testing import assert_allclose, assert_array_equal
 
-from softtape_charts.candles import AXIS_STEPS, fit_axis, merge_minutes
+from softtape_charts import ChartConfig
+from softtape_charts.candles import (
+    AXIS_STEPS,
+    DOWN,
+    UNCHANGED,
+    UP,
+    VOLUME,
+    fit_axis,
+    lay_out,
+    merge_minutes,
+)
 from softtape_charts.canvas import Canvas
-from softtape_charts.candles import lay_out
-from softtape_charts.renderer import DOWN, UNCHANGED, UP, VOLUME, ChartRenderer
+from softtape_charts.renderer import ChartRenderer
 from tests.encoder.paths import random_prices
 
 # Cents and round lots, as real bars have: they put many values exactly on a boundary.
 PRICES = random_prices(8, 390).round(2)
 PRICES += 50 - PRICES[:, :1, :1]
 VOLUMES = np.random.default_rng(0).integers(0, 5, (8, 390)).astype(np.float32) * 100
-RENDERER = ChartRenderer(256)
+RENDERER = ChartRenderer(ChartConfig(size=256))
 
 
 def where(picture, colour):
@@ -54,7 +63,7 @@ def test_the_candles_can_be_read_back_from_the_pixels(size):
     bars = np.array([[100, 102, 99.5, 101], [101, 101.5, 98, 99], [99, 103, 98.5, 99]])
     prices = bars.repeat(layout.candle_minutes, axis=0)
     volumes = np.array([8.0, 4, 2]).repeat(layout.candle_minutes)
-    picture = ChartRenderer(size).render(prices, volumes, day_minutes=390)
+    picture = ChartRenderer(ChartConfig(size=size)).render(prices, volumes, day_minutes=390)
     assert (picture.shape, picture.dtype) == ((size, size, 3), np.uint8)
 
     pixels_a_percent = (layout.price_top - layout.price_bottom) / AXIS_STEPS  # from -2% to 3%
@@ -76,7 +85,9 @@ def test_the_candles_can_be_read_back_from_the_pixels(size):
 @pytest.mark.parametrize("day_minutes", [210, 240, 390, 1440])
 def test_a_whole_day_fits_with_candles_three_pixels_wide_and_apart(size, day_minutes):
     rising = np.linspace(100, 101, day_minutes)[:, None] + [0, 0.1, 0, 0.1]
-    picture = ChartRenderer(size).render(rising, np.ones(day_minutes), day_minutes=day_minutes)
+    picture = ChartRenderer(ChartConfig(size=size)).render(
+        rising, np.ones(day_minutes), day_minutes=day_minutes
+    )
     candles = runs(where(picture, UP).any(axis=1))
     assert len(candles) == np.ceil(day_minutes / lay_out(size, day_minutes).candle_minutes)
     assert np.diff(candles).min() >= 3
@@ -111,17 +122,20 @@ def test_earlier_charts_leave_no_trace(size):
         for day, minutes, power in [(0, 200, 1), (1, 3, 0.1), (2, 50, 150)]
         for day_minutes in (240, 1440)
     ]
-    used = ChartRenderer(size)
+    used = ChartRenderer(ChartConfig(size=size))
     pictures = [used.render(p, v, day_minutes=length) for p, v, length in charts]
     for (prices, volumes, length), picture in zip(charts, pictures, strict=True):
-        assert_array_equal(picture, ChartRenderer(size).render(prices, volumes, day_minutes=length))
+        assert_array_equal(
+            picture,
+            ChartRenderer(ChartConfig(size=size)).render(prices, volumes, day_minutes=length),
+        )
 
 
 def test_the_only_numbers_written_are_percents_and_times(monkeypatch):
     written = []
     monkeypatch.setattr(Canvas, "write", lambda _, labels, __: written.extend(labels))
     bar = np.array([[777, 777 * 1.03, 777 * 0.98, 777]])
-    ChartRenderer(256).render(bar, np.array([12345]), day_minutes=120)
+    ChartRenderer(ChartConfig(size=256)).render(bar, np.array([12345]), day_minutes=120)
     assert [label.text for label in written] == [
         *("Change from open, 5-min candles", "volume", "0h", "1h"),
         *("-2%", "-1%", "open", "+1%", "+2%", "+3%"),
@@ -145,7 +159,7 @@ def test_the_users_matplotlibrc_changes_nothing_and_pyplot_stays_unloaded(tmp_pa
     script = """
 import hashlib, sys, numpy as np
 from softtape_charts.renderer import ChartRenderer
-picture = ChartRenderer(256).render(np.array([[5, 7, 4, 6.0]]), np.ones(1), day_minutes=390)
+picture = ChartRenderer(ChartConfig(size=256)).render(np.array([[5, 7, 4, 6.0]]), np.ones(1), day_minutes=390)
 print(hashlib.sha256(picture).hexdigest(), "matplotlib.pyplot" in sys.modules)
 """
     environment = {**os.environ, "MATPLOTLIBRC": str(settings)}

@@ -10,6 +10,7 @@ import pytest
 from softtape import cli
 from softtape.dealer import study as dealer
 from softtape.dealer.examples import Examples
+from tests.commands import settings_of
 
 TINY = (
     "--runs 1 --markets 2 --rounds 2 --budgets [1,6] --replicates 100 --workers 1 "
@@ -93,8 +94,7 @@ def test_a_bad_market_is_refused_before_anything_is_written(tmp_path, capsys):
 
 def test_presets(tmp_path):
     laptop, paper = (
-        cli.parse(["dealer", "--out", str(tmp_path), "--config", name])[1]
-        for name in ("laptop", "paper")
+        settings_of("dealer", "--out", tmp_path, "--config", name) for name in ("laptop", "paper")
     )
-    assert laptop == dealer.Options(out=tmp_path)
-    assert (paper.protocol.runs, paper.train.steps, paper.train.control_runs) == (5, 51_200, 5)
+    assert laptop == dealer.DealerSettings(out=tmp_path)
+    assert (paper.runs, paper.train.steps, paper.train.control_runs) == (5, 51_200, 5)

@@ -1,15 +1,15 @@
 import numpy as np
 import torch
 
-from softtape_encoder.recipes import two_views
 from softtape_encoder.features import SEVEN_FEATURES, fit_scales
 from softtape_encoder.gru import feature_windows
+from softtape_encoder.recipes import two_views
 from tests.encoder.paths import random_prices
 
 PRICES = random_prices(64, 60)
 ROWS = np.arange(64)
 ENDS = np.random.default_rng(0).integers(1, 41, 64)
-SCALES = fit_scales(PRICES, ROWS, np.full(64, 60))
+SCALES = fit_scales(PRICES, np.full(64, 60))
 
 
 def views(prices=PRICES, ends=ENDS, *, seed=0, **options):
@@ -41,12 +41,12 @@ def test_no_view_passes_its_end():
 def test_views_keep_the_direction_of_a_move():
     ends, column = np.full(64, 60), SEVEN_FEATURES.index("since_open")
     plain = feature_windows(PRICES, ROWS, ends, 20)[0][..., column].mean(dim=-1)
-    moved = plain.abs() > 0.3 * SCALES.spreads[column]
+    moved = plain.abs() > 0.3 * SCALES.stds[column]
     seen = views(ends=ends).windows[..., column].mean(dim=-1)
     assert moved.sum() > 40
     assert (seen.sign() == plain.sign()[:, None])[moved].all()
 
 
 def test_about_a_tenth_of_the_minutes_are_masked():
-    masked = (views().windows == torch.from_numpy(SCALES.centres)).all(dim=-1)
+    masked = (views().windows == torch.from_numpy(SCALES.means)).all(dim=-1)
     assert 0.08 < masked.float().mean() < 0.12

@@ -35,9 +35,9 @@ def features_by_hand(day):
 def test_features_match_a_plain_loop():
     expected = np.array([list(features_by_hand(day)) for day in PRICES])
     features = price_features(PRICES)
-    spreads = expected.std(axis=(0, 1))
+    stds = expected.std(axis=(0, 1))
     assert features.dtype == np.float32
-    assert_allclose(features / spreads, expected / spreads, atol=1e-4)
+    assert_allclose(features / stds, expected / stds, atol=1e-4)
 
 
 @given(minutes=st.integers(1, 49))
@@ -76,31 +76,28 @@ def test_prices_of_the_wrong_shape_are_refused():
 
 def test_scales_standardise_the_minutes_that_they_were_fitted_on():
     prices = random_prices(40, 100)
-    centres, spreads = fit_scales(prices, np.arange(40), np.full(40, 100))
-    standardised = (price_features(prices).astype(float) - centres) / spreads
+    means, stds = fit_scales(prices, np.full(40, 100))
+    standardised = (price_features(prices).astype(float) - means) / stds
     assert_allclose(standardised.mean(axis=(0, 1)), 0, atol=0.01)
     assert_allclose(standardised.std(axis=(0, 1)), 1, atol=0.02)
 
 
-def test_scales_read_neither_other_rows_nor_padding():
-    rows, lengths = np.array([1, 4]), np.array([50, 30])
-    changed = random_prices(6, 50, seed=2)
-    changed[1], changed[4, :30] = PRICES[1], PRICES[4, :30]
-    assert_array_equal(fit_scales(changed, rows, lengths), fit_scales(PRICES, rows, lengths))
+def test_scales_do_not_read_padding():
+    lengths, changed = np.array([50, 30]), PRICES[:2].copy()
+    changed[1, 30:] *= 2
+    assert_array_equal(fit_scales(changed, lengths), fit_scales(PRICES[:2], lengths))
 
 
-def test_one_bad_tick_does_not_set_the_return_spread():
+def test_one_bad_tick_does_not_set_the_return_scale():
     prices = random_prices(40, 100)
     prices[3, 50] *= 100
-    assert fit_scales(prices, np.arange(40), np.full(40, 100)).spreads[0] == pytest.approx(
-        1e-3, rel=0.05
-    )
+    assert fit_scales(prices, np.full(40, 100)).stds[0] == pytest.approx(1e-3, rel=0.05)
 
 
 def test_a_constant_feature_is_left_unscaled():
     closes_only = PRICES[..., 3:].repeat(4, axis=-1)
-    scales = fit_scales(closes_only, np.arange(6), np.full(6, 50))
-    assert scales.spreads[SEVEN_FEATURES.index("bar_range")] == 1
+    scales = fit_scales(closes_only, np.full(6, 50))
+    assert scales.stds[SEVEN_FEATURES.index("bar_range")] == 1
 
 
 def test_windows_hold_the_last_minutes_and_pad_on_the_right():

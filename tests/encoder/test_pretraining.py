@@ -6,15 +6,13 @@ from torch.nn.utils.rnn import pack_padded_sequence
 from torch.testing import assert_close
 from torch.utils.data import DataLoader
 
-from softtape_encoder.recipes import two_views
 from softtape_encoder.features import fit_scales
-from softtape_encoder.gru import PriceEncoder
-from softtape_encoder.pretraining import Pretraining
-from softtape_encoder.gru import feature_windows
+from softtape_encoder.gru import PriceEncoder, feature_windows
+from softtape_encoder.recipes import Windows, two_views
 from tests.encoder.paths import random_prices
 
 PRICES = random_prices(100, 40)
-SCALES = fit_scales(PRICES, np.arange(100), np.full(100, 40))
+SCALES = fit_scales(PRICES, np.full(100, 40))
 WINDOWS, LENGTHS = feature_windows(PRICES, np.arange(4), np.array([1, 5, 12, 40]), 12)
 
 
@@ -26,7 +24,11 @@ def new_encoder():
 
 
 def new_module(**options):
-    return Pretraining(new_encoder(), expander=16, learning_rate=0.01, steps=40, **options)
+    torch.manual_seed(0)
+    sizes = {"hidden": 16, "layers": 2, "window": 12, "expander": 16, "batch_size": 32}
+    recipe = Windows(**sizes, learning_rate=0.01, steps=40, **options)
+    recipe.fit_scales(PRICES, np.full(100, 40))
+    return recipe
 
 
 def batch(step):
@@ -37,7 +39,7 @@ def batch(step):
 
 def test_padded_windows_give_the_states_of_packed_sequences():
     encoder = new_encoder()
-    standardised = (WINDOWS - torch.tensor(SCALES.centres)) / torch.tensor(SCALES.spreads)
+    standardised = (WINDOWS - torch.tensor(SCALES.means)) / torch.tensor(SCALES.stds)
     packed = pack_padded_sequence(standardised, LENGTHS, batch_first=True, enforce_sorted=False)
     assert_close(encoder(WINDOWS, LENGTHS), encoder.gru(packed)[1][-1])
 
@@ -57,7 +59,7 @@ def test_saved_weights_carry_the_scales():
 def test_micro_batches_change_neither_loss_nor_gradients():
     results = []
     for module in (new_module(), new_module(micro_batch=5)):
-        loss = module(batch(0))["loss"]
+        loss = module.loss(batch(0))["loss"]
         results.append((loss, torch.autograd.grad(loss, list(module.parameters()))))
     assert_close(*results, rtol=1e-4, atol=1e-4)
 
@@ -66,7 +68,7 @@ def test_micro_batches_keep_fewer_activations():
     def kept(module):
         sizes = []
         with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.numel()), id):
-            module(batch(0))
+            module.loss(batch(0))
         return sum(sizes)
 
     assert kept(new_module(micro_batch=4)) < kept(new_module()) / 5
@@ -76,7 +78,7 @@ def test_micro_batches_keep_fewer_activations():
 @pytest.mark.parametrize(("precision", "steps"), [("32-true", 40), ("bf16-mixed", 10)])
 def test_training_lowers_the_held_out_loss_without_collapse(precision, steps, tmp_path):
     module = new_module()
-    before = module(batch(1000))
+    before = module.loss(batch(1000))
     trainer = Trainer(
         accelerator="cpu",
         precision=precision,

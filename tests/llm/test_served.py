@@ -13,9 +13,9 @@ from PIL import Image
 
 from softtape.errors import SofttapeError, SofttapeWarning
 from softtape.llm.prompt import Answer, Picture, Prompt, Sampling, SoftSlot
-from softtape.llm.served.model import ServedModel
 from softtape.llm.served.client import ServerSettings
-from softtape.settings import resolved
+from softtape.llm.served.model import ServedModel
+from softtape.settings import as_json
 from tests.llm.mock_server import DROP, HANG, MODEL, MockServer, Reply, completion, error, in_turn
 
 KEY = "made-up-key-0123456789"
@@ -311,7 +311,7 @@ def test_bad_settings_are_refused_without_repeating_a_key(settings, message):
 
 
 def test_only_what_can_change_an_answer_is_fixed_on_resuming():
-    fixed = resolved(ServerSettings(), with_free=False)
+    fixed = as_json(ServerSettings(), with_free=False)
     assert fixed == {"url": None, "top_logprobs": 20, "extra_body": None}
 
 

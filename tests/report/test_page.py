@@ -5,6 +5,7 @@ import re
 from xml.etree import ElementTree
 
 import pytest
+from rich.console import Console
 
 from softtape.audit.estimates import Estimate
 from softtape.report.exports import as_csv, as_latex
@@ -21,7 +22,7 @@ from softtape.report.page import (
     write_report,
 )
 from softtape.report.style import render
-from softtape.report.terminal import show_table
+from softtape.report.terminal import for_terminal
 
 MARKUP = "<b>R&D</b>"
 
@@ -89,7 +90,7 @@ def test_figure_labels_are_not_mathtext(tmp_path):
 
 def test_a_wide_table_loses_no_number_at_80_columns(capsys):
     row = ["[bold]arm\x1b[2J", *(Estimate(1000.0 + k, -2000.0 - k, 3000.0 + k) for k in range(9))]
-    show_table(Table("t", ["Arm", *"abcdefghi"], [row]))
+    Console(width=80).print(for_terminal([Table("t", ["Arm", *"abcdefghi"], [row])]))
     printed = capsys.readouterr().out
     assert max(map(len, printed.splitlines())) <= 80
     assert len(set(re.findall(r"\[-2,00\d\.0, 3,00\d\.0\]", printed))) == 9

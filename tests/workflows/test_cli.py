@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 import softtape
-from softtape.cli import COMMANDS, parse, presets
+from softtape.cli import COMMANDS, presets
 from softtape.flags import Parser
-from tests.commands import refusal, results, run
+from tests.commands import refusal, results, run, settings_of
 
 ROOT = Path(__file__).parents[2]
 NEEDED = {
@@ -20,7 +20,7 @@ NEEDED = {
 
 
 def options(command, *flags):
-    return parse([*command.split(), *NEEDED.get(command, ["--out=o"]), *flags])[1]
+    return settings_of(*command.split(), *NEEDED.get(command, ["--out=o"]), *flags)
 
 
 @pytest.mark.parametrize(("command", "preset"), [(c, p) for c in COMMANDS for p in presets(c)])

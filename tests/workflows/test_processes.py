@@ -11,7 +11,7 @@ import torch
 from polars.testing import assert_frame_equal
 from safetensors.torch import load_file
 
-from softtape.agent import resumable
+from softtape.agent import rollout
 from softtape.training.logs import read_metrics
 from tests.commands import run, run_until_killed
 
@@ -20,7 +20,7 @@ def test_training_killed_in_both_stages_ends_with_the_same_weights(
     study_arguments, study, tmp_path
 ):
     arguments = [*study_arguments, "--out", tmp_path]
-    run_until_killed("softtape.training.pretrain.two_views", 4 + 4, *arguments)
+    run_until_killed("softtape_encoder.recipes.two_views", 4 + 4, *arguments)
     assert len(read_metrics(tmp_path / "encoder")) == 2
     run_until_killed("softtape.training.finetune.ExampleSource.batch", 1 + 6, *arguments)
     assert len(read_metrics(tmp_path / "adapter")) == 4
@@ -53,9 +53,9 @@ def test_a_killed_rollout_loses_only_its_batch_in_flight(study, bars, tmp_path, 
     run_until_killed(
         "softtape.agent.rollout._Watched.__call__", 8, *arguments, "--out", tmp_path / "killed"
     )
-    played, original = [], resumable.play_batch
+    played, original = [], rollout.play_batch
     monkeypatch.setattr(
-        resumable,
+        rollout,
         "play_batch",
         lambda days, *a, **k: played.append(len(days)) or original(days, *a, **k),
     )

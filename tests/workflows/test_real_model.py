@@ -4,20 +4,19 @@ import numpy as np
 import pytest
 
 import softtape
+from softtape.agent.builder import PolicyBuilder
 from softtape.agent.rollout import play
+from softtape.agent.settings import Condition
 from softtape.audit.arms import audit_arms
 from softtape.audit.decisions import Arm
 from softtape.data.splits import SplitSettings, sample_over_dates, split_by_date
-from softtape.training.settings import Hardware
-from softtape.workflows.common import Machine
-from softtape.workflows.conditions import Condition
-from softtape.workflows.players import PolicyBuilder
+from softtape.runtime import Runtime
 from tests.commands import run
 from tests.markets import market
 
 
 @pytest.mark.real_model
-def test_the_channel_learns_and_another_days_tokens_destroy_its_skill(tmp_path, monkeypatch):
+def test_the_channel_learns_and_another_days_tokens_destroy_its_skill(tmp_path):
     bars = ["--bars", tmp_path / "bars.parquet"]
     run("simulate", "--out", bars[1], "--symbols=4", "--dates=128", "--signal=2")
     run("train", "encoder", *bars, "--steps=20", "--out", tmp_path / "encoder")
@@ -35,11 +34,11 @@ def test_the_channel_learns_and_another_days_tokens_destroy_its_skill(tmp_path, 
 
     panel, channel = market(4, 128, signal=2), softtape.load_channel(tmp_path / "adapter")
     days = sample_over_dates(split_by_date(panel, SplitSettings()).test, 24, seed=0)
-    player = PolicyBuilder(Condition(), panel, split=SplitSettings(), seed=0, channel=channel)
-    policy, _ = player.policy(Machine(Hardware()))
+    builder = PolicyBuilder(Condition(adapter=channel), panel, split=SplitSettings(), seed=0)
+    policy, _ = builder.policy(Runtime())
     own = play(days, policy, interval=10, seed=0)
-    speak = channel.soft_tokens
-    monkeypatch.setattr(channel, "soft_tokens", lambda prices: speak(np.roll(prices, 1, axis=0)))
+    speak = policy.channel.tokens_and_weights
+    policy.channel.tokens_and_weights = lambda prices: speak(np.roll(prices, 1, axis=0))
     swapped = play(days, policy, interval=10, seed=0)
 
     audits = audit_arms([Arm("own", own), Arm("swapped", swapped)]).audits

@@ -5,19 +5,17 @@ import pytest
 import torch
 import transformers
 from safetensors.numpy import load_file
+from softtape.workflows.builders import PolicyBuilder
 
 import softtape
+from softtape.agent.builder import PolicyBuilder
 from softtape.agent.observation import observe
-from softtape.agent.settings import AgentSettings
-from softtape.cli import parse
+from softtape.agent.settings import Condition
 from softtape.data.grid import build_panel
 from softtape.data.reading import read_bars
 from softtape.data.splits import SplitSettings
-from softtape.training.settings import Hardware
-from softtape.workflows.common import Machine
-from softtape.workflows.conditions import Condition
-from softtape.workflows.players import PolicyBuilder
-from tests.commands import TINY_ADAPTER, TINY_ENCODER, refusal, results, run
+from softtape.runtime import Hardware, Runtime
+from tests.commands import TINY_ADAPTER, TINY_ENCODER, refusal, results, run, settings_of
 from tests.markets import market
 
 
@@ -27,17 +25,17 @@ def decisions(folder):
 
 def on_stored_examples(folder, **switches):
     """The channel, the offset that it is played with, and its mean logit on its own examples."""
-    channel, condition = softtape.load_channel(folder), Condition(agent=AgentSettings(**switches))
-    player = PolicyBuilder(condition, market(), split=SplitSettings(), seed=0, channel=channel)
-    policy, _ = player.policy(Machine(Hardware(accelerator="cpu")))
-    return channel, policy.offset, policy.logits(observe(channel.examples, player.interval)).mean()
+    channel, condition = softtape.load_channel(folder), Condition(adapter=folder, **switches)
+    builder = PolicyBuilder(condition, market(), split=SplitSettings(), seed=0)
+    policy, _ = builder.policy(Runtime(Hardware(accelerator="cpu")))
+    return channel, policy.offset, policy.logits(observe(channel.examples, builder.interval)).mean()
 
 
 def assert_reloads_as_trained(folder):
     """The stored mean logit was taken from the channel in memory, before it was saved."""
     channel, offset, mean_logit = on_stored_examples(folder)
-    assert mean_logit == pytest.approx(channel.design.mean_logit, abs=1e-6)
-    assert offset == channel.offset != channel.design.mean_logit
+    assert mean_logit == pytest.approx(channel.config.mean_logit, abs=1e-6)
+    assert offset == channel.offset != channel.config.mean_logit
 
 
 def test_every_arm_plays_the_same_test_dates(study):
@@ -143,7 +141,7 @@ def test_each_control_is_an_arm_that_differs_from_the_channel(bars, tiny_folder,
     model = ["--model", tiny_folder("qwen3_5"), "--accelerator=cpu", "--mirror=0", "--peft_steps=2"]
     arguments = ["study", "--config=controls", "--bars", bars, *model, *TINY_ENCODER, *TINY_ADAPTER]
     run(*arguments, "--out", tmp_path)
-    controls = parse([*map(str, arguments), "--out=x"])[1].controls
+    controls = settings_of(*arguments, "--out=x").controls
     assert {*controls, "untrained_probe"} < set(results(tmp_path)["arms"])
     logits = {
         tuple(decisions(tmp_path / "arms" / name)["logit"]) for name in ("channel", *controls)

@@ -2,8 +2,8 @@ import polars as pl
 import pytest
 import yaml
 
-from softtape.cli import parse, presets
-from tests.commands import refusal, results, run
+from softtape.cli import presets
+from tests.commands import refusal, results, run, settings_of
 from tests.llm.mock_server import MockServer, completion
 
 
@@ -63,7 +63,7 @@ def test_a_bad_arm_is_named(sweep, capsys, arms, cause):
 
 @pytest.mark.parametrize("preset", presets("sweep"))
 def test_a_presets_arms_are_valid_and_all_differ(preset):
-    conditions = parse(["sweep", "--config", preset, "--bars=b", "--out=o"])[1].conditions()
+    conditions = settings_of("sweep", "--config", preset, "--bars=b", "--out=o").conditions()
     assert len(set(conditions.values())) == len(conditions) >= 9
 
 

@@ -10,7 +10,6 @@ import softtape
 from softtape.cli import main
 from softtape.training.finetune import ExampleSource
 from softtape.training.logs import read_metrics
-from softtape.workflows.common import Machine
 from softtape_adapter.finetuning import Finetuning
 from tests.commands import TINY_ENCODER, refusal, run
 
@@ -25,7 +24,7 @@ def test_training_moves_the_adapter_and_never_the_model(
 ):
     model = tiny_model("idefics3")
     before = {name: weight.clone() for name, weight in model.network.state_dict().items()}
-    monkeypatch.setattr(Machine, "model", lambda *args, **kwargs: model)
+    monkeypatch.setattr("softtape.llm.local.loading.shared_model", lambda *args, **kwargs: model)
     run(*train_adapter(tmp_path), "--see", see, "--finetune.objective=probe_then_returns")
     torch.testing.assert_close(model.network.state_dict(), before, atol=0, rtol=0)
     assert all(weight.grad is None for weight in model.network.parameters())
@@ -77,7 +76,7 @@ def test_bfloat16_stays_near_float32_and_is_the_same_model(
     )
     assert half != full
     assert half == pytest.approx(full, rel=0.1)
-    trained = softtape.load_channel(tmp_path / "bfloat16").design.model
+    trained = softtape.load_channel(tmp_path / "bfloat16").config.model
     assert trained == tiny_model("qwen3_5").identity
 
 

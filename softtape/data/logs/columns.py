@@ -38,7 +38,6 @@ _NAMES = {
 } | {name: (name,) for name in (*OPTIONAL_NUMBERS, *OPTIONAL_TEXT, "locked")}
 
 
-@dataclass(frozen=True, kw_only=True)
 class LogOptions(Settings):
     """How to read a log that softtape did not write."""
 

@@ -213,7 +213,8 @@ def _json_table(name: str, first: bytes, rest: Iterator[bytes], is_header: Heade
     _check_width(len(names), name)
     blocks = (
         _block(
-            (c.get_column(key, default=pl.Series(dtype=str).clear(len(c))) for key in names), 0
+            (c.get_column(key, default=pl.Series(dtype=pl.String).clear(len(c))) for key in names),
+            0,
         ).with_columns(pl.Series(LINE, lines))
         for c, lines in pieces
         if len(c)

@@ -7,7 +7,6 @@ limit's Retry-After header asks.
 import json
 import os
 import re
-from dataclasses import dataclass
 from typing import Any, cast
 from urllib.parse import urlsplit
 
@@ -20,7 +19,6 @@ KEY_VARIABLE = "SOFTTAPE_API_KEY"
 _OWN_FIELDS = {"model", "messages", "stream", "logprobs", "top_logprobs"}
 
 
-@dataclass(frozen=True, kw_only=True)
 class ServerSettings(Settings):
     """A model behind an OpenAI-compatible server."""
 
@@ -33,7 +31,7 @@ class ServerSettings(Settings):
     timeout_seconds: float = setting(120.0, resume_safe=True)
     """How long each attempt waits for the server."""
     retries: int = setting(4, resume_safe=True)
-    """How often to try again after a time-out, a lost connection, a rate limit or a server error."""
+    """How often to retry after a time-out, a lost connection, a rate limit or a server error."""
     top_logprobs: int = 20
     """How many of the likeliest tokens the server lists. With 0, its replies are parsed."""
     extra_body: dict[str, Any] | None = None

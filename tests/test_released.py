@@ -1,0 +1,100 @@
+"""Programs and runs of the first release keep working. That release wrote stored/v1_runs."""
+
+import inspect
+import pkgutil
+import shutil
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+from typing import get_origin
+
+import polars as pl
+import pytest
+import yaml
+from polars.testing import assert_frame_equal
+
+import softtape
+from softtape.agent.prompts import shipped_template
+from softtape.cli import presets, workflow_of
+from softtape.flags import Parser, parse_keywords
+from softtape.io.formats import read_document
+from softtape.io.run_folder import FIRST_RELEASE
+from softtape.settings import leaves
+from tests.commands import run
+
+RELEASED = Path(__file__).parent / "stored/v1_runs"
+INTERFACE = yaml.safe_load((RELEASED / "interface.yaml").read_text())
+COMMANDS = INTERFACE["commands"]
+
+
+def released_flags(command):
+    """Each flag or positional argument, with its choices."""
+    pairs = (flag.partition("=") for flag in COMMANDS[command]["flags"].split())
+    return {flag: choices.split("|") if choices else [] for flag, _, choices in pairs}
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_released_flag_choice_and_preset_is_still_taken(command):
+    kind, parser = workflow_of(command).settings, Parser(command)
+    parser.add_settings(kind)
+    actions = {name: a for a in parser._actions for name in a.option_strings or [a.dest]}
+    for flag, choices in released_flags(command).items():
+        hint = dict(leaves(kind)).get(actions[flag].dest)
+        for choice in choices:
+            value = [choice] if get_origin(hint.type) is list else choice
+            assert parse_keywords(kind, {actions[flag].dest: value})
+            if table := hint.metadata.get("choices"):
+                assert choice in pkgutil.resolve_name(table)
+    required = {name for name, action in actions.items() if action.required}
+    assert required <= set(released_flags(command))
+    assert set(COMMANDS[command]["presets"]) <= set(presets(command))
+
+
+@pytest.mark.parametrize("name", INTERFACE["names"])
+def test_every_released_name_keeps_its_arguments_and_members(name):
+    public, released = getattr(softtape, name), INTERFACE["names"][name].split()
+    if not inspect.isfunction(public):
+        members = [member.name for member in fields(public)] if is_dataclass(public) else []
+        assert set(released) <= {*members, *dir(public)}
+        return
+    parameters = inspect.signature(public).parameters
+    positional = [word for word in released if not word.startswith("*")]
+    assert list(parameters)[: len(positional)] == positional
+    inspect.signature(public).bind(*positional, **{w[1:]: w for w in released if w[0] == "*"})
+
+
+def test_a_channel_keeps_its_released_members():
+    released = {"soft_tokens", "word_weights", "words", "prompt", "offset", "model", "to"}
+    assert released <= set(dir(softtape.Channel))
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_later_setting_says_what_the_first_release_did(command):
+    kind = workflow_of(command).settings
+    later = {
+        name
+        for name, member in leaves(kind)
+        if not {name, f"--{name}"} & set(released_flags(command))
+        and not member.metadata.get("resume_safe")
+        and not member.metadata.get("fingerprinted")
+    }
+    assert later <= set(FIRST_RELEASE) or not hasattr(kind, "command")
+
+
+def test_the_released_prompt_is_still_shipped():
+    record = read_document(RELEASED / "in_pretraining/run.json", "run")
+    assert shipped_template(record["inputs"]["prompt"])
+
+
+@pytest.mark.parametrize("stopped", ["in_pretraining", "in_finetuning"])
+def test_a_study_left_half_done_finishes_as_it_would_have(
+    stopped, tiny_folder, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    model = shutil.copytree(tiny_folder("idefics3"), tmp_path / "model")
+    record = shutil.copytree(RELEASED / stopped, tmp_path / "out") / "run.json"
+    record.write_text(record.read_text().replace("MODEL", str(model.resolve())))
+    run("study", "--config", RELEASED / "study.yaml", "--out=out")
+    for path in (RELEASED / "finished").iterdir():
+        expected = pl.read_csv(path, try_parse_dates=True)
+        found = pl.read_parquet(f"out/arms/{path.stem}/decisions.parquet").select(expected.columns)
+        assert_frame_equal(found, expected, check_dtypes=False, abs_tol=1e-3)
