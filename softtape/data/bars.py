@@ -32,6 +32,7 @@ class Bars:
         calendar: The exchange's calendar, such as XNYS.
         simulation: The simulator's settings and seed, if these bars carry its mark.
         from_frame: Whether they came as a frame, which cannot carry that mark.
+        doubts: A sentence for each sign that the bars are damaged.
 
     Example:
         >>> bars = softtape.read_bars("export.csv")
@@ -42,6 +43,7 @@ class Bars:
     calendar: str
     simulation: Mapping[str, Any] | None = None
     from_frame: bool = False
+    doubts: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.frame.schema["symbol"] != pl.Categorical:

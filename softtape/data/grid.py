@@ -63,6 +63,7 @@ def build_panel(bars: Bars, settings: GridSettings | None = None) -> Panel:
         timezone=sessions.timezone,
         simulation=bars.simulation,
         from_frame=bars.from_frame,
+        doubts=bars.doubts,
         left_out=left_out,
     )
 

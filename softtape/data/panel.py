@@ -30,6 +30,7 @@ class Panel:
     timezone: str
     simulation: Mapping[str, Any] | None = None
     from_frame: bool = False
+    doubts: tuple[str, ...] = ()  # about the bars, as sentences
     left_out: Mapping[str, int] = field(default_factory=dict)  # reason -> stock-days
 
     def __len__(self) -> int:

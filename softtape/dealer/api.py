@@ -25,11 +25,19 @@ def audit_dealer(
 ) -> dict[str, Any]:
     """Swap an actor and a critic for exact ones, and return what results.json would hold.
 
-    `actor(log_policy, q, step_size)` returns the next policy, and `critic(experience)`, given a
-    `DealerExperience`, returns the next q. All are NumPy arrays of (market, state, action). A part
-    that is left out stays exact. `protocol` takes the settings of `softtape dealer` by name:
-    seed, runs, markets, rounds, step_size, samples, budgets, budget_families, softening and
-    replicates. If `out` names a new folder, the results, scores and report are written there.
+    Policies and values are NumPy arrays of (market, state, action). A part left out stays exact.
+
+    Args:
+        actor: `actor(log_policy, q, step_size)` returns the next policy.
+        critic: `critic(experience)`, given a `DealerExperience`, returns the next q.
+        market: The ranges from which the markets are drawn.
+        out: A new folder for the results, the scores and the report.
+        **protocol: Settings of `softtape dealer` by name: seed, runs, markets, rounds, step_size,
+            samples, budgets, budget_families, softening and replicates.
+
+    Example:
+        >>> results = softtape.audit_dealer(actor=my_actor, runs=2)
+        >>> results["loss_ratio"]["G0"]
     """
     known = [member.name for member in fields(Protocol)]
     for name in protocol:

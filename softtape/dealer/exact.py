@@ -1,8 +1,12 @@
-"""Exact values and optima. Policies and action values `q` are (market, state, action)."""
+"""Exact values and optima, and solved families of markets that score any policy by them.
+
+Policies and action values `q` are (market, state, action).
+"""
 
 import numpy as np
 
 from softtape.dealer.market import ACTIONS, STATES, Markets
+from softtape.errors import require
 
 UNIFORM = np.full((STATES, ACTIONS), 1 / ACTIONS)
 
@@ -40,3 +44,43 @@ def optimum(markets: Markets) -> tuple[np.ndarray, np.ndarray]:
 
 def bellman_residual(markets: Markets, q: np.ndarray) -> float:
     return float(np.abs(backup(markets, q.max(axis=-1)) - q).max())
+
+
+_TIE = 1e-9
+
+
+class Family:
+    """Markets that are solved once, and then score any policy by its true values."""
+
+    def __init__(self, name: str, markets: Markets, first_policy: np.ndarray) -> None:
+        self.name = name
+        self.markets = markets
+        self.first_policy = first_policy
+        self.first_q = action_values(markets, first_policy)
+        self.best_policy, self.best_q = optimum(markets)
+        self.residual = bellman_residual(markets, self.best_q)
+        self.uniform_value = state_values(markets, UNIFORM).mean(axis=-1)
+        self.best_value = self.best_q.max(axis=-1).mean(axis=-1)
+        self._first_gap = self._gap(self.first_q)
+        require(
+            np.all(np.minimum(self.best_value - self.uniform_value, self._first_gap) > _TIE),
+            f"In a market of family {name} the skew changes nothing measurable, so no policy can "
+            "be scored. Choose less extreme market parameters.",
+        )
+
+    def capture(self, policy: np.ndarray) -> np.ndarray:
+        """For each market: 0 for the uniform policy, 1 for the optimum."""
+        value = state_values(self.markets, policy).mean(axis=-1)
+        return (value - self.uniform_value) / (self.best_value - self.uniform_value)
+
+    def loss(self, policy: np.ndarray) -> np.ndarray:
+        """For each market: 1 for the first policy, 0 for the optimum."""
+        return self._gap(action_values(self.markets, policy)) / self._first_gap
+
+    def is_suboptimal(self, policy: np.ndarray) -> np.ndarray:
+        """For each market: whether the policy takes a worse action than the best in some state."""
+        shortfall = self.best_q.max(axis=-1) - (policy * self.best_q).sum(axis=-1)
+        return (shortfall > _TIE).any(axis=-1)
+
+    def _gap(self, q: np.ndarray) -> np.ndarray:
+        return np.abs(self.best_q - q).max(axis=(1, 2))

@@ -6,11 +6,10 @@ from itertools import product
 import numpy as np
 import polars as pl
 
-from softtape.dealer.family import Family
+from softtape.dealer.exact import Family
 from softtape.dealer.guards import failed_audits, guarded_actor, guarded_critic
 from softtape.dealer.loop import Actor, Critic, State, exact_actor, play, sample_average
-from softtape.dealer.seeds import Stream, generator
-from softtape.dealer.settings import NOMINAL, SEVERE
+from softtape.dealer.settings import NOMINAL, SEVERE, Stream, generator
 from softtape.dealer.testbed import Testbed
 
 ARMS = ("Exact", "ActorOnly", "CriticOnly", "FullLoop", "SampleAvg")

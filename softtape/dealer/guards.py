@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from softtape.dealer.family import Family
+from softtape.dealer.exact import Family
 from softtape.dealer.loop import Actor, Critic, DealerExperience
 from softtape.errors import SofttapeError, require
 

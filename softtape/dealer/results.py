@@ -8,8 +8,7 @@ import numpy as np
 import polars as pl
 
 from softtape.dealer.experiments import ARMS, CONTROL_FAMILIES, WARM_ARMS
-from softtape.dealer.seeds import Stream, generator
-from softtape.dealer.settings import FAMILIES, SEVERE, STRESSES
+from softtape.dealer.settings import FAMILIES, SEVERE, STRESSES, Stream, generator
 from softtape.dealer.statistics import Bootstrap, holds
 from softtape.dealer.testbed import Testbed
 from softtape.settings import as_json

@@ -2,8 +2,11 @@
 
 import math
 from dataclasses import fields
+from enum import IntEnum
 from numbers import Integral, Real
 from typing import Any
+
+import numpy as np
 
 from softtape.errors import require
 from softtape.settings import Settings, require_at_least
@@ -43,11 +46,11 @@ class DealerMarket(Settings):
     """The ranges, [low, high], from which each market's parameters are drawn uniformly."""
 
     fee: Range = (0.0, 0.2)
-    """Paid on each fill; a rebate is negative."""
+    """The fee paid on each fill. A rebate is negative."""
     volatility: Range = (0.8, 1.2)
     """The size of each price move."""
     liquidity: Range = (1.0, 2.0)
-    """Scales the odds of a fill."""
+    """The factor on the odds of a fill."""
     toxicity: Range = (0.2, 0.4)
     """How strongly order flow tilts the fills against the dealer."""
     skew_response: Range = (0.3, 0.7)
@@ -102,17 +105,17 @@ class Protocol(Settings):
     """How the arms are played and compared."""
 
     seed: int = 0
-    """Decides the markets, the samples, the networks and the bootstrap."""
+    """The seed of the markets, the samples, the networks and the bootstrap."""
     runs: int = 5
-    """Independent runs. Each has its own networks and samples; all share the test markets."""
+    """How many runs to make. Each has its own networks and samples, and all share the markets."""
     markets: int = 64
-    """Test markets in each family."""
+    """How many test markets each family has."""
     rounds: int = 20
-    """Rounds of the loop."""
+    """How many rounds the loop runs."""
     step_size: float = 0.8
     """The step that the actor is asked to take."""
     samples: int = 6
-    """Successors sampled each round for each state and action."""
+    """How many successors each round samples for each state and action."""
     budgets: tuple[int, ...] = (1, 3, 6, 12, 24, 96)
     """Other values of --samples to try; [] skips the experiment."""
     budget_families: tuple[str, ...] = (NOMINAL,)
@@ -120,7 +123,7 @@ class Protocol(Settings):
     softening: float = 0.05
     """The uniform policy's share in the converged start, which needs every action possible."""
     replicates: int = 10_000
-    """Bootstrap replicates."""
+    """How many bootstrap replicates make an interval."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -158,17 +161,17 @@ class Training(Settings):
     """How each PolicyAttention network is trained."""
 
     steps: int = 2_000
-    """AdamW steps for each network. The paper takes 51,200."""
+    """How many AdamW steps each network takes. The paper takes 51,200."""
     markets: int = 24
-    """Nominal markets that each network trains on."""
+    """How many nominal markets each network trains on."""
     examples: int = 2_048
-    """Rounds of the loop that each network trains on."""
+    """How many rounds of the loop each network trains on."""
     batch_size: int = 32
-    """Actor sequences in a batch, and as many critic sequences."""
+    """How many actor sequences a batch holds, beside as many critic sequences."""
     learning_rate: float = 1e-3
-    """The peak, reached after 100 steps and then lowered to 0 along a cosine."""
+    """The peak learning rate, reached after 100 steps and then lowered to 0 along a cosine."""
     control_runs: int = 2
-    """Runs that also train the two control networks. The paper has them in all five."""
+    """How many runs also train the two control networks. The paper has them in all five."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -182,3 +185,19 @@ class Training(Settings):
 
 def _is_finite(value: Any) -> bool:
     return isinstance(value, Real) and math.isfinite(value)
+
+
+class Stream(IntEnum):
+    """One seed is split, so that training, rule selection and testing never share a draw."""
+
+    TEST_MARKETS = 0
+    RULE_MARKETS = 1
+    SUCCESSORS = 2
+    BOOTSTRAP = 3
+    EXAMPLES = 4
+    BATCHES = 5
+    WEIGHTS = 6
+
+
+def generator(seed: int, stream: Stream, *place: int) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(stream, *place)))

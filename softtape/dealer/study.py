@@ -13,16 +13,13 @@ import polars as pl
 import torch
 
 from softtape.dealer import api, tables
-from softtape.dealer.examples import Examples
 from softtape.dealer.experiments import Run
-from softtape.dealer.frozen import Frozen
-from softtape.dealer.learner import Learner
-from softtape.dealer.network import PolicyAttention
+from softtape.dealer.network import Frozen, PolicyAttention
 from softtape.dealer.processes import do_all, usable_cores
 from softtape.dealer.results import summarise
-from softtape.dealer.seeds import Stream, generator
-from softtape.dealer.settings import DealerMarket, Protocol, Training
+from softtape.dealer.settings import DealerMarket, Protocol, Stream, Training, generator
 from softtape.dealer.testbed import Testbed
+from softtape.dealer.training import Examples, Learner
 from softtape.errors import SofttapeError
 from softtape.io.formats import read_table_header, write_table
 from softtape.io.run_folder import RunFolder

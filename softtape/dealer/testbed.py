@@ -1,13 +1,38 @@
-"""What every run shares: the nine solved families and the fixed policies to compare with."""
+"""What every run shares: the nine solved families, and the desk rules to compare with."""
+
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
-from softtape.dealer import rules
-from softtape.dealer.exact import UNIFORM
-from softtape.dealer.family import Family
-from softtape.dealer.market import draw_families, draw_policies
-from softtape.dealer.seeds import Stream, generator
-from softtape.dealer.settings import NOMINAL, DealerMarket, Protocol
+from softtape.dealer.exact import UNIFORM, Family
+from softtape.dealer.market import ACTIONS, IMBALANCE, INVENTORY, draw_families, draw_policies
+from softtape.dealer.settings import NOMINAL, DealerMarket, Protocol, Stream, generator
+
+
+class Rule(NamedTuple):
+    """The skew is a rounded linear function of inventory and order flow."""
+
+    inventory: float
+    imbalance: float
+    constant: float
+
+    def policy(self) -> np.ndarray:
+        lean = self.inventory * INVENTORY + self.imbalance * IMBALANCE + self.constant
+        skew = np.clip(np.floor(lean + 0.5), -1, 1).astype(int)
+        return np.eye(ACTIONS)[skew + 1]  # (state, action)
+
+
+HINV = Rule(1, 0, 0)
+HIMB = Rule(0, -1, 0)
+CANDIDATES = [Rule(*each) for each in product((0, 0.5, 1), (-1, -0.5, 0, 0.5, 1), (-0.5, 0, 0.5))]
+
+
+def best_rule(family: Family) -> tuple[Rule, float]:
+    """The candidate with the highest mean capture, and that mean. Ties go to the first."""
+    means = [float(family.capture(rule.policy()).mean()) for rule in CANDIDATES]
+    return CANDIDATES[int(np.argmax(means))], max(means)
+
 
 _RULE_MARKETS = 256
 
@@ -21,13 +46,13 @@ class Testbed:
         self.families = self._solve(protocol.markets, Stream.TEST_MARKETS)
         self.nominal = self.families[NOMINAL]
         selection = self._solve(_RULE_MARKETS, Stream.RULE_MARKETS)[NOMINAL]
-        self.best_rule, self.best_rule_capture = rules.best_rule(selection)
+        self.best_rule, self.best_rule_capture = best_rule(selection)
         # Mirror descent never revives an action of probability 0, so the optimum itself is stuck.
         share = protocol.softening
         self.softened_optimum = (1 - share) * self.nominal.best_policy + share * UNIFORM
         self.references = {
-            "HINV": rules.HINV.policy(),
-            "HIMB": rules.HIMB.policy(),
+            "HINV": HINV.policy(),
+            "HIMB": HIMB.policy(),
             "HBEST": self.best_rule.policy(),
             "CARRY": self.nominal.best_policy,
         }

@@ -43,6 +43,8 @@ class Prompt:
 
     history: str
     parts: tuple[str | Picture | SoftSlot, ...] = ()
+    answers: tuple[str, str] = (LONG, FLAT)
+    """The two replies that a decision compares. The first stands where an `Answer` says long."""
 
     def __str__(self) -> str:
         marks = {Picture: "[chart]", SoftSlot: "[soft tokens]"}

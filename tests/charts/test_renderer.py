@@ -159,7 +159,9 @@ def test_the_users_matplotlibrc_changes_nothing_and_pyplot_stays_unloaded(tmp_pa
     script = """
 import hashlib, sys, numpy as np
 from softtape_charts.renderer import ChartRenderer
-picture = ChartRenderer(ChartConfig(size=256)).render(np.array([[5, 7, 4, 6.0]]), np.ones(1), day_minutes=390)
+from softtape_charts import ChartConfig
+bar = np.array([[5, 7, 4, 6.0]])
+picture = ChartRenderer(ChartConfig()).render(bar, np.ones(1), day_minutes=390)
 print(hashlib.sha256(picture).hexdigest(), "matplotlib.pyplot" in sys.modules)
 """
     environment = {**os.environ, "MATPLOTLIBRC": str(settings)}

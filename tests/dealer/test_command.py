@@ -9,7 +9,7 @@ import pytest
 
 from softtape import cli
 from softtape.dealer import study as dealer
-from softtape.dealer.examples import Examples
+from softtape.dealer.training import Examples
 from tests.commands import settings_of
 
 TINY = (

@@ -6,8 +6,8 @@ from itertools import product
 import numpy as np
 import pytest
 
-from softtape.dealer import exact, rules
-from softtape.dealer.family import Family
+from softtape.dealer import exact, testbed
+from softtape.dealer.exact import Family
 from softtape.dealer.loop import State, exact_actor, play
 from softtape.dealer.market import build, draw_families, draw_policies, draw_unstructured
 from softtape.dealer.settings import STRESSES, DealerMarket, Protocol
@@ -57,7 +57,7 @@ def test_the_check_case():
     measured = [
         family.uniform_value,
         family.best_value,
-        family.capture(rules.HINV.policy()),
+        family.capture(testbed.HINV.policy()),
         family.capture(last.policy),
         family.loss(last.policy),
     ]
@@ -135,10 +135,12 @@ def test_scores_have_their_anchors():
 
 
 def test_the_published_rule_wins_its_tie_by_coming_first():
-    assert rules.HINV.policy().argmax(axis=-1).tolist() == [0] * 6 + [1] * 3 + [2] * 6
-    assert rules.HIMB.policy().argmax(axis=-1).tolist() == [2, 1, 0] * 5
-    assert len(set(rules.CANDIDATES)) == 45
-    np.testing.assert_array_equal(rules.Rule(1, -1, -0.5).policy(), rules.Rule(1, -1, 0).policy())
+    assert testbed.HINV.policy().argmax(axis=-1).tolist() == [0] * 6 + [1] * 3 + [2] * 6
+    assert testbed.HIMB.policy().argmax(axis=-1).tolist() == [2, 1, 0] * 5
+    assert len(set(testbed.CANDIDATES)) == 45
+    np.testing.assert_array_equal(
+        testbed.Rule(1, -1, -0.5).policy(), testbed.Rule(1, -1, 0).policy()
+    )
     assert Testbed(DealerMarket(), Protocol(markets=2)).best_rule == (1, -1, -0.5)
 
 

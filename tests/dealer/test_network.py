@@ -5,13 +5,11 @@ import pytest
 import torch
 from torch import nn
 
-from softtape.dealer.examples import Examples
-from softtape.dealer.frozen import Frozen
-from softtape.dealer.learner import Learner, cross_entropy_loss, proximal_loss
 from softtape.dealer.loop import State, play
-from softtape.dealer.network import PolicyAttention
+from softtape.dealer.network import Frozen, PolicyAttention
 from softtape.dealer.settings import DealerMarket, Protocol, Training
 from softtape.dealer.testbed import Testbed
+from softtape.dealer.training import Examples, Learner, cross_entropy_loss, proximal_loss
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,6 @@ import pytest
 import torch
 import transformers
 from safetensors.numpy import load_file
-from softtape.workflows.builders import PolicyBuilder
 
 import softtape
 from softtape.agent.builder import PolicyBuilder

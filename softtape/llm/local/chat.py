@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -42,7 +42,8 @@ class ChatFormat:
         self._ids = lru_cache(maxsize=1024)(self._tokenise)
         special = set(tokenizer.added_tokens_decoder)
         self._rarest_ids = [i for i in reversed(range(tokenizer.vocab_size)) if i not in special]
-        self.answer_ids = self._answer_ids()
+        self.ids_of_answers = cache(self._answer_ids)
+        self.answer_ids = self.ids_of_answers((LONG, FLAT))
 
     def encode(self, prompt: Prompt) -> Tokenised:
         text = self.opening + self._plain(prompt.history)
@@ -96,14 +97,14 @@ class ChatFormat:
             enable_thinking=False,
         )
 
-    def _answer_ids(self) -> list[int]:
+    def _answer_ids(self, answers: tuple[str, str]) -> list[int]:
         """Each answer's first token: after "Assistant:" it has a space, after a newline none."""
         gap = "" if self.closing[-1:].isspace() or self.closing.endswith(">") else " "
         asked = self._ids(self.closing)
-        replies = [self._ids(self.closing + gap + word) for word in (LONG, FLAT)]
+        replies = [self._ids(self.closing + gap + word) for word in answers]
         place = shared_length(replies)
         require(
             all(reply[:place] == asked for reply in replies),
-            f"This model's tokenizer cannot tell {LONG} from {FLAT} by the reply's first token.",
+            f"This model's tokenizer cannot tell {' from '.join(answers)} by a reply's first token.",
         )
         return [reply[place] for reply in replies]

@@ -33,9 +33,6 @@ class FrozenModel:
         self.device: torch.device = network.device
         self._decoder = network.get_decoder()
         self._text_config = network.config.get_text_config()
-        head = network.get_output_embeddings()
-        self._answer_rows = head.weight[chat.answer_ids].float()
-        self._answer_bias = None if head.bias is None else head.bias[chat.answer_ids].float()
 
     def word_embeddings(self, words: Sequence[str]) -> torch.Tensor:
         """(word, dimension) in float32; a word of several pieces takes their mean."""
@@ -81,11 +78,13 @@ class FrozenModel:
         )
         return outputs.last_hidden_state
 
-    def answer_logit(self, hidden: torch.Tensor) -> torch.Tensor:
-        """Long less flat. In float32, because two bfloat16 logits often tie."""
-        logits = functional.linear(hidden.float(), self._answer_rows, self._answer_bias)
-        long, flat = self._finish(logits).unbind(-1)
-        return long - flat
+    def answer_logit(self, hidden: torch.Tensor, answers: tuple[str, str]) -> torch.Tensor:
+        """The first answer less the second. In float32, because two bfloat16 logits often tie."""
+        head, ids = self.network.get_output_embeddings(), self.chat.ids_of_answers(answers)
+        bias = None if head.bias is None else head.bias[ids].float()
+        logits = functional.linear(hidden.float(), head.weight[ids].float(), bias)
+        first, second = self._finish(logits).unbind(-1)
+        return first - second
 
     def next_token_logits(self, hidden: torch.Tensor) -> torch.Tensor:
         return self._finish(self.network.get_output_embeddings()(hidden).float())

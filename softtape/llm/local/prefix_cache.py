@@ -29,7 +29,7 @@ class PrefixCachedLM:
 
     def logits(self, prompts: Sequence[Prompt], tokens: torch.Tensor | None = None) -> torch.Tensor:
         """Long less flat for each prompt, differentiable in whatever follows the history."""
-        return self.model.answer_logit(self._last_hidden(prompts, tokens))
+        return self.model.answer_logit(self._last_hidden(prompts, tokens), _answers(prompts))
 
     @torch.no_grad()
     def decide(
@@ -40,9 +40,10 @@ class PrefixCachedLM:
         sampling: Sampling | None = None,
     ) -> list[Answer]:
         hidden = self._last_hidden(prompts, tokens)
-        logits = self.model.answer_logit(hidden)
+        answers = _answers(prompts)
+        logits = self.model.answer_logit(hidden, answers)
         probabilities = self.model.next_token_logits(hidden).softmax(-1)
-        masses = probabilities[:, self.model.chat.answer_ids].sum(-1)
+        masses = probabilities[:, self.model.chat.ids_of_answers(answers)].sum(-1)
         likeliest = self.model.chat.tokenizer.batch_decode(probabilities.argmax(-1, keepdim=True))
         return [
             Answer(logit=logit, mass=mass, text=text)
@@ -124,6 +125,11 @@ class PrefixCachedLM:
     def _stop_ids(self) -> set[int]:
         configured = self.model.network.generation_config.eos_token_id
         return {*np.ravel(configured).tolist(), self.model.chat.tokenizer.eos_token_id} - {None}
+
+
+def _answers(prompts: Sequence[Prompt]) -> tuple[str, str]:
+    (shared,) = {prompt.answers for prompt in prompts}
+    return shared
 
 
 def _choose(logits: torch.Tensor, sampling: Sampling | None, uniform: float) -> int:

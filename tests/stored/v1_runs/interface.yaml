@@ -129,7 +129,7 @@ names:
   History: actions closes prices seed step volumes
   SofttapeError: ''
   SofttapeWarning: ''
-  audit_dealer: '*actor *critic *market *out protocol'
+  audit_dealer: '*actor *critic *market *out *protocol'
   audit_decisions: frame *columns *unit *bars *timezone *interval *seed *draws
   evaluate_policy: decide *bars *calendar *dates *limit *interval *mirror *seed
   load_channel: folder
