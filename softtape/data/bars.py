@@ -1,11 +1,13 @@
 """Minute bars as a table, and the Parquet file that stores them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import polars as pl
 
 from softtape.errors import SofttapeError, require
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 PRICES = ("open", "high", "low", "close")
 VALUES = (*PRICES, "volume")
 COLUMNS = ("symbol", "timestamp", *VALUES)
+PIECE_ROWS = 1 << 20  # about 55 MB
 _TAKEN = "{} already holds other data. Choose another --out."
 # As a category, a symbol takes a quarter of the memory. It is stored as text.
 _COMPACT: Any = {"symbol": pl.Categorical}
@@ -104,14 +107,53 @@ def stored_header(path: Path) -> dict[str, Any] | None:
 
 
 def open_stored(path: Path) -> Bars:
+    header = _required_header(path)
+    with _naming_damage(path):
+        frame = _scan(path).collect(engine="streaming")
+    return Bars(frame=frame, calendar=header["calendar"], simulation=header.get("simulation"))
+
+
+def stored_pieces(path: Path, rows: int = PIECE_ROWS) -> Iterator[Bars]:
+    """Yield stored bars in order, in pieces of whole symbols, without holding the whole file.
+
+    A piece has at most `rows` bars, unless it is one symbol that has more.
+    """
+    header = _required_header(path)
+    with _naming_damage(path):
+        stored, start = _scan(path), 0
+        counts = stored.group_by("symbol", maintain_order=True).len().collect(engine="streaming")
+        for length in np.bincount(piece_numbers(counts["len"], rows), counts["len"]).astype(int):
+            frame = stored.slice(start, length).collect(engine="streaming")
+            start += length
+            yield Bars(
+                frame=frame, calendar=header["calendar"], simulation=header.get("simulation")
+            )
+
+
+def piece_numbers(counts: Iterable[int], rows: int) -> np.ndarray:
+    """Given each symbol's number of bars, say which piece of at most `rows` bars it goes in."""
+    numbers, piece, filled = [], 0, 0
+    for count in counts:
+        if filled and filled + count > rows:
+            piece, filled = piece + 1, 0
+        numbers.append(piece)
+        filled += count
+    return np.array(numbers, int)
+
+
+def _required_header(path: Path) -> dict[str, Any]:
     header = stored_header(path)
     if header is None:
         raise SofttapeError(f"{path} does not hold bars that softtape stored.")
+    return header
+
+
+@contextmanager
+def _naming_damage(path: Path) -> Iterator[None]:
     try:
-        frame = _scan(path).collect(engine="streaming")
+        yield
     except pl.exceptions.PolarsError as error:
         raise SofttapeError(f"{path} is damaged: {str(error).splitlines()[0]}") from error
-    return Bars(frame=frame, calendar=header["calendar"], simulation=header.get("simulation"))
 
 
 def holds_same_bars(path: Path, bars: Bars) -> bool:
