@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from softtape.channel.channel import load_channel as load_channel
     from softtape.channel.encoder import Encoder as Encoder
     from softtape.channel.encoder import load_encoder as load_encoder
+    from softtape.channel.features import price_feature as price_feature
     from softtape.data.bars import Bars as Bars
     from softtape.data.grid import GridSettings as GridSettings
     from softtape.data.simulator import Simulation as Simulation
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
     from softtape.llm.served.client import ServerSettings as ServerSettings
     from softtape.training.settings import Finetune as Finetune
     from softtape.training.settings import Pretrain as Pretrain
+    from softtape.workflows.asking import Reply as Reply
+    from softtape.workflows.asking import ask as ask
     from softtape.workflows.bars import read_bars as read_bars
     from softtape.workflows.bars import simulate as simulate
     from softtape.workflows.evaluation import evaluate as evaluate
@@ -42,6 +45,9 @@ if TYPE_CHECKING:
     from softtape.workflows.frame_audit import audit_decisions as audit_decisions
     from softtape.workflows.results import Comparison as Comparison
     from softtape.workflows.results import Evaluation as Evaluation
+    from softtape.workflows.scorecards import Scorecard as Scorecard
+    from softtape.workflows.scorecards import scorecard as scorecard
+    from softtape.workflows.states import embed as embed
     from softtape.workflows.studies import Study as Study
     from softtape.workflows.studies import study as study
     from softtape.workflows.swaps import Swap as Swap
@@ -65,6 +71,8 @@ _HOMES = {
     "GridSettings": "data.grid",
     "History": "agent.policies",
     "Pretrain": "training.settings",
+    "Reply": "workflows.asking",
+    "Scorecard": "workflows.scorecards",
     "ServerSettings": "llm.served.client",
     "Simulation": "data.simulator",
     "SofttapeError": "errors",
@@ -73,14 +81,18 @@ _HOMES = {
     "Study": "workflows.studies",
     "Swap": "workflows.swaps",
     "Sweep": "workflows.sweeps",
+    "ask": "workflows.asking",
     "audit_dealer": "dealer.api",
     "audit_decisions": "workflows.frame_audit",
+    "embed": "workflows.states",
     "evaluate": "workflows.evaluation",
     "evaluate_policy": "workflows.evaluation",
     "load_channel": "channel.channel",
     "load_encoder": "channel.encoder",
+    "price_feature": "channel.features",
     "read_bars": "workflows.bars",
     "render_chart": "agent.charts",
+    "scorecard": "workflows.scorecards",
     "simulate": "workflows.bars",
     "study": "workflows.studies",
     "swap": "workflows.swaps",

@@ -72,7 +72,7 @@ class Settings:
             value, table = getattr(self, member.name), member.metadata.get("choices")
             if get_origin(member.type) is Literal:
                 require_choice(member.name, value, get_args(member.type))
-            elif table and value != member.default:  # A table may need torch, so only then.
+            elif table and value not in (None, member.default):  # A table may need torch.
                 for each in [value] if isinstance(value, str) else value:
                     require_choice(member.name, each, pkgutil.resolve_name(table))
 

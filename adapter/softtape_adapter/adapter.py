@@ -40,13 +40,16 @@ class Adapter(nn.Module):
         self.centre.copy_(states.mean(0))
         self.spread.copy_(states.std(0).clamp_min(1e-6))
 
+    def scores(self, states: torch.Tensor) -> torch.Tensor:
+        bottleneck = self.down((states - self.centre) / self.spread)
+        return self.up(bottleneck).unflatten(-1, (self.tokens, -1))
+
     def forward(self, states: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | None]:
         """(batch, width) -> the tokens, (batch, token, dimension), and their weights on the words.
 
         The weights are (batch, token, word), and each token's sum to one. Free tokens have none.
         """
-        bottleneck = self.down((states - self.centre) / self.spread)
-        scores = self.up(bottleneck).unflatten(-1, (self.tokens, -1))
+        scores = self.scores(states)
         if self.free:
             # Scaled so that a step moves a free token about as far as it moves a mix of words.
             step = self.basis.std(0).mean() / len(self.basis) ** 0.5

@@ -77,7 +77,7 @@ class Finetuning(LightningModule):
         logits, word_weights = self._logits_and_word_weights(batch)
         forecasts = self.teacher(*batch.inputs)
         targets = self._gathered(objective.targets(batch, forecasts)).detach()
-        logits, forecasts = self._gathered(logits), self._gathered(forecasts)
+        logits, forecasts = self._gathered(torch.stack([logits, forecasts], dim=1)).unbind(dim=1)
         if word_weights is not None:
             word_weights = self._gathered(word_weights)
         fit = objective.loss(logits, word_weights, targets)

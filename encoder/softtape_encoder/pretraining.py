@@ -17,7 +17,9 @@ from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import distributed
 from torch.utils.checkpoint import checkpoint
 
+from softtape_encoder.features import StockDays, fit_scales
 from softtape_encoder.gru import PriceEncoder
+from softtape_encoder.vicreg import effective_rank
 
 WARMUP_SHARE = 0.05
 WEIGHT_DECAY = 1e-4
@@ -34,7 +36,12 @@ class Recipe(LightningModule, ABC):
         batch_size: The size of a batch over all devices, each of which gets an equal share.
         learning_rate: AdamW's peak learning rate.
         steps: The length of the learning rate's schedule.
+
+    Attributes:
+        probe: Measures the encoder at each validation. Its numbers are logged, and train nothing.
     """
+
+    probe: Callable[[], dict[str, float]] | None = None
 
     def __init__(
         self, encoder: PriceEncoder, *, batch_size: int, learning_rate: float, steps: int
@@ -43,35 +50,48 @@ class Recipe(LightningModule, ABC):
         self.encoder = encoder
         self.batch_size, self.learning_rate, self.steps = batch_size, learning_rate, steps
 
-    @abstractmethod
-    def fit_scales(self, prices: np.ndarray, lengths: np.ndarray) -> None:
-        """Fit what is not trained, on the training stock-days."""
+    def prepare(self, prices: StockDays, lengths: np.ndarray, start: PriceEncoder | None) -> None:
+        """Fit what is not trained, on the training stock-days, or go on from `start`."""
+        encoder = self.encoder
+        if start is None:
+            encoder.set_scales(
+                fit_scales(prices, lengths, encoder.features, squashed=encoder.squashed)
+            )
+        else:
+            encoder.load_state_dict(start.state_dict())
+        self.scales = encoder.scales  # A copy on the host, where batches are drawn.
 
     @abstractmethod
     def batch(
-        self, prices: np.ndarray, lengths: np.ndarray, rng: np.random.Generator, part: slice
+        self, prices: StockDays, lengths: np.ndarray, rng: np.random.Generator, part: slice
     ) -> Any:
-        """This device's `part` of a batch from the stock-days, (stock_day, minute, 4).
+        """This device's `part` of a batch of the stock-days.
 
         Draw for the whole batch, so that the parts together are what one device would get.
         """
 
     @abstractmethod
-    def loss(self, batch: Any) -> dict[str, torch.Tensor]:
-        """The global batch's "loss", any of its terms, and `collapse_measures` of its states."""
+    def loss(self, batch: Any) -> tuple[dict[str, torch.Tensor], torch.Tensor]:
+        """The global batch's "loss" with any of its terms, and its states, (state, hidden)."""
 
     def training_step(self, batch: Any, batch_index: int) -> torch.Tensor:
-        measures = self.loss(batch)
+        terms, states = self.loss(batch)
+        measures = terms | {"spread": states.detach().std(dim=0).mean()}
         self.log_dict({f"train/{name}": value for name, value in measures.items()})
-        return measures["loss"]
+        return terms["loss"]
 
     def validation_step(self, batch: Any, batch_index: int) -> None:
-        measures = self.loss(batch)
-        self.log_dict(
-            {f"validation/{name}": measures[name] for name in ("loss", "spread", "effective_rank")},
-            batch_size=len(batch[0]),
-            sync_dist=True,
-        )
+        terms, states = self.loss(batch)
+        measures = {
+            "validation/loss": terms["loss"],
+            "validation/spread": states.std(dim=0).mean(),
+            "validation/effective_rank": effective_rank(states),  # which makes a GPU wait
+        }
+        self.log_dict(measures, batch_size=1, sync_dist=True)
+
+    def on_validation_epoch_end(self) -> None:
+        if self.probe is not None:
+            self.log_dict({f"validation/{name}": r2 for name, r2 in self.probe().items()})
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         optimizer = torch.optim.AdamW(

@@ -1,4 +1,4 @@
-"""VICReg (Bardes, Ponce and LeCun, 2022): its loss, its expander, and two measures of collapse."""
+"""VICReg (Bardes, Ponce and LeCun, 2022): its loss, its expander, and a measure of collapse."""
 
 from typing import NamedTuple
 
@@ -53,15 +53,6 @@ def new_expander(hidden: int, width: int) -> nn.Sequential:
         nn.ReLU(),
         nn.Linear(width, width, bias=False),
     )
-
-
-def collapse_measures(states: torch.Tensor) -> dict[str, torch.Tensor]:
-    """Two measures of (batch, dimension) that fall when the states collapse, by their logged names.
-
-    "spread" is the mean standard deviation of a dimension.
-    """
-    std = states.detach().float().std(dim=0).mean()
-    return {"spread": std, "effective_rank": effective_rank(states)}
 
 
 def effective_rank(states: torch.Tensor) -> torch.Tensor:

@@ -6,25 +6,26 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from softtape.agent import policies
-from softtape.agent.observation import Policy, observe, store_examples
+from softtape.agent import policies, telling
+from softtape.agent.observation import Policy, at_every_stored_step, observe, store_examples
 from softtape.agent.policies import ModelPolicy
 from softtape.agent.prompts import PromptBuilder, read_template
-from softtape.agent.rollout import require_playable
 from softtape.agent.settings import DEFAULT_INTERVAL, Condition, ViewSettings
-from softtape.channel.config import ChannelConfig
+from softtape.channel.config import ChannelConfig, StoredExamples
+from softtape.channel.facts import fit_fact_scales
 from softtape.data.panel import Panel
 from softtape.data.splits import SplitSettings, split_by_date
 from softtape.errors import require
 from softtape.llm.prompt import LanguageModel
 from softtape.llm.settings import ModelSettings
 from softtape.runtime import Runtime, own_torch_state
+from softtape_adapter.facts import FACTS, measure_facts
 from softtape_charts import ChartConfig
 
 if TYPE_CHECKING:
     from softtape.channel.channel import Channel
 
-_THRESHOLD_EXAMPLES = 64
+_THRESHOLD_EXAMPLES, _SCALE_EXAMPLES = 64, 2000
 
 
 def new_prompts(view: ViewSettings, base: PromptBuilder | None = None) -> PromptBuilder:
@@ -37,6 +38,7 @@ def new_prompts(view: ViewSettings, base: PromptBuilder | None = None) -> Prompt
         chart=ChartConfig(
             size=view.chart_size or chart.size, style=view.chart_style or chart.style
         ),
+        text_style=view.text_style or (base.text_style if base else "numbers"),
         soft_tokens=base.soft_tokens if base else 0,
     )
 
@@ -48,6 +50,7 @@ def trained_prompts(config: ChannelConfig) -> PromptBuilder:
         see=config.see,
         interval=config.interval,
         chart=config.chart,
+        text_style=config.text_style,
         soft_tokens=config.tokens,
     )
 
@@ -78,22 +81,35 @@ class PolicyBuilder:
                 f"The channel was trained for {config.interval}-minute intervals, "
                 f"not {self.interval}. Drop --interval, or train another.",
             )
-        require_playable(panel, self.interval)
         self._rule = self._build_rule(condition.rule, panel) if condition.rule else None
         self.prompts = None if condition.rule else self._build_prompts(config)
         self.last_seen = config.seen.last(panel) if config else None
         self._train = None
-        if condition.fit_threshold and not config:
+        if (condition.fit_threshold or condition.tell == "facts") and not config:
             parts = split_by_date(panel, split)
             self._train, self.last_seen = parts.train, str(parts.validation.dates[-1])
+        if config and condition.tell == "top_words":
+            require(config.method == "words", f"A {config.method} channel is not made of words.")
 
     @property
     def name(self) -> str:
         if self.prompts is None:
             return str(self.condition.rule)
+        if self.condition.tell != "none":
+            return self.condition.tell
         if self.channel is None:
             return self.prompts.see
         return "channel" if self.prompts.see == "none" else f"channel_with_{self.prompts.see}"
+
+    @property
+    def notes(self) -> list[str]:
+        """What a report must say of this policy, once its model has loaded."""
+        if self.channel is None or (config := self.channel.config).moved_from is None:
+            return []
+        return [
+            f"The channel was trained through {config.moved_from}, and moved to {config.model} "
+            "with no training: its words were embedded again, and its offset was fitted anew."
+        ]
 
     def fingerprint(self) -> dict[str, str | None]:
         """What a run records of the things that the settings only point to."""
@@ -111,6 +127,8 @@ class PolicyBuilder:
     def policy(self, runtime: Runtime) -> tuple[Policy, dict[str, Any]]:
         """The policy with its offset fitted, and the facts that are stored with its decisions."""
         if self._rule is not None:
+            if self.channel is not None:
+                self.channel.to(runtime.device)
             return self._rule, {"rule": self.condition.rule}
         policy, facts = self.unfitted_policy(runtime)
         policy.offset = self._offset(policy)
@@ -126,9 +144,31 @@ class PolicyBuilder:
             "words": self.channel and self.channel.words,
         }
         policy = ModelPolicy(
-            model=model, prompts=self.prompts, settings=self.condition, channel=self.channel
+            model=model,
+            prompts=self.prompts,
+            settings=self.condition,
+            channel=self.channel,
+            teller=self._teller(),
         )
         return policy, facts
+
+    def _teller(self) -> telling.Teller | None:
+        if self.condition.tell == "none":
+            return None
+        if self.channel is not None and self.condition.tell == "top_words":
+            return telling.top_words(self.channel)
+        if self.channel is not None and (config := self.channel.config).facts:
+            return telling.exact_facts(config.facts, config.fact_scales)
+        days = self._training_examples(_SCALE_EXAMPLES)
+        ends = (days.steps + 1) * self.interval
+        values = measure_facts(FACTS, days.prices.astype(float), np.arange(len(ends)), ends)
+        return telling.exact_facts(FACTS, fit_fact_scales(FACTS, values))
+
+    def _training_examples(self, count: int) -> StoredExamples:
+        if self._train is not None:
+            return store_examples(self._train, self.interval, count, self._seed)
+        assert self.channel is not None
+        return at_every_stored_step(self.channel.examples, self.interval)
 
     def _build_rule(self, name: str, panel: Panel) -> Policy:
         if name == "exact_filter":
@@ -140,6 +180,9 @@ class PolicyBuilder:
     def _build_prompts(self, config: ChannelConfig | None) -> PromptBuilder:
         switches = self.condition
         prompts = new_prompts(switches, trained_prompts(config) if config else None)
+        if switches.tell != "none":
+            see = switches.see or (config.see if config else "none")
+            prompts = replace(prompts, see=see, soft_tokens=0, tells=True)
         return replace(
             prompts, account=switches.account, notes=switches.notes, directive=switches.directive
         )
@@ -157,9 +200,13 @@ class PolicyBuilder:
         settings, channel = self.condition.part(ModelSettings), self.channel
         if channel is not None and settings == ModelSettings():
             settings = channel.config.model.settings
+        if self.condition.tell != "none":
+            channel = None  # Its words need no particular model.
         uses_peft = channel is not None and channel.adapter is None
         model = shared_model(settings, runtime, to_alter=uses_peft)
         if channel is not None:
+            if self.condition.move_channel:
+                channel.move_to(model)
             with own_torch_state():  # peft draws the weights that the stored ones then replace.
                 channel.bind(model)
         if self.prompts and self.prompts.shows_chart:
@@ -168,15 +215,16 @@ class PolicyBuilder:
         return PrefixCachedLM(model), {"model": asdict(model.identity), "chat_format": chat_format}
 
     def _offset(self, policy: ModelPolicy) -> float:
-        if self._train is not None:
-            examples = store_examples(self._train, self.interval, _THRESHOLD_EXAMPLES, self._seed)
-        elif self.channel is not None:
-            examples = self.channel.examples
-        else:
-            return 0.0
-        if self.condition.fit_threshold or self.channel is None:
+        def median_logit(examples: StoredExamples) -> float:
             return float(np.median(policy.logits(observe(examples, self.interval))))
-        config = self.channel.config
+
+        if self._train is None and self.channel is None:
+            return 0.0
+        if self.channel is None or self.channel.config.moved_from or policy.teller:
+            return median_logit(self._training_examples(_THRESHOLD_EXAMPLES))
+        config, examples = self.channel.config, self.channel.examples
+        if self.condition.fit_threshold:
+            return median_logit(examples)
         if policy.prompts == trained_prompts(config):
             return config.offset
         return config.offset_for(policy.logits(observe(examples, self.interval)).mean())

@@ -5,6 +5,7 @@ it follows the policy's earlier decisions. For training, it is drawn alone from 
 """
 
 import hashlib
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -114,12 +115,14 @@ def draw_decisions(panel: Panel, interval: int, count: int, rng: np.random.Gener
     return Decisions(rows, drawn - (ends - counts)[rows])
 
 
-def store_examples(panel: Panel, interval: int, count: int, seed: int) -> StoredExamples:
-    """The examples fall on a few steps spread over the day, so they can be asked in batches."""
+def draw_examples(
+    panel: Panel, interval: int, count: int, seed: int
+) -> tuple[np.ndarray, StoredExamples]:
+    """Their rows, and examples on a few steps spread over the day, to be asked in batches."""
     rows = draw_decisions(panel, interval, count, np.random.default_rng(seed)).rows
     places = (np.arange(count) % _STORED_STEPS + 0.5) / _STORED_STEPS
     prices, volumes = anonymous(panel.prices[rows], panel.volumes[rows])
-    return StoredExamples(
+    return rows, StoredExamples(
         prices=prices.astype(np.float32),
         volumes=volumes,
         lengths=panel.lengths[rows],
@@ -127,13 +130,34 @@ def store_examples(panel: Panel, interval: int, count: int, seed: int) -> Stored
     )
 
 
-def observe(examples: StoredExamples, interval: int) -> Iterator[Observation]:
+def store_examples(panel: Panel, interval: int, count: int, seed: int) -> StoredExamples:
+    return draw_examples(panel, interval, count, seed)[1]
+
+
+def at_every_stored_step(examples: StoredExamples, interval: int) -> StoredExamples:
+    """The same stock-days, each at all of the steps that the examples are spread over."""
+    days = {name: array.repeat(_STORED_STEPS, axis=0) for name, array in vars(examples).items()}
+    places = (np.arange(len(days["steps"])) % _STORED_STEPS + 0.5) / _STORED_STEPS
+    steps = (places * (days["lengths"] // interval - 1)).astype(int)
+    return StoredExamples(**days | {"steps": steps})
+
+
+def observation_order(examples: StoredExamples) -> np.ndarray:
+    """The examples' numbers, in the order in which `observe` gives them."""
+    return np.lexsort((examples.lengths, examples.steps))
+
+
+def observe(
+    examples: StoredExamples, interval: int, most: int | None = None
+) -> Iterator[Observation]:
+    """The examples in batches of one step, each of at `most` so many stock-days."""
     for step, length in np.unique(np.c_[examples.steps, examples.lengths], axis=0).tolist():
-        alike = (examples.steps == step) & (examples.lengths == length)
-        yield lone_observation(
-            examples.prices[alike].astype(float),
-            examples.volumes[alike],
-            step=step,
-            interval=interval,
-            day_minutes=length,
-        )
+        alike = np.flatnonzero((examples.steps == step) & (examples.lengths == length))
+        for rows in np.array_split(alike, math.ceil(len(alike) / (most or len(alike)))):
+            yield lone_observation(
+                examples.prices[rows].astype(float),
+                examples.volumes[rows],
+                step=step,
+                interval=interval,
+                day_minutes=length,
+            )

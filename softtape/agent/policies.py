@@ -1,9 +1,9 @@
 """The policies: reference rules, a user's own function, and a language model."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -12,7 +12,8 @@ from scipy.special import expit
 from softtape.agent.observation import Choices, Observation, Policy
 from softtape.agent.prompts import PromptBuilder
 from softtape.agent.settings import AgentSettings
-from softtape.data.kalman import filtered_drift
+from softtape.agent.telling import Teller
+from softtape.data.exact_filter import filtered_drift
 from softtape.errors import require
 from softtape.llm.prompt import Answer, LanguageModel, Picture, Sampling
 
@@ -38,9 +39,10 @@ def rule(name: str) -> Policy:
 
 def probe(channel: "Channel") -> Policy:
     """Long when the ridge regression on the encoder's state forecasts a return above the usual."""
+    follow = channel.encoder.follower()
 
     def policy(seen: Observation) -> Choices:
-        states = channel.encoder.embed(seen.prices).to(channel.probe.weight.device)
+        states = follow(seen.prices).to(channel.probe.weight.device)
         forecasts = channel.probe(states).cpu().numpy()
         return Choices(forecasts > 0, {"forecast": forecasts})
 
@@ -48,9 +50,10 @@ def probe(channel: "Channel") -> Policy:
 
 
 def exact_filter(simulation: Mapping[str, Any] | None) -> Policy:
-    """Long when the hidden drift is expected to be positive."""
+    """Long when the coming interval's return is expected to be positive."""
     require(simulation, "The exact filter needs bars from `softtape simulate`.")
-    return lambda seen: Choices(filtered_drift(seen.prices, simulation or {})[:, -1] > 0)
+    truth = simulation or {}
+    return lambda seen: Choices(filtered_drift(seen.prices, truth, seen.interval)[:, -1] > 0)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -100,6 +103,15 @@ def one_at_a_time(decide: Callable[[History], bool | None]) -> Policy:
     return policy
 
 
+class Shown(NamedTuple):
+    """What a model gets of some stock-days, besides any price text."""
+
+    pictures: Sequence[Picture | None]
+    tokens: Any = None  # a tensor, (stock_day, token, dimension)
+    word_weights: np.ndarray | None = None  # (stock_day, token, word)
+    told: list[str] | None = None
+
+
 @dataclass(kw_only=True)
 class ModelPolicy:
     """A language model as a policy. It may write a note, and then it answers long or flat."""
@@ -108,22 +120,31 @@ class ModelPolicy:
     prompts: PromptBuilder
     settings: AgentSettings
     channel: "Channel | None" = None
+    teller: Teller | None = None
     offset: float = 0.0
 
-    def __call__(self, seen: Observation) -> Choices:
+    def __post_init__(self) -> None:
+        if self.channel is not None:
+            self._follow = self.channel.encoder.follower()
+
+    def show(self, seen: Observation) -> Shown:
         pictures = self.prompts.pictures(seen)
-        records: dict[str, Any] = {}
-        tokens = None
-        if self.channel is not None and self.channel.adapter is not None:
-            tokens, word_weights = self.channel.tokens_and_weights(seen.prices)
-            if word_weights is not None:
-                records["word_weights"] = word_weights.cpu().numpy()
+        if self.teller is not None:
+            return Shown(pictures, told=self.teller(seen.prices))
+        if self.channel is None or self.channel.adapter is None:
+            return Shown(pictures)
+        tokens, word_weights = self.channel.tokens_and_weights(self._follow(seen.prices))
+        return Shown(pictures, tokens, None if word_weights is None else word_weights.cpu().numpy())
+
+    def __call__(self, seen: Observation) -> Choices:
+        pictures, tokens, word_weights, told = self.show(seen)
+        records: dict[str, Any] = {} if word_weights is None else {"word_weights": word_weights}
         if self.prompts.shows_chart:
             records["chart_hash"] = _texts(picture_hash(picture) for picture in pictures if picture)
 
         written, notes = [Answer()] * len(seen), None
         if self.prompts.notes is not None:
-            asked = self.prompts.build(seen, pictures, writing=True)
+            asked = self.prompts.build(seen, pictures, writing=True, told=told)
             written = self.model.write(
                 asked,
                 max_tokens=self.settings.note_tokens,
@@ -134,7 +155,7 @@ class ModelPolicy:
             records["note_prompt"] = _texts(map(str, asked))
             records["note"] = _texts(note or None for note in notes)
 
-        prompts = self.prompts.build(seen, pictures, new_notes=notes)
+        prompts = self.prompts.build(seen, pictures, new_notes=notes, told=told)
         answers = [
             Answer(failure=f"no note: {note.failure}") if note.failure else answer
             for note, answer in zip(

@@ -26,6 +26,7 @@ _STANDARD_TEMPLATE = Path(__file__).with_name("prompt.jinja")
 # Private-use characters mark places in the rendered text. Notes are stripped of them.
 _HISTORY_END, _CHART, _TOKENS = "\ue000", "\ue001", "\ue002"
 _MARKS = re.compile(f"([{_HISTORY_END}{_CHART}{_TOKENS}])")
+_LEGEND = "Each completed interval's return, then the change since the open, in percent:\n"
 # Sandboxed, since a channel from someone else brings its template along.
 _JINJA = ImmutableSandboxedEnvironment(trim_blocks=True, undefined=jinja2.StrictUndefined)
 
@@ -55,7 +56,10 @@ class PromptBuilder:
     see: str
     interval: int
     chart: ChartConfig
+    text_style: str = "numbers"
     soft_tokens: int = 0
+    tells: bool = False
+    """Whether plain words stand where the soft tokens would."""
     account: str = "none"
     notes: int | None = None
     directive: str = "none"
@@ -72,7 +76,7 @@ class PromptBuilder:
         for name, mark, wanted in (
             ("history", _HISTORY_END, self.shows_text),
             ("chart", _CHART, self.shows_chart),
-            ("tokens", _TOKENS, self.soft_tokens),
+            ("tokens", _TOKENS, self.soft_tokens or self.tells),
         ):
             require(
                 text.count(mark) == 1 or not (wanted or mark in text),
@@ -102,8 +106,9 @@ class PromptBuilder:
         return meta.find_undeclared_variables(_JINJA.parse(self.template))
 
     def fingerprint(self) -> dict[str, str]:
-        """What a run records, as the settings name neither when they are left to their defaults."""
-        return {"prompt": template_hash(self.template), "chart_style": self.chart.style}
+        """What a run records, as the settings do not name these when left to their defaults."""
+        styles = {"chart_style": self.chart.style, "text_style": self.text_style}
+        return {"prompt": template_hash(self.template), **styles}
 
     def pictures(self, seen: Observation) -> Sequence[Picture | None]:
         if not self.shows_chart:
@@ -120,39 +125,58 @@ class PromptBuilder:
         *,
         writing: bool = False,
         new_notes: Sequence[str] | None = None,
+        told: Sequence[str] | None = None,
     ) -> list[Prompt]:
         """Ask each stock-day for a note if `writing`, else for a decision."""
         prompts = []
         for row, picture in enumerate(pictures):
             notes = list(seen.notes[row][-self.notes :]) if self.notes else []
             notes += [] if new_notes is None else [new_notes[row]]
-            prompts.append(self._split(self._render(seen, row, notes, writing), picture))
+            text = self._render(seen, row, notes, writing)
+            prompts.append(self._split(text, picture, told[row] if told else None))
         return prompts
 
+    def ask(
+        self,
+        question: str,
+        seen: Observation,
+        pictures: Sequence[Picture | None],
+        told: Sequence[str] | None = None,
+    ) -> list[Prompt]:
+        """Put any question to each stock-day, with the market laid out as for a decision."""
+        question = as_plain_text(_MARKS.sub("", question))
+        prompts = []
+        for row, picture in enumerate(pictures):
+            text = f"{_LEGEND}{self._history(seen, row)}{_HISTORY_END}" if self.shows_text else ""
+            text += f"The day so far: {_CHART}\n" if self.shows_chart else ""
+            text += question + f"\nThe market now:{_TOKENS}" * bool(self.soft_tokens or self.tells)
+            prompts.append(self._split(text, picture, told[row] if told else None))
+        return prompts
+
+    def _history(self, seen: Observation, row: int) -> str:
+        """A line for each interval, so that a longer history starts with the same tokens."""
+        line, closes = _LINES[self.text_style], seen.closes[row]
+        return "".join(line(close / previous, close) for previous, close in pairwise(closes))
+
     def _render(self, seen: Observation, row: int, notes: list[str], writing: bool) -> str:
-        closes = seen.closes[row]
-        # A line for each interval, so that a longer history starts with the same tokens.
-        lines = (
-            f"{percent(close / previous)} {percent(close)}\n"
-            for previous, close in pairwise(closes)
-        )
         return self._compiled.render(
             interval=self.interval,
             directive=self.directive,
             text=self.shows_text,
-            history=("".join(lines) if self.shows_text else "") + _HISTORY_END,
+            history=(self._history(seen, row) if self.shows_text else "") + _HISTORY_END,
             chart=_CHART if self.shows_chart else "",
-            account=describe_account(self.account, seen.actions[row], closes),
+            account=describe_account(self.account, seen.actions[row], seen.closes[row]),
             notes=[as_plain_text(_MARKS.sub("", note)) for note in notes],
             writing=writing,
-            tokens=_TOKENS if self.soft_tokens else "",
+            tokens=_TOKENS if self.soft_tokens or self.tells else "",
         )
 
-    def _split(self, text: str, picture: Picture | None) -> Prompt:
+    def _split(self, text: str, picture: Picture | None, told: str | None) -> Prompt:
         if not self.shows_text and self.account == "none" and self.notes is None:
             text = text.replace(_HISTORY_END, "")  # No words vary, so all before a slot repeat.
         history, *rest = _MARKS.split(text)
-        meanings = {_HISTORY_END: None, _CHART: picture, _TOKENS: SoftSlot(self.soft_tokens)}
+        market = SoftSlot(self.soft_tokens) if told is None else f" {as_plain_text(told)}"
+        meanings = {_HISTORY_END: None, _CHART: picture, _TOKENS: market}
         parts = (meanings.get(piece, piece) for piece in rest)
         return Prompt(history, tuple(part for part in parts if part))
 
@@ -164,6 +188,19 @@ class PromptBuilder:
 def percent(ratio: float) -> str:
     """A ratio as a signed percentage. Below 10% all are as wide, so prompts are as long."""
     return f"{round(100 * (ratio - 1), 2) + 0.0:+.2f}"
+
+
+def _in_words(ratio: float, above: str, below: str) -> str:
+    sign, size = percent(ratio)[0], percent(ratio)[1:]
+    return f"{above if sign == '+' else below} {size}"
+
+
+_LINES = {
+    "numbers": lambda move, day: f"{percent(move)} {percent(day)}\n",
+    "words": lambda move, day: (
+        f"{_in_words(move, 'rose', 'fell')}, {_in_words(day, 'up', 'down')}\n"
+    ),
+}
 
 
 def describe_account(kind: str, actions: np.ndarray, closes: np.ndarray) -> str:

@@ -1,5 +1,6 @@
 """The settings that make one arm: what it sees, how it answers, and who answers. No torch here."""
 
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -37,7 +38,12 @@ class ViewSettings(Settings):
     chart_size: int | None = None
     """The chart's side in pixels. By default it is the adapter's own, or else 256."""
     chart_style: str | None = setting(None, choices="softtape_charts.renderer:STYLES")
-    """How the chart is drawn. By default it is the adapter's own style, or else candles."""
+    """How the chart is drawn. By default it is the adapter's own style, or else quote: a line
+    under the day's change. The others are line and candles, and each has a twin with or without
+    volume, such as line_volume and candles_plain."""
+    text_style: Literal["numbers", "words"] | None = None
+    """How prices are written: as signed numbers, or with words such as rose and down. By default
+    it is the adapter's own style, or else numbers."""
     prompt: str | Path | None = setting(None, flag=Path | None, fingerprinted=True)
     """The file of a Jinja template to use in place of the standard prompt. In Python, it may also
     be the template's text."""
@@ -79,30 +85,58 @@ class AgentSettings(ViewSettings):
         )
 
 
-class Condition(AgentSettings, ModelSettings):
+class ShownSettings(ViewSettings, ModelSettings):
+    """A model, and what it is shown."""
+
+    adapter: "Channel | str | Path | None" = setting(None, flag=Path | None, fingerprinted=True)
+    """A trained channel, whose soft tokens join the prompt: its folder or its Hugging Face Hub
+    name. In Python, it may also be the channel itself."""
+    tell: Literal["none", "top_words", "facts"] = "none"
+    """As a control, write plain words in place of soft tokens: the adapter's top words, or the
+    exact facts. Any model or server takes them."""
+    server: Parsed[ServerSettings, dict] = setting(factory=ServerSettings)
+    """Where to find the model, if it is behind an OpenAI-compatible server."""
+
+    @property
+    def shows_something(self) -> bool:
+        return self.adapter is not None or self.tell != "none" or self.see not in (None, "none")
+
+    def condition(self) -> "Condition":
+        """For questions alone, where naming another model is enough to move a channel to it."""
+        moved = self.adapter is not None and self.model is not None and self.tell == "none"
+        shown = {member.name: getattr(self, member.name) for member in fields(ShownSettings)}
+        return Condition(**shown, move_channel=moved)
+
+
+class Condition(AgentSettings, ShownSettings):
     """One policy: a rule, or a language model with its switches."""
 
     rule: Rule | None = None
     """Play a rule in place of a model. probe needs an adapter, and exact_filter simulated bars."""
-    adapter: "Channel | str | Path | None" = setting(None, flag=Path | None, fingerprinted=True)
-    """A trained channel, whose soft tokens join the prompt: its folder or its Hugging Face Hub
-    name. In Python, it may also be the channel itself."""
-    server: Parsed[ServerSettings, dict] = setting(factory=ServerSettings)
-    """Where to find the model, if it is behind an OpenAI-compatible server."""
+    move_channel: bool = False
+    """Play the adapter through another --model, with no training. Its words are embedded again,
+    and its offset is fitted anew on the training days that it stores."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self.rule != "probe" or self.adapter, "--rule probe needs an --adapter.")
-        # A resumed run may have its chart's style spelt out, although a rule sees no chart.
-        unswitched = AgentSettings(interval=self.interval, chart_style=self.chart_style)
+        require(self.tell != "top_words" or self.adapter, "--tell top_words needs an --adapter.")
         require(
-            self.rule is None or (self.part(AgentSettings) == unswitched and not self.server.url),
+            not self.move_channel or (self.adapter and self.model),
+            "--move_channel needs an --adapter, and the --model to move it to.",
+        )
+        # A resumed run may have its styles spelt out, although a rule sees no chart and no text.
+        styles = {"chart_style": self.chart_style, "text_style": self.text_style}
+        unswitched = AgentSettings(interval=self.interval, **styles)  # type: ignore[arg-type]
+        asks_a_model = self.server.url or self.tell != "none" or self.move_channel
+        require(
+            self.rule is None or (self.part(AgentSettings) == unswitched and not asks_a_model),
             f"--rule {self.rule} asks no model, so it takes no switch but --interval.",
         )
         if self.server.url:
             require(
-                self.adapter is None,
-                "A server cannot take soft tokens. Drop --adapter, or drop --server.url.",
+                self.adapter is None or self.tell != "none",
+                "A server cannot take soft tokens. Add --tell top_words, or drop --server.url.",
             )
             require(self.model, "--server.url needs --model, the name that the server uses.")
             require(

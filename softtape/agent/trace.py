@@ -1,5 +1,6 @@
 """What a model was given and what it answered for one stored decision."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -22,6 +23,7 @@ from softtape_charts import ChartConfig
 # Prompts are kept apart from the decisions, which they would outweigh many times.
 PROMPTS_FILE = "prompts.parquet"
 PROMPT_COLUMNS = ("note_prompt", "prompt", "chart_hash")
+_WORDS_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -56,14 +58,8 @@ class DecisionTrace:
             words += f" Long and Flat held {record['answer_mass']:.0%} of the probability."
         return f"{words} The model's own likeliest reply: {record['reply']!r}."
 
-    def token_words(self, count: int = 5) -> list[str]:
-        """A line for each soft token, with its heaviest words."""
-        lines = []
-        for number, weights in enumerate(self.record.get("word_weights") or (), start=1):
-            heaviest = np.argsort(weights)[::-1][:count]
-            words = ", ".join(f"{self.header['words'][i]} {weights[i]:.0%}" for i in heaviest)
-            lines.append(f"Token {number}: {words}")
-        return lines
+    def token_words(self) -> list[str]:
+        return token_lines(self.record.get("word_weights") or (), self.header["words"])
 
     def chart_png(self, panel: Panel) -> bytes:
         """The chart, drawn again from the bars and checked against the hash of what was shown."""
@@ -81,6 +77,17 @@ class DecisionTrace:
             "or matplotlib, differ from those of the run.",
         )
         return chart.png()
+
+
+def token_lines(word_weights: Iterable[Sequence[float]], words: Sequence[str]) -> list[str]:
+    """A line for each soft token, with its heaviest words."""
+    lines = []
+    for number, weights in enumerate(word_weights, start=1):
+        heaviest = np.argsort(weights)[::-1][:_WORDS_SHOWN]
+        lines.append(
+            f"Token {number}: " + ", ".join(f"{words[i]} {weights[i]:.0%}" for i in heaviest)
+        )
+    return lines
 
 
 def read_trace(

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -10,6 +10,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import nn
 
+import softtape
 from softtape.channel.config import ChannelConfig, StoredExamples
 from softtape.channel.encoder import Encoder, build_encoder, cpu_weights, restore
 from softtape.errors import SofttapeError, require
@@ -85,26 +86,54 @@ class Channel(nn.Module):
             prices: (stock_day, minute, open/high/low/close), at any price level. Give every
                 completed minute since the open, with no gaps. One stock-day may come alone.
         """
-        return self.tokens_and_weights(prices)[0]
+        return self.tokens_and_weights(self.encoder.embed(prices))[0]
 
     def word_weights(self, prices: ArrayLike) -> torch.Tensor:
         """Like `soft_tokens`, but each token as its weights on `words`."""
-        weights = self.tokens_and_weights(prices)[1]
+        return self.weights_for(self.encoder.embed(prices))
+
+    def ask(self, question: str, bars: Any, **settings: Any) -> Any:
+        """Put any question to the model about one stock-day, as `softtape.ask` does.
+
+        Args:
+            question: Any text.
+            bars: Minute bars, or one day's completed minutes, (minute, open/high/low/close).
+            **settings: Those of `softtape.ask`, such as symbol, date, minute and model.
+
+        Example:
+            >>> channel.ask("Is the stock rising or falling?", bars, symbol="AAPL", minute=120)
+        """
+        return softtape.ask(question, bars, adapter=self, **settings)
+
+    def weights_for(self, states: torch.Tensor) -> torch.Tensor:
+        weights = self.tokens_and_weights(states)[1]
         if weights is None:
             raise SofttapeError("Free tokens are not made of words.")
         return weights
 
     @torch.no_grad()
-    def tokens_and_weights(self, prices: ArrayLike) -> tuple[torch.Tensor, torch.Tensor | None]:
+    def tokens_and_weights(self, states: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | None]:
+        """From the encoder's states. Free tokens have no weights."""
         if self.adapter is None:
             raise SofttapeError(f"A {self.config.method} control makes no tokens from prices.")
-        return self.adapter(self.encoder.embed(prices).to(self.adapter.basis.device))
+        return self.adapter(states.to(self.adapter.basis.device))
 
     def save(self, folder: str | Path) -> None:
         """Write the one file that `load_channel` opens, and that a Hub repository needs."""
         examples = {f"examples.{name}": array for name, array in vars(self.examples).items()}
         header = {"state": self.encoder.description, "design": asdict(self.config)}
         write_weights(Path(folder) / CHANNEL_FILE, "channel", cpu_weights(self) | examples, header)
+
+    def move_to(self, model: "FrozenModel") -> None:
+        """Embed the words in another model. The offset and the prompt are then the caller's."""
+        config = self.config
+        if model.identity.fingerprint == config.model.fingerprint:
+            return
+        if self.adapter is None or self.adapter.free:
+            raise SofttapeError(f"Only tokens made of words can move, not {config.method} ones.")
+        self.adapter.basis = model.word_embeddings(config.words)
+        config.moved_from = config.moved_from or str(config.model)
+        config.model, config.prompt = model.identity, None
 
     def bind(self, model: "FrozenModel") -> None:
         """Move to the model's device, or refuse it if it is not the model of training.
@@ -115,7 +144,7 @@ class Channel(nn.Module):
         require(
             model.identity.fingerprint == config.model.fingerprint,
             f"The channel was trained for {config.model}, and {model.identity} has other weights. "
-            "Drop --model, or train a channel for this one.",
+            "Drop --model, train a channel for this one, or pass --move_channel.",
         )
         if self.adapter is None:
             attached = model.attach_peft(config.method, tokens=config.tokens, rank=config.rank)

@@ -1,14 +1,18 @@
 """What a channel records besides its weights. No torch here."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from softtape.data.panel import Panel
 from softtape.llm.settings import ModelIdentity
+from softtape_adapter.facts import Fact
 from softtape_charts import ChartConfig
+
+if TYPE_CHECKING:
+    from softtape.data.corpus import Corpus
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,23 +22,24 @@ class SeenDates:
     real: list[str] | None = None
     simulated: list[str] | None = None
 
+    def spans(self, panel: Panel) -> list[list[str]]:
+        """The spans seen on bars of this panel's kind."""
+        return [span for kind in panel.kinds if (span := getattr(self, kind))]
+
+    def covers(self, panel: Panel) -> np.ndarray:
+        """Whether each stock-day's date lies in one of those spans."""
+        covered = np.zeros(len(panel), bool)
+        for first, last in np.array(self.spans(panel), "datetime64[D]"):
+            covered |= (first <= panel.dates) & (panel.dates <= last)
+        return covered
+
     def last(self, panel: Panel) -> str | None:
-        """The last date seen on bars of this panel's kind."""
-        return max(
-            (span[1] for kind in _kinds(panel) if (span := getattr(self, kind))), default=None
-        )
+        return max((last for _, last in self.spans(panel)), default=None)
 
-    def including(self, *panels: Panel) -> "SeenDates":
-        dates = [str(panel.dates[end]) for panel in panels for end in (0, -1)]
-        spans = {kind: dates + (getattr(self, kind) or []) for kind in _kinds(panels[0])}
+    def including(self, *parts: "Panel | Corpus") -> "SeenDates":
+        dates = [str(part.dates[end]) for part in parts for end in (0, -1)]
+        spans = {kind: dates + (getattr(self, kind) or []) for kind in parts[0].kinds}
         return replace(self, **{kind: [min(seen), max(seen)] for kind, seen in spans.items()})
-
-
-def _kinds(panel: Panel) -> tuple[str, ...]:
-    """Bars that may be of either kind count as both, so that no seen date is played unmarked."""
-    if panel.simulation is not None:
-        return ("simulated",)
-    return ("real", "simulated") if panel.may_be_simulated else ("real",)
 
 
 @dataclass(kw_only=True)
@@ -56,12 +61,20 @@ class ChannelConfig:
     """The mean logit on the stored examples, with the prompt of training, before the offset."""
     prompt: list[str] | None = None
     """The text before and after the tokens, in the model's chat format, if it never varies."""
+    text_style: str = "numbers"
+    facts: dict[str, Fact] = field(default_factory=dict)
+    """What the words were grounded on. Empty if they were not."""
+    fact_scales: dict[str, list[float]] = field(default_factory=dict)
+    """Each fact's mean and standard deviation on training dates."""
+    moved_from: str | None = None
+    """The model that it was trained through, if it has been moved to another."""
 
     @classmethod
     def from_header(cls, stored: Mapping[str, Any]) -> "ChannelConfig":
         fields = dict(stored)
         if "chart_size" in fields:  # Version 1 of the format had only candles.
             fields["chart"] = {"size": fields.pop("chart_size"), "style": "candles"}
+        fields["facts"] = {name: Fact(**fact) for name, fact in fields.get("facts", {}).items()}
         parts = {"model": ModelIdentity, "seen": SeenDates, "chart": ChartConfig}
         return cls(**fields | {name: part(**fields[name]) for name, part in parts.items()})
 

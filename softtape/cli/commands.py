@@ -78,6 +78,15 @@ def _show_ingested(result: "Ingested", given: Given) -> None:
     _print(f"{given['out']} holds {named}, from {first} to {last}, on {bars.calendar}.")
 
 
+def _show_states(states: Any, given: Given) -> None:
+    _print(f"{given['out']}: {len(states):,} states of {states['state'].dtype.size} numbers.")
+
+
+def _show_reply(reply: Any, given: Given) -> None:
+    _print(repr(reply))
+    _print(f"Chart: {given.get('chart') or 'add --chart FILE.png to see it.'}")
+
+
 def _show_trace(trace: "DecisionTrace", given: Given) -> None:
     from softtape.report.blocks import printable
 
@@ -117,6 +126,19 @@ COMMANDS = {
         "Fine-tune the adapter through the frozen model.",
         "softtape.workflows.training:train_adapter",
         _show_trained("Channel"),
+    ),
+    "scorecard": Command(
+        "Probe encoders beside baselines, or test how well a model reads its input.",
+        "softtape.workflows.scorecards:scorecard",
+        _show_results,
+    ),
+    "embed": Command(
+        "Write an encoder's states to Parquet.", "softtape.workflows.states:embed", _show_states
+    ),
+    "ask": Command(
+        "Put any question to the model about one stock-day.",
+        "softtape.workflows.asking:ask",
+        _show_reply,
     ),
     "eval": Command(
         "Play one policy on the bars and audit its decisions.",

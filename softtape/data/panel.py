@@ -43,6 +43,13 @@ class Panel:
             self.from_frame and all(re.fullmatch(r"SIM\d{3,}", name) for name in set(self.symbols))
         )
 
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        """Bars that may be of either kind count as both, so no seen date is played unmarked."""
+        if self.simulation is not None:
+            return ("simulated",)
+        return ("real", "simulated") if self.may_be_simulated else ("real",)
+
     def describe(self) -> str:
         first, last, dates = self.dates[0], self.dates[-1], len(np.unique(self.dates))
         return f"{len(self):,} stock-days on {dates:,} dates, {first} to {last}"

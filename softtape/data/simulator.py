@@ -1,7 +1,12 @@
-"""A simulated market with a known truth: each minute's return is a hidden drift plus noise."""
+"""Simulated markets with a known truth.
+
+In the drift market, each minute's return is a hidden drift plus noise. In the regimes market, it
+follows the recent trend while the market is calm, and goes against it while it is volatile.
+"""
 
 from dataclasses import asdict
 from datetime import date, timedelta
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -16,6 +21,7 @@ CALENDAR = "XSHG"
 FIRST_DATE = date(2016, 1, 4)
 MINUTES = 240
 DRIFT_SHARE = 0.25  # of a minute's noise, at signal 1
+REGIME_NOISE = np.array([1, 2]) / np.sqrt(2.5)  # calm and volatile, with a mean square of one
 _MARKET_SHARE = 1 / 3  # of the noise's variance
 _TICKS = 6  # in a minute, for its high and low
 _MOST_DATES = 2500  # the calendar's holidays are known this far
@@ -24,14 +30,18 @@ _MOST_DATES = 2500  # the calendar's holidays are known this far
 class Simulation(Settings):
     """The size and the truth of a simulated market."""
 
+    market: Literal["drift", "regimes"] = "drift"
+    """drift adds a hidden drift to the noise. regimes is harder: it has momentum when it is calm,
+    and reversal when it is volatile."""
     symbols: int = 8
     """How many stocks to simulate."""
     dates: int = 128
     """How many trading dates to simulate."""
     signal: float = 1.0
-    """The drift's strength. 1 is far stronger than in any real market; 0 is a random walk."""
+    """The signal's strength. 1 is far stronger than in any real market; 0 is a random walk."""
     memory_minutes: float = 30.0
-    """The minutes in which the drift decays to 1/e."""
+    """The minutes in which the drift decays to 1/e. A regime lasts twice as long on average, and
+    its trend decays in a third as long."""
     volatility_bps: float = 170.0
     """The standard deviation of a typical stock's daily noise, in basis points."""
 
@@ -40,11 +50,35 @@ class Simulation(Settings):
         require_at_least(1, self, "symbols", "dates", "memory_minutes", "volatility_bps")
         require_at_least(0, self, "signal")
         require(self.dates <= _MOST_DATES, f"At most {_MOST_DATES} dates can be simulated.")
+        require(
+            self.market == "drift" or self.trend_weight * (1 - self.responses[1]) < 2,
+            "So strong a reversal would swing ever wider. Lower signal, or raise memory_minutes.",
+        )
 
     @property
     def persistence(self) -> float:
         """The drift's correlation from one minute to the next."""
         return float(np.exp(-1 / self.memory_minutes))
+
+    @property
+    def trend_weight(self) -> float:
+        """The latest return's weight in the trend, which is a moving average of returns."""
+        return 1 - self.persistence**3
+
+    @property
+    def responses(self) -> np.ndarray:
+        """A return's mean as a multiple of the trend, in the calm and the volatile regime."""
+        return np.array([1 - np.exp(-3 * self.signal), -3 * self.signal])
+
+    @property
+    def switch_chance(self) -> float:
+        """The chance that the regime changes from one minute to the next."""
+        return 1 / (2 * self.memory_minutes)
+
+    @property
+    def minute_noise(self) -> float:
+        """The standard deviation of a typical stock's noise in a minute, as a log return."""
+        return self.volatility_bps / 1e4 / np.sqrt(MINUTES)
 
 
 def noise_profile() -> np.ndarray:
@@ -68,25 +102,46 @@ def simulate(simulation: Simulation, *, seed: int) -> Bars:
         )
         for number, rng in enumerate(stock_rngs, start=1)
     ]
-    return Bars(
-        frame=pl.concat(stocks), calendar=CALENDAR, simulation=asdict(simulation) | {"seed": seed}
-    )
+    truth = asdict(simulation) | {"seed": seed}
+    if simulation.market == "drift":
+        del truth["market"]  # so that these bars equal those stored when there was one market
+    return Bars(frame=pl.concat(stocks), calendar=CALENDAR, simulation=truth)
+
+
+def _noise(market: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """(date, minute, tick), with a minute's sum of about unit variance."""
+    own = rng.standard_normal(market.shape)
+    shocks = np.sqrt(_MARKET_SHARE) * market + np.sqrt(1 - _MARKET_SHARE) * own
+    return shocks * noise_profile()[:, None] / np.sqrt(_TICKS)
+
+
+def _drift_moves(truth: Simulation, market: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    level, noise = truth.minute_noise * rng.lognormal(0, 0.2), _noise(market, rng)
+    # Each day's drift starts afresh from its stationary distribution.
+    innovations = rng.standard_normal(market.shape[:2])
+    innovations[:, 1:] *= np.sqrt(1 - truth.persistence**2)
+    drift = lfilter([DRIFT_SHARE * truth.signal], [1, -truth.persistence], innovations)
+    return level * (noise + drift[..., None] / _TICKS)
+
+
+def _regime_moves(truth: Simulation, market: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Only closes tell of the regime, so that a filter on closes is the true optimum."""
+    noise, draws = _noise(market, rng), rng.random(market.shape[:2])
+    switches = draws < np.r_[0.5, np.full(MINUTES - 1, truth.switch_chance)]
+    regimes = switches.cumsum(axis=1) % 2
+    returns, trend = REGIME_NOISE[regimes] * noise.sum(axis=2), np.zeros(len(market))
+    for minute in range(MINUTES):
+        returns[:, minute] += truth.responses[regimes[:, minute]] * trend
+        trend += truth.trend_weight * (returns[:, minute] - trend)
+    bridges = noise - noise.mean(axis=2, keepdims=True)
+    return truth.minute_noise * (bridges + returns[..., None] / _TICKS)
 
 
 def _stock(
     simulation: Simulation, market: np.ndarray, rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
-    level = simulation.volatility_bps / 1e4 / np.sqrt(MINUTES) * rng.lognormal(0, 0.2)
-    own = rng.standard_normal(market.shape)
-    shocks = np.sqrt(_MARKET_SHARE) * market + np.sqrt(1 - _MARKET_SHARE) * own
-    noise = shocks * noise_profile()[:, None] / np.sqrt(_TICKS)  # (date, minute, tick)
-
-    # Each day's drift starts afresh from its stationary distribution.
-    innovations = rng.standard_normal(market.shape[:2])
-    innovations[:, 1:] *= np.sqrt(1 - simulation.persistence**2)
-    drift = lfilter([DRIFT_SHARE * simulation.signal], [1, -simulation.persistence], innovations)
-
-    moves = level * (noise + drift[..., None] / _TICKS)
+    draw = _drift_moves if simulation.market == "drift" else _regime_moves
+    moves = draw(simulation, market, rng)  # (date, minute, tick)
     first_open = rng.uniform(10, 100)
     ticks = first_open * np.exp(moves.cumsum()).reshape(-1, _TICKS)  # (date * minute, tick)
     opens = np.r_[first_open, ticks[:-1, -1]]

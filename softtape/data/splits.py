@@ -2,12 +2,18 @@
 
 from dataclasses import dataclass
 from datetime import date
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 import numpy as np
 
 from softtape.data.panel import Panel
 from softtape.errors import SofttapeError, require
 from softtape.settings import Settings
+
+if TYPE_CHECKING:
+    from softtape.data.corpus import Corpus
+
+Days = TypeVar("Days", Panel, "Corpus")
 
 
 class SplitSettings(Settings):
@@ -35,15 +41,15 @@ class SplitSettings(Settings):
 
 
 @dataclass(frozen=True)
-class Split:
+class Split(Generic[Days]):
     """Views of the panel, not copies."""
 
-    train: Panel
-    validation: Panel
-    test: Panel
+    train: Days
+    validation: Days
+    test: Days
 
 
-def split_by_date(panel: Panel, settings: SplitSettings) -> Split:
+def split_by_date(panel: Days, settings: SplitSettings) -> Split[Days]:
     dates = np.unique(panel.dates)
     if settings.test_from is None:
         shares = np.array([settings.train, settings.train + settings.validation])

@@ -15,6 +15,7 @@ VERSIONS = {
     "bars": 1,
     "channel": 2,
     "checkpoint": 1,
+    "corpus": 1,
     "dealer": 1,
     "dealer_network": 1,
     "dealer_scores": 1,
@@ -22,6 +23,8 @@ VERSIONS = {
     "encoder": 2,
     "prompts": 1,
     "run": 1,
+    "scorecard": 1,
+    "states": 1,
     "study": 1,
     "swap": 1,
 }

@@ -26,6 +26,9 @@ RECORD = "run.json"
 # A record that lacks the setting takes this value. A test fails if a new setting is missing here.
 FIRST_RELEASE: dict[str, Any] = {
     "chart_style": "candles",
+    "finetune.facts": None,
+    "finetune.grounding": 0.0,
+    "move_channel": False,
     "pretrain.features": [
         "log_return",
         "since_open",
@@ -35,7 +38,13 @@ FIRST_RELEASE: dict[str, Any] = {
         "place_in_day",
         "volatility",
     ],
+    "pretrain.recall_weight": None,
     "pretrain.recipe": "windows",
+    "pretrain.stock_days": None,
+    "reading": 0,
+    "simulation.market": "drift",
+    "tell": "none",
+    "text_style": "numbers",
 }
 
 _LIBRARIES = ("softtape", "torch", "lightning", "transformers", "peft", "numpy", "polars", "scipy")

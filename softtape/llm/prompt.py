@@ -1,5 +1,6 @@
 """What a language model is given and what it returns, whether in process or behind a server."""
 
+import base64
 import io
 import re
 from collections.abc import Sequence
@@ -24,6 +25,9 @@ class Picture:
         file = io.BytesIO()
         Image.fromarray(self.pixels).save(file, format="PNG")
         return file.getvalue()
+
+    def png_url(self) -> str:
+        return "data:image/png;base64," + base64.b64encode(self.png()).decode()
 
 
 @dataclass(frozen=True)

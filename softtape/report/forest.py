@@ -18,8 +18,9 @@ def forest_plot(
     *,
     axis_label: str,
     colours: Sequence[str] = PALETTE,
+    null: float = 0,
 ) -> Figure:
-    """Each series holds one estimate for each label. A line marks zero."""
+    """Each series holds one estimate for each label. A line marks `null`."""
     figure, axes = new_figure(height=1.1 + len(labels) * (0.16 + 0.13 * len(series)))
     gap = 0.72 / len(series)
     for place, (name, estimates) in enumerate(series.items()):
@@ -28,7 +29,7 @@ def forest_plot(
         colour, marker = colours[place % len(colours)], _MARKERS[place % len(_MARKERS)]
         axes.hlines(rows, lows, highs, color=colour, linewidth=1.6)
         axes.plot(means, rows, marker, color=colour, markersize=5, label=name)
-    axes.axvline(0, color=INK, linewidth=0.8, zorder=1)
+    axes.axvline(null, color=INK, linewidth=0.8, zorder=1)
     axes.set_xlabel(axis_label)
     label_rows(axes, labels)
     if len(series) > 1:

@@ -1,22 +1,16 @@
 """The second stage: the adapter learns to move the frozen model's answer."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
 from softtape.agent.charts import draw_chart
 from softtape.agent.observation import (
-    Decisions,
-    draw_decisions,
-    lone_observation,
     observe,
     store_examples,
 )
@@ -26,18 +20,21 @@ from softtape.agent.settings import AgentSettings
 from softtape.channel.channel import Channel
 from softtape.channel.config import ChannelConfig
 from softtape.channel.encoder import Encoder
-from softtape.data.panel import Panel
+from softtape.channel.facts import fit_fact_scales
 from softtape.data.splits import Split
 from softtape.llm.local.frozen import FrozenModel
 from softtape.llm.local.prefix_cache import PrefixCachedLM
 from softtape.llm.prompt import Prompt
 from softtape.runtime import Runtime
 from softtape.settings import as_json
+from softtape.training.examples import ExampleSource
 from softtape.training.logs import wandb_run
 from softtape.training.settings import Finetune, Logging
 from softtape.training.trainer import fit
+from softtape_adapter.facts import Fact
 from softtape_adapter.finetuning import Finetuning
-from softtape_adapter.objectives import OBJECTIVES, Examples
+from softtape_adapter.grounding import Grounded, Grounding, ground
+from softtape_adapter.objectives import OBJECTIVES
 
 _STORED_EXAMPLES = 32
 
@@ -51,11 +48,15 @@ def finetune(
     model: FrozenModel,
     prompts: PromptBuilder,
     words: list[str],
+    facts: dict[str, Fact],
     runtime: Runtime,
     logging: Logging,
     seed: int,
 ) -> None:
-    """Leave a channel in `folder`. A peft method alters `model`, and `encoder` stays as it is."""
+    """Leave a channel in `folder`, with its words grounded on any `facts`.
+
+    A peft method alters `model`, and `encoder` stays as it is.
+    """
     encoder = copy.deepcopy(encoder)
     config = ChannelConfig(
         model=model.identity,
@@ -68,6 +69,7 @@ def finetune(
         words=words,
         tokens=prompts.soft_tokens,
         rank=settings.rank,
+        text_style=prompts.text_style,
     )
     examples = store_examples(split.train, prompts.interval, _STORED_EXAMPLES, seed)
     channel = Channel(config, encoder, model.word_embeddings(words), examples)
@@ -86,9 +88,11 @@ def finetune(
         for stream, panel in enumerate((split.train, split.validation))
     )
 
+    sample, held_out = (source.sample(settings.probe_examples) for source in (train, validation))
+
     def fit_probe() -> torch.Tensor:
-        states, returns = train.states_and_returns(settings.probe_examples)
-        channel.probe.fit(states, returns, *validation.states_and_returns(settings.probe_examples))
+        states, returns = train.states_and_returns(sample)
+        channel.probe.fit(states, returns, *validation.states_and_returns(held_out))
         return states
 
     def mean_logit() -> float:
@@ -97,9 +101,15 @@ def finetune(
         )
         return float(policy.logits(observe(examples, prompts.interval)).mean())
 
-    states = fit_probe()
+    states, objectives = fit_probe(), OBJECTIVES[settings.objective]
     if channel.adapter is not None:
         channel.adapter.set_scales(states)
+    if channel.adapter is not None and facts:
+        values = train.fact_values(facts, sample)
+        config.facts, config.fact_scales = facts, fit_fact_scales(facts, values)
+        grounding = Grounding(facts, config.fact_scales, words, config.tokens)
+        ground(channel.adapter, states, grounding.targets(values), seed)
+        objectives = [Grounded(each, grounding, settings.grounding) for each in objectives]
     config.offset = mean_logit()  # so that training starts undecided
     module = Finetuning(
         teacher=_Teacher(copy.deepcopy(encoder), channel.probe),
@@ -108,7 +118,7 @@ def finetune(
         inner=channel.peft_weights,
         logit=_Logit(model, settings, channel.offset),
         steps=settings.steps,
-        objectives=OBJECTIVES[settings.objective],
+        objectives=objectives,
         learning_rate=settings.peak_rate,
         exposure_weight=settings.exposure_penalty,
     )
@@ -181,67 +191,3 @@ def _wandb_media(channel: Channel, prompts: PromptBuilder) -> dict[str, Any]:
             ],
         )
     return media
-
-
-@dataclass(kw_only=True)
-class ExampleSource:
-    """The adapter's batches. Each is a function of the seed and the step, then sliced by rank."""
-
-    panel: Panel
-    encoder: Encoder
-    prompts: PromptBuilder
-    runtime: Runtime
-    micro_batch: int
-    seed: tuple[int, ...]
-
-    def __post_init__(self) -> None:
-        self._returns_bps = self.panel.returns_bps(self.prompts.interval)
-
-    def batch(self, step: int, size: int) -> Examples:
-        drawn, mine = self._draw(size, step), self.runtime.share(size)
-        order = np.argsort(drawn.steps[mine], kind="stable")
-        decisions = Decisions(drawn.rows[mine][order], drawn.steps[mine][order])
-        micro_batches, ends = list(self._micro_batches(decisions)), self._ends(decisions)
-        return Examples(
-            inputs=self.encoder.inputs(self.panel.prices, decisions.rows, ends),
-            returns=self._returns(decisions),
-            prompts=micro_batches,
-            sizes=[len(prompts) for prompts in micro_batches],
-            prices=[
-                self.panel.prices[row, :end] for row, end in zip(decisions.rows, ends, strict=True)
-            ],
-        )
-
-    def states_and_returns(self, most: int) -> tuple[torch.Tensor, torch.Tensor]:
-        available = int(self.panel.decision_counts(self.prompts.interval).sum())
-        decisions = self._draw(min(most, available), 0)
-        states = self.encoder.states_at(self.panel.prices, decisions.rows, self._ends(decisions))
-        return states, self._returns(decisions)
-
-    def _draw(self, count: int, step: int) -> Decisions:
-        rng = np.random.default_rng([*self.seed, step])
-        return draw_decisions(self.panel, self.prompts.interval, count, rng)
-
-    def _ends(self, decisions: Decisions) -> np.ndarray:
-        return (decisions.steps + 1) * self.prompts.interval
-
-    def _returns(self, decisions: Decisions) -> torch.Tensor:
-        return torch.from_numpy(self._returns_bps[decisions.rows, decisions.steps]).float()
-
-    def _micro_batches(self, decisions: Decisions) -> Iterator[list[Prompt]]:
-        """Histories of one length go together: then none of them needs padding or gradients."""
-        prompts = map(self._prompt, decisions.rows, decisions.steps)
-        for _, group in groupby(prompts, key=lambda prompt: len(prompt.history)):
-            alike = list(group)
-            for first in range(0, len(alike), self.micro_batch):
-                yield alike[first : first + self.micro_batch]
-
-    def _prompt(self, row: int, step: int) -> Prompt:
-        seen = lone_observation(
-            self.panel.prices[row, None],
-            self.panel.volumes[row, None],
-            step=step,
-            interval=self.prompts.interval,
-            day_minutes=int(self.panel.lengths[row]),
-        )
-        return self.prompts.build(seen, self.prompts.pictures(seen))[0]

@@ -1,12 +1,12 @@
 """Settings of the logs and the two training stages. No torch here."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from softtape.errors import require
 from softtape.settings import Settings, require_at_least, setting
-from softtape_encoder.features import SEVEN_FEATURES
+from softtape_encoder.features import FEATURES, SEVEN_FEATURES
 
 
 class Logging(Settings):
@@ -25,11 +25,18 @@ class Schedule(Settings):
     """Stop after this many validations without a new best."""
 
 
+# What each recipe's unset settings become. A setting that a recipe lacks here stays unset.
+_DAYS = {"stock_days": 32, "recall_weight": 25.0, "expander": 64, "learning_rate": 4e-3}
+_WINDOWS = {"window": 60, "batch_size": 256, "expander": 256, "learning_rate": 2e-3}
+
+
 class Pretrain(Schedule):
     """The encoder's size, and how it is pretrained. A dict of these fields may stand for it."""
 
-    recipe: str = setting("windows", choices="softtape_encoder.recipes:RECIPES")
-    """How VICReg gets its two views. windows augments a window of minutes twice."""
+    recipe: str | None = setting(None, choices="softtape_encoder.recipes:RECIPES")
+    """How VICReg gets its two views. days reads each day in one pass, and sets its past against
+    its future. windows augments a window of minutes twice, as the paper does. The default is days,
+    or windows if window or batch_size is given."""
     features: tuple[str, ...] = setting(
         SEVEN_FEATURES, choices="softtape_encoder.features:FEATURES"
     )
@@ -38,28 +45,65 @@ class Pretrain(Schedule):
     """How many optimiser steps to take. 0 leaves the encoder untrained."""
     check_every: int = 50
     """The steps between validations, each of which saves a checkpoint."""
-    batch_size: int = 256
-    """How many windows make a step, over all devices."""
-    micro_batch: int | None = setting(None, resume_safe=True)
-    """How many windows a device keeps activations for at once. By default it keeps all."""
-    learning_rate: float = 2e-3
-    """AdamW's peak learning rate."""
+    learning_rate: float | None = None
+    """AdamW's peak learning rate. By default it is 0.004 for days, and 0.002 for windows."""
     hidden: int = 64
     """How many units each GRU layer has, which is also the size of an embedding."""
     layers: int = 1
     """How many layers the GRU has."""
-    window: int = 60
-    """How many minutes the encoder looks back."""
-    expander: int = 256
-    """The width of VICReg's expander."""
+    expander: int | None = None
+    """The width of VICReg's expander. By default it is 64 for days, and 256 for windows."""
+    micro_batch: int | None = setting(None, resume_safe=True)
+    """How many stock-days or windows a device keeps activations for. By default it keeps all."""
+    stock_days: int | None = None
+    """How many stock-days make a step of the days recipe, over all devices. The default is 32."""
+    recall_weight: float | None = None
+    """The weight that the days recipe gives to recalling the past, beside VICReg's loss. The
+    default is 25, and 0 leaves VICReg alone."""
+    window: int | None = None
+    """How many minutes the encoder looks back in the windows recipe. The default is 60."""
+    batch_size: int | None = None
+    """How many windows make a step of the windows recipe, over all devices. The default is 256."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_at_least(0, self, "steps", "learning_rate", group="pretrain")
-        require_at_least(2, self, "batch_size", "hidden", "window", "expander", group="pretrain")
+        windowed = self.window is not None or self.batch_size is not None
+        recipe = self.recipe or ("windows" if windowed else "days")
+        own, other = (_DAYS, _WINDOWS) if recipe == "days" else (_WINDOWS, _DAYS)
+        for name in other.keys() - own.keys():
+            require(
+                getattr(self, name) is None,
+                f"--pretrain.{name} does not apply to the {recipe} recipe. Drop it, or change "
+                "--pretrain.recipe.",
+            )
+        for name, default in (own | {"recipe": recipe}).items():
+            if getattr(self, name) is None:
+                object.__setattr__(self, name, default)
+        require_at_least(0, self, "steps", "learning_rate", "recall_weight", group="pretrain")
+        widths = ("batch_size", "stock_days", "hidden", "window", "expander")
+        require_at_least(2, self, *widths, group="pretrain")
         sizes = ("check_every", "patience", "micro_batch", "layers")
         require_at_least(1, self, *sizes, group="pretrain")
         require(self.features, "--pretrain.features must name at least one feature.")
+        require(
+            recipe != "days" or any(FEATURES[name].own_minute for name in self.features),
+            "The days recipe needs a feature of its own minute alone, such as log_return.",
+        )
+
+    def going_on_from(self, encoder: Mapping[str, Any]) -> "Pretrain":
+        """These settings, with the shape of the encoder that has this description."""
+        shape = {name: encoder[name] for name in ("hidden", "layers", "window")}
+        shape["features"] = tuple(encoder["features"])
+        given = {name: getattr(self, name) for name in self.given}
+        for name, value in shape.items():
+            require(
+                given.get(name, value) == value,
+                f"--pretrain.{name} is {given.get(name)}, and the encoder has {value}. Drop it.",
+            )
+        recipe = "days" if shape["window"] is None else "windows"
+        require(given.get("recipe", recipe) == recipe, f"The encoder needs the {recipe} recipe.")
+        given.update(shape, recipe=recipe)
+        return Pretrain(**given)
 
 
 class Finetune(Schedule):
@@ -90,6 +134,12 @@ class Finetune(Schedule):
     words: str | Path | Sequence[str] | None = setting(None, flag=Path | None, fingerprinted=True)
     """A text file with one word on each line, in place of the 92 market words. In Python, it may
     also be a list of words."""
+    grounding: float = 0.04
+    """The weight of the loss that keeps the words true to facts about the day. Above 0, the
+    adapter first learns to say those facts, with no model. 0 trains on decisions alone."""
+    facts: dict[str, Any] | None = None
+    """The facts to ground, each with its measure, minutes, and high and low words, in place of the
+    standard five. Your own words need such a table, or they are not grounded."""
     unfreeze_encoder: bool = False
     """Train the encoder too, at a tenth of the learning rate."""
     activation_checkpointing: bool = setting(False, resume_safe=True)
@@ -102,6 +152,7 @@ class Finetune(Schedule):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_at_least(0, self, "steps", "learning_rate", "exposure_penalty", group="finetune")
+        require_at_least(0, self, "grounding", group="finetune")
         sizes = ("check_every", "patience", "batch_size", "micro_batch", "tokens", "rank")
         require_at_least(1, self, *sizes, "validation_examples", group="finetune")
         require_at_least(2, self, "probe_examples", group="finetune")

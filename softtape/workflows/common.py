@@ -76,6 +76,7 @@ def as_begun(settings: S, inputs: Mapping[str, Any]) -> S:
         "revision": model.get("revision"),
         "prompt": shipped_template(inputs["prompt"]) if inputs.get("prompt") else None,
         "chart_style": inputs.get("chart_style"),
+        "text_style": inputs.get("text_style"),
     }
     unset = {name: value for name, value in begun.items() if getattr(settings, name) is None}
     if model.get("random_weights"):  # An adapter's model may be a control's.

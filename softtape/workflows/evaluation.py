@@ -52,6 +52,7 @@ def evaluate(settings: EvaluateSettings) -> Evaluation:
     with RunFolder(settings) as run:
         condition = as_begun(settings.part(Condition), run.recorded_inputs)
         builder = PolicyBuilder(condition, panel, split=settings.split, seed=seed)
+        require_playable(panel, builder.interval)
         chosen = choose_days(panel, [builder], settings.dates, settings.split)
         days, played = sample_days(chosen, settings.limit, seed)
         run.check(bars=panel.fingerprint, **builder.fingerprint())

@@ -41,10 +41,13 @@ def inspect_decision(settings: InspectSettings) -> DecisionTrace:
     if (chart := settings.chart) is not None:
         require(trace.has_chart, "The model was shown no chart in this arm.")
         bars = read_bars(str(settings.bars), ReadOptions(calendar=trace.header["calendar"]))
-        png = trace.chart_png(build_panel(bars, _EVERY_DAY))
-        require(
-            not chart.exists() or chart.read_bytes() == png,
-            f"{chart} exists, and holds something else. Choose another --chart.",
-        )
-        write_bytes(chart, png)
+        write_chart(chart, trace.chart_png(build_panel(bars, _EVERY_DAY)))
     return trace
+
+
+def write_chart(path: Path, png: bytes) -> None:
+    require(
+        not path.exists() or path.read_bytes() == png,
+        f"{path} exists, and holds something else. Choose another --chart.",
+    )
+    write_bytes(path, png)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from softtape import progress
-from softtape.agent.settings import Condition
+from softtape.agent.settings import DEFAULT_INTERVAL, Condition
 from softtape.audit.arms import Findings, audit_arms
 from softtape.audit.estimates import Estimate
 from softtape.data.grid import build_panel
@@ -131,10 +131,9 @@ def swap(settings: SwapSettings) -> Swap:
         for name, (trained_on, _) in markets.items():
             progress.remark(f"Market: {name}")
             days = sample_over_dates(splits[name].test, settings.limit, seed=seed)
-            parts, exact = (
-                run.path / "trained" / trained_on,
-                ExactFilter(simulation=days.simulation or {}),
-            )
+            parts = run.path / "trained" / trained_on
+            interval = settings.interval or DEFAULT_INTERVAL
+            exact = ExactFilter(simulation=days.simulation or {}, interval=interval)
             encoder = pretrained(parts / "encoder", splits[trained_on], settings, runtime)
             learned = trainers[trained_on].train(parts / "adapter", encoder)
             on_exact = trainers[trained_on].train(parts / "adapter_on_exact", exact)

@@ -12,6 +12,7 @@ import numpy as np
 from softtape import progress
 from softtape.agent.builder import PolicyBuilder
 from softtape.agent.observation import lone_observation
+from softtape.agent.rollout import require_playable
 from softtape.agent.settings import Condition
 from softtape.audit.arms import audit_arms
 from softtape.audit.decisions import DECISIONS_FILE
@@ -96,6 +97,7 @@ def sweep(settings: SweepSettings) -> Sweep:
             )
             for name, condition in conditions.items()
         }
+        require_playable(panel, max(builder.interval for builder in builders.values()))
         chosen = choose_days(panel, list(builders.values()), settings.dates, settings.split)
         days, played = sample_days(chosen, settings.limit, seed)
         inputs: dict[str, Any] = {"bars": panel.fingerprint, "list of arms": list(builders)}

@@ -1,15 +1,21 @@
 """The two stages of training: the encoder without labels, then the adapter through the model."""
 
 import hashlib
+import shutil
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import KW_ONLY, asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from softtape import progress
 from softtape.agent.builder import new_prompts
 from softtape.agent.prompts import PromptBuilder
 from softtape.agent.rollout import require_playable
 from softtape.agent.settings import ViewSettings
+from softtape.channel.facts import read_facts
+from softtape.data.corpus import Sources, open_corpus, write_corpus
+from softtape.data.read_options import ReadOptions
+from softtape.data.reading import BarsSource
 from softtape.data.splits import Split, split_by_date
 from softtape.errors import require
 from softtape.io.files import read_text
@@ -20,12 +26,13 @@ from softtape.settings import Parsed, setting
 from softtape.training.logs import check_wandb, read_metrics
 from softtape.training.settings import Finetune, Logging, Pretrain
 from softtape.workflows import workflow
-from softtape.workflows.common import BarsSettings, RunSettings, as_begun
+from softtape.workflows.common import BarsSettings, PanelSettings, RunSettings, as_begun
+from softtape_adapter.facts import FACTS, Fact
 from softtape_adapter.words import MARKET_WORDS
 
 if TYPE_CHECKING:
     from softtape.channel.channel import Channel
-    from softtape.channel.encoder import Encoder
+    from softtape.channel.encoder import Encoder, GRUEncoder
     from softtape.llm.local.frozen import FrozenModel
 
 
@@ -45,9 +52,18 @@ class ChannelSettings(ViewSettings, ModelSettings, TrainingSettings):
     """The adapter's size, and how it is fine-tuned."""
 
 
-class TrainEncoderSettings(BarsSettings, EncoderSettings):
+class TrainEncoderSettings(PanelSettings, EncoderSettings, kw_only=False):
     command: ClassVar = "train encoder"
     aliases: ClassVar = {"pretrain.steps": "--steps"}
+
+    bars: BarsSource = setting(flag=str | list[str], fingerprinted=True)
+    """Minute bars: a file, folder, glob or archive; in Python, also a frame or `Bars`. A list such
+    as [nyse,sse], or several stored files, may hold several exchanges and more than fits in
+    memory."""
+    _: KW_ONLY
+    encoder: "Encoder | str | Path | None" = setting(None, flag=Path | None, fingerprinted=True)
+    """An encoder to go on training, on these bars. It gives the size, the features and the recipe,
+    and is left unchanged."""
 
 
 @workflow(TrainEncoderSettings)
@@ -61,33 +77,62 @@ def train_encoder(settings: TrainEncoderSettings) -> "Encoder":
         >>> encoder = softtape.train_encoder(bars, pretrain=dict(hidden=64), out="runs/encoder")
         >>> encoder.embed(bars.panel().prices[:, :120])
     """
-    runtime = settings.runtime()
+    from softtape.channel.encoder import ENCODER_FILE, load_gru, weights_fingerprint
+
+    start = None if settings.encoder is None else load_gru(settings.encoder)
+    if start is not None:
+        settings = replace(settings, pretrain=settings.pretrain.going_on_from(start.description))
+    runtime, sources = settings.runtime(), Sources(settings.bars, settings.part(ReadOptions))
     check_pretraining(settings, runtime)
-    panel = settings.open_panel(settings.bars)
-    split = split_by_date(panel, settings.split)
     with RunFolder(settings) as run:
-        run.check(bars=panel.fingerprint)
+        run.check(encoder=start and weights_fingerprint(start))
+        began_in_memory = "bars" in run.recorded_inputs
+        if began_in_memory or not (sources.need_streaming or "corpus" in run.recorded_inputs):
+            panel = settings.open_panel(settings.bars)
+            split = split_by_date(panel, settings.split)
+            run.check(bars=panel.fingerprint)
+            runtime.start()
+            run.claim()
+            return pretrained(run.path, split, settings, runtime, start)
+
+        run.check(corpus=sources.fingerprint())
         runtime.start()
         run.claim()
-        return pretrained(run.path, split, settings, runtime)
+        folder = run.path / "corpus"
+        if not (run.path / ENCODER_FILE).exists():
+            runtime.write(lambda: write_corpus(folder, sources.panels(settings.grid)))
+            streamed = split_by_date(open_corpus(folder), settings.split)
+            pretrained(run.path, streamed, settings, runtime, start)
+        runtime.write(lambda: shutil.rmtree(folder, ignore_errors=True))
+        return _stored_encoder(run.path)
 
 
 def check_pretraining(settings: EncoderSettings, runtime: Runtime) -> None:
-    runtime.require_shareable(settings.pretrain.batch_size, "--pretrain.batch_size")
+    for name in ("stock_days", "batch_size"):
+        runtime.require_shareable(getattr(settings.pretrain, name) or 0, f"--pretrain.{name}")
     check_wandb(settings)
 
 
 def pretrained(
-    folder: Path, split: Split, settings: EncoderSettings, runtime: Runtime
+    folder: Path,
+    split: Split,
+    settings: EncoderSettings,
+    runtime: Runtime,
+    start: "GRUEncoder | None" = None,
 ) -> "Encoder":
     """Pretrain an encoder unless `folder` holds it, and return it as stored."""
-    from softtape.channel.encoder import ENCODER_FILE, load_encoder
+    from softtape.channel.encoder import ENCODER_FILE
     from softtape.training.pretrain import pretrain
 
     if not (folder / ENCODER_FILE).exists():
-        pretrain(
-            folder, split, settings.pretrain, runtime=runtime, logging=settings, seed=settings.seed
-        )
+        common: dict[str, Any] = {"runtime": runtime, "logging": settings, "seed": settings.seed}
+        pretrain(folder, split, settings.pretrain, start=start, **common)
+    return _stored_encoder(folder)
+
+
+def _stored_encoder(folder: Path) -> "Encoder":
+    from softtape.channel.encoder import load_encoder
+
     encoder = load_encoder(folder)
     encoder.metrics = read_metrics(folder)
     return encoder
@@ -133,6 +178,7 @@ class ChannelTrainer:
         self._settings, self._split, self._runtime = settings, split, runtime
         self._prompts = _training_prompts(settings)
         self._words = _read_words(settings.finetune.words)
+        self._facts = _facts_to_ground(settings.finetune, self._words)
         for panel in (split.train, split.validation):
             require_playable(panel, self._prompts.interval)
         for name in ("batch_size", "validation_examples"):
@@ -175,6 +221,7 @@ class ChannelTrainer:
                     model=model,
                     prompts=self._prompts,
                     words=self._words,
+                    facts=self._facts_for(encoder),
                     runtime=self._runtime,
                     logging=settings,
                     seed=settings.seed,
@@ -182,6 +229,19 @@ class ChannelTrainer:
         channel = load_channel(folder)
         channel.metrics = read_metrics(folder)
         return channel
+
+    def _facts_for(self, encoder: "Encoder") -> dict[str, Fact]:
+        finetune = self._settings.finetune
+        if not finetune.grounding or finetune.uses_peft:
+            return {}
+        obstacles = {
+            "free vectors have no words": finetune.method == "free",
+            "a state of one number cannot hold the facts": encoder.hidden == 1,
+            "these words have no table of facts in --finetune.facts": not self._facts,
+        }
+        if cause := next((cause for cause, stands in obstacles.items() if stands), None):
+            progress.remark(f"Grounding is off, as {cause}.")
+        return {} if cause else self._facts
 
     def _model(self, *, to_alter: bool = False) -> "FrozenModel":
         from softtape.llm.local.loading import shared_model
@@ -198,6 +258,24 @@ def _training_prompts(settings: ChannelSettings) -> PromptBuilder:
     )
     tokens = 0 if finetune.method == "lora" else finetune.tokens
     return replace(new_prompts(replace(settings.part(ViewSettings), see=see)), soft_tokens=tokens)
+
+
+def _facts_to_ground(finetune: Finetune, words: list[str]) -> dict[str, Fact]:
+    """The user's table, or else the standard one if it has its words."""
+    facts = FACTS if finetune.facts is None else read_facts(finetune.facts)
+    said = [word for fact in facts.values() for word in (*fact.high, *fact.low)]
+    missing = [word for word in said if word not in words]
+    if finetune.facts is None:
+        return {} if missing else dict(facts)
+    require(not missing, f"--finetune.facts has words that the tokens lack: {', '.join(missing)}.")
+    require(
+        len(set(said)) == len(said)
+        and all(
+            fact.high and fact.low and isinstance(fact.measure, str) for fact in facts.values()
+        ),
+        "Each fact in --finetune.facts needs a named measure, and high and low words of its own.",
+    )
+    return facts
 
 
 def _read_words(source: str | Path | Sequence[str] | None) -> list[str]:

@@ -22,7 +22,7 @@ def test_training_killed_in_both_stages_ends_with_the_same_weights(
     arguments = [*study_arguments, "--out", tmp_path]
     run_until_killed("softtape_encoder.recipes.two_views", 4 + 4, *arguments)
     assert len(read_metrics(tmp_path / "encoder")) == 2
-    run_until_killed("softtape.training.finetune.ExampleSource.batch", 1 + 6, *arguments)
+    run_until_killed("softtape.training.examples.ExampleSource.batch", 1 + 6, *arguments)
     assert len(read_metrics(tmp_path / "adapter")) == 4
     run(*arguments)
     for stage, name in (("encoder", "encoder.safetensors"), ("adapter", "channel.safetensors")):

@@ -1,6 +1,5 @@
 """The main path through the real frozen model, at a fraction of the demo's size."""
 
-import numpy as np
 import pytest
 
 import softtape
@@ -38,7 +37,7 @@ def test_the_channel_learns_and_another_days_tokens_destroy_its_skill(tmp_path):
     policy, _ = builder.policy(Runtime())
     own = play(days, policy, interval=10, seed=0)
     speak = policy.channel.tokens_and_weights
-    policy.channel.tokens_and_weights = lambda prices: speak(np.roll(prices, 1, axis=0))
+    policy.channel.tokens_and_weights = lambda states: speak(states.roll(1, 0))
     swapped = play(days, policy, interval=10, seed=0)
 
     audits = audit_arms([Arm("own", own), Arm("swapped", swapped)]).audits

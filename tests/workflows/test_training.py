@@ -8,7 +8,7 @@ from safetensors.numpy import load_file
 
 import softtape
 from softtape.cli import main
-from softtape.training.finetune import ExampleSource
+from softtape.training.examples import ExampleSource
 from softtape.training.logs import read_metrics
 from softtape_adapter.finetuning import Finetuning
 from tests.commands import TINY_ENCODER, refusal, run

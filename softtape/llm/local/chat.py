@@ -105,6 +105,6 @@ class ChatFormat:
         place = shared_length(replies)
         require(
             all(reply[:place] == asked for reply in replies),
-            f"This model's tokenizer cannot tell {' from '.join(answers)} by a reply's first token.",
+            f"This model cannot tell {' from '.join(answers)} by a reply's first token.",
         )
         return [reply[place] for reply in replies]

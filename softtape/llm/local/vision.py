@@ -20,6 +20,7 @@ class Vision(ABC):
     def __init__(self, network: Any, processor: Any) -> None:
         self._network = network
         self._processor = processor
+        self._last: tuple[Sequence[np.ndarray], torch.Tensor] = ((), torch.empty(0))
         self.image_token_id: int = network.config.image_token_id
 
     @property
@@ -44,7 +45,12 @@ class Vision(ABC):
 
     @torch.no_grad()
     def embed(self, pictures: Sequence[np.ndarray]) -> torch.Tensor:
-        """(picture * token, dimension)"""
+        """(picture * token, dimension). The last pictures are kept, for a next question on them."""
+        if list(map(id, pictures)) != list(map(id, self._last[0])):
+            self._last = pictures, self._through_tower(pictures)
+        return self._last[1]
+
+    def _through_tower(self, pictures: Sequence[np.ndarray]) -> torch.Tensor:
         device = self._network.device
         count = _PICTURES_AT_ONCE[device.type]
         embeddings: list[torch.Tensor] = []

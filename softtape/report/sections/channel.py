@@ -12,11 +12,11 @@ from softtape.report.style import BLUE, GREEN, GREY, INK, ORANGE, legend_above, 
 
 _WORDS_SHOWN = 6
 _CURVES = {
-    "encoder": {"loss": "VICReg loss", "effective_rank": "Effective rank", "spread": "Spread"},
+    "encoder": {"loss": "Loss", "effective_rank": "Effective rank", "spread": "Mean std"},
     "adapter": {"loss": "Loss", "agreement_with_probe": "Agreement\nwith the probe"},
 }
 _CAPTIONS = {
-    "encoder": "Pretraining the encoder. A rank near 1, or a spread near 0, would be a collapse.",
+    "encoder": "Pretraining the encoder. A rank near 1, or a std near 0, would be a collapse.",
     "adapter": "Fine-tuning the adapter through the frozen model. The best check is kept.",
 }
 
@@ -30,8 +30,10 @@ def training_curves(metrics: Mapping[str, pl.DataFrame]) -> list[Block]:
         figure, panels = new_figure(len(curves), height=0.7 + 1.2 * len(curves), sharex=True)
         checks = table.drop_nulls("validation/loss")
         for axes, (name, label) in zip(panels, curves.items(), strict=True):
-            axes.plot(table["step"], table[f"train/{name}"], linewidth=1, label="training batch")
-            axes.plot(checks["step"], checks[f"validation/{name}"], "o-", label="validation dates")
+            if f"train/{name}" in table.columns:
+                axes.plot(table["step"], table[f"train/{name}"], lw=1, label="training batch")
+            validated = checks["step"], checks[f"validation/{name}"]
+            axes.plot(*validated, "o-", color=ORANGE, label="validation dates")
             axes.set_ylabel(label)
         panels[-1].set_xlabel("Step")
         legend_above(figure)

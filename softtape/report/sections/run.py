@@ -31,7 +31,7 @@ def simulation_notice(days: Panel) -> list[Block]:
     text = "These prices are a random walk: nothing in them can be forecast."
     if signal := days.simulation["signal"]:
         text = (
-            f"These prices have a planted drift, at signal {signal:g}. Signal 1 is far stronger "
+            f"These prices have a planted pattern, at signal {signal:g}. Signal 1 is far stronger "
             "than anything in a real market. Skill here shows that the method can learn, and says "
             "nothing of real prices."
         )

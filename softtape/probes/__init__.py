@@ -1,0 +1,1 @@
+"""What an input holds: linear probes of an encoder's states, and questions put to a model."""

@@ -1,0 +1,211 @@
+"""The reading test: does a model's answer to a question follow the fact that its input holds?
+
+A score is the AUC of the difference between two answers' logits, which needs no offset. It is the
+chance that a case where the fact is above its usual level gets the higher logit.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from softtape import progress
+from softtape.agent.observation import Observation, draw_examples, observation_order, observe
+from softtape.agent.policies import ModelPolicy, Shown
+from softtape.audit.estimates import Estimate
+from softtape.data.panel import Panel
+from softtape.errors import SofttapeError, require
+from softtape.llm.prompt import Answer
+from softtape.probes.intervals import DateResampler
+from softtape.probes.questions import QUESTIONS, Question
+from softtape_adapter.facts import FACTS, Fact, measure_facts
+
+_USUAL_LEVEL_EXAMPLES = 2000
+_SWAPS = 20
+_AT_ONCE = 32
+_QUICK_FACTS, _QUICK_QUESTIONS = ("direction", "volatility", "place", "day_direction"), 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class FactReading:
+    auc: Estimate
+    """The mean over the questions. 0.5 is a coin."""
+    swapped: Estimate
+    """The same with the inputs swapped between decisions, where nothing can be read."""
+    words: Estimate | None
+    """How well a channel's own word weights follow the fact, with no model."""
+    questions: Mapping[str, float | None]
+    """Each question's AUC."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """Intervals are 95%, from resampling the decisions' dates."""
+
+    model: str
+    input: str
+    decisions: int
+    failed_answers: int
+    facts: Mapping[str, FactReading]
+    mean: Estimate
+    better_than_a_coin: bool
+    """Whether any fact's AUC is above 0.5, at a level that allows for the number of facts."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def sentence(self) -> str:
+        scores = ", ".join(
+            f"{name.replace('_', ' ')} {fact.auc.mean:.2f}"
+            for name, fact in self.facts.items()
+            if fact.auc.mean is not None
+        )
+        found = f"AUC on {self.decisions} decisions, where 0.5 is a coin: {scores or 'none'}."
+        if self.better_than_a_coin:
+            return f"The model reads its {self.input}. {found}"
+        return (
+            f"The model read its {self.input} no better than a coin, so its verdict may say "
+            f"nothing of what it would do with prices that it could read. {found}"
+        )
+
+
+def quick_reading(
+    policy: ModelPolicy, days: Panel, *, model: str, count: int, seed: int
+) -> Reading:
+    """The small check that goes with a verdict. A fact's usual level is that of the days played."""
+    facts = {name: FACTS[name] for name in _QUICK_FACTS}
+    questions = {name: QUESTIONS["scored"][name][:_QUICK_QUESTIONS] for name in facts}
+    return reading_test(policy, facts, questions, days, days, model=model, count=count, seed=seed)
+
+
+def reading_test(
+    policy: ModelPolicy,
+    facts: Mapping[str, Fact],
+    questions: Mapping[str, Sequence[Question]],
+    train: Panel,
+    test: Panel,
+    *,
+    model: str,
+    count: int,
+    seed: int,
+    draws: int = 2000,
+) -> Reading:
+    """Ask about `count` decisions of `test`. A fact holds when it is above its mean on `train`."""
+    interval = policy.prompts.interval
+    usual = _sample(train, facts, interval, _USUAL_LEVEL_EXAMPLES, seed)[2].mean(axis=0)
+    dates, observations, values = _sample(test, facts, interval, count, seed)
+    shown = [policy.show(seen) for seen in observations]
+    asked = [question for name in facts for question in questions[name]]
+    logits = _ask(policy, observations, shown, asked)
+    resampler = DateResampler(dates, seed=seed, draws=draws)
+    rng = np.random.default_rng(seed)
+    swaps = [rng.permutation(count) for _ in range(_SWAPS)]
+
+    readings, aucs = {}, []
+    for name, holds in zip(facts, (values > usual).T, strict=True):
+        own = [logits[question] for question in questions[name]]
+        each = np.array([_auc(scores, holds, resampler) for scores in own])  # (question, draw)
+        # A prompt differs from the next in its input alone, so swapping inputs swaps the logits.
+        swapped = [_auc(scores[swap], holds, resampler) for scores in own for swap in swaps]
+        said = _said(policy, shown, name)
+        aucs.append(_mean_of_known(each))
+        readings[name] = FactReading(
+            auc=resampler.estimate(aucs[-1]),
+            swapped=resampler.estimate(_mean_of_known(np.array(swapped))),
+            words=None if said is None else resampler.estimate(_auc(said, holds, resampler)),
+            questions={
+                question.text: float(auc) if np.isfinite(auc) else None
+                for question, auc in zip(questions[name], each[:, 0], strict=True)
+            },
+        )
+    lows = np.quantile(np.nan_to_num(aucs, nan=0.5), 0.05 / len(facts), axis=1)
+    return Reading(
+        model=model,
+        input=_input_in_words(policy),
+        decisions=count,
+        failed_answers=sum(int(np.isnan(scores).sum()) for scores in logits.values()),
+        facts=readings,
+        mean=resampler.estimate(_mean_of_known(np.array(aucs))),
+        better_than_a_coin=bool((lows > 0.5).any()),
+    )
+
+
+def _sample(
+    panel: Panel, facts: Mapping[str, Fact], interval: int, count: int, seed: int
+) -> tuple[np.ndarray, list[Observation], np.ndarray]:
+    """Some decisions' dates, their observations in batches, and the facts, (decision, fact)."""
+    rows, examples = draw_examples(panel, interval, count, seed)
+    order = observation_order(examples)
+    ends = (examples.steps[order] + 1) * interval
+    try:
+        values = measure_facts(facts, examples.prices.astype(float), order, ends)
+    except ValueError as error:
+        raise SofttapeError(f"A measure must give one number a stock-day: {error}") from error
+    require(np.isfinite(values).all(), "A fact's measure gave a number that is not finite.")
+    return panel.dates[rows[order]], list(observe(examples, interval, _AT_ONCE)), values
+
+
+def _ask(
+    policy: ModelPolicy,
+    observations: list[Observation],
+    shown: list[Shown],
+    questions: list[Question],
+) -> dict[Question, np.ndarray]:
+    """Each question's logits. The order lets the model keep what consecutive prompts share."""
+    logits: dict[Question, list[float]] = {question: [] for question in questions}
+    batches = list(zip(observations, shown, strict=True))
+    turns = list(product(logits, batches))
+    if policy.prompts.see != "none":
+        turns = [(question, batch) for batch in batches for question in logits]
+    with progress.bar("Reading test", len(logits) * sum(map(len, observations))) as advance:
+        for question, (seen, given) in turns:
+            text, answers = f"{question.text} Answer with one word.", (question.high, question.low)
+            prompts = policy.prompts.ask(text, seen, given.pictures, given.told)
+            asked = [replace(prompt, answers=answers) for prompt in prompts]
+            logits[question] += map(_score, policy.model.decide(asked, tokens=given.tokens))
+            advance(len(seen))
+    return {question: np.array(scores) for question, scores in logits.items()}
+
+
+def _score(answer: Answer) -> float:
+    """A reply without log-probabilities counts as a sure one."""
+    if answer.logit is not None:
+        return answer.logit
+    return np.nan if answer.is_long is None else (np.inf if answer.is_long else -np.inf)
+
+
+def _said(policy: ModelPolicy, shown: list[Shown], name: str) -> np.ndarray | None:
+    """The weight on the fact's high words, less that on its low ones."""
+    weights = [given.word_weights for given in shown if given.word_weights is not None]
+    fact = (FACTS | policy.channel.config.facts).get(name) if policy.channel else None
+    if not (weights and fact and policy.channel):
+        return None
+    signs = [(word in fact.high) - (word in fact.low) for word in policy.channel.words]
+    return np.concatenate(weights).sum(axis=1) @ signs if any(signs) else None
+
+
+def _auc(scores: np.ndarray, holds: np.ndarray, resampler: DateResampler) -> np.ndarray:
+    """For each draw of the dates. A tie counts half, and a failed answer not at all."""
+    high, low = (np.flatnonzero(side & ~np.isnan(scores)) for side in (holds, ~holds))
+    wins = (scores[high, None] > scores[low]) + 0.5 * (scores[high, None] == scores[low])
+    above, below = (resampler.weights[:, resampler.index[side]] for side in (high, low))
+    with np.errstate(invalid="ignore"):
+        return ((above @ wins) * below).sum(axis=1) / (above.sum(axis=1) * below.sum(axis=1))
+
+
+def _mean_of_known(aucs: np.ndarray) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        return np.nansum(aucs, axis=0) / np.isfinite(aucs).sum(axis=0)
+
+
+def _input_in_words(policy: ModelPolicy) -> str:
+    prompts = policy.prompts
+    present = {
+        "text": prompts.shows_text,
+        "chart": prompts.shows_chart,
+        "soft tokens": prompts.soft_tokens,
+        "words": prompts.tells,
+    }
+    return " and ".join(name for name, shown in present.items() if shown)

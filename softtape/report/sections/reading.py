@@ -1,0 +1,47 @@
+"""The reading test in tables and a figure."""
+
+from softtape.probes.reading import Reading
+from softtape.report.blocks import Block, Cell, Paragraph, Plot, Table
+
+METHOD = (
+    "Each fact is computed from the day's completed minutes, and holds when it is above its mean "
+    "on training dates. The model is asked two-answer questions about it. AUC is the chance that a "
+    "decision where the fact holds gets a higher logit for the high answer than one where it does "
+    "not, as a mean over the questions. With the inputs swapped between decisions it must be near "
+    "0.5. Intervals are 95%, from resampling dates, and leave out the choice of questions. The "
+    "facts describe the past, so reading them well is no skill in forecasting."
+)
+
+
+def headline(reading: Reading) -> list[Block]:
+    has_words = any(fact.words for fact in reading.facts.values())
+    rows: list[list[Cell]] = [
+        [name, fact.auc, fact.swapped, *[fact.words] * has_words]
+        for name, fact in reading.facts.items()
+    ]
+    rows.append(["mean", reading.mean, *[None] * (1 + has_words)])
+    header = ["Fact", "AUC", "Inputs swapped", *["The words themselves"] * has_words]
+    caption = f"How {reading.model} reads its {reading.input}, on {reading.decisions} decisions."
+    if reading.failed_answers:
+        caption += f" {reading.failed_answers:,} failed answers are left out."
+    verdict = "at least one fact" if reading.better_than_a_coin else "no fact"
+    sentence = Paragraph(f"It reads {verdict} better than a coin, which scores 0.5.")
+    return [Table("reading", header, rows, caption, digits=2), sentence]
+
+
+def details(reading: Reading) -> list[Block]:
+    from softtape.report.forest import forest_plot
+
+    facts = reading.facts
+    series = {
+        "the model": [fact.auc for fact in facts.values()],
+        "inputs swapped": [fact.swapped for fact in facts.values()],
+    }
+    figure = forest_plot(list(facts), series, axis_label="AUC", null=0.5)
+    rows: list[list[Cell]] = [
+        [name, text, auc] for name, fact in facts.items() for text, auc in fact.questions.items()
+    ]
+    return [
+        Plot("reading", figure, "The line marks a coin."),
+        Table("questions", ["Fact", "Question", "AUC"], rows, digits=2),
+    ]

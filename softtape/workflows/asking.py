@@ -1,0 +1,162 @@
+"""Put any question to the model about one stock-day."""
+
+import datetime
+from dataclasses import KW_ONLY, dataclass, replace
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from softtape.agent.builder import PolicyBuilder
+from softtape.agent.charts import draw_chart
+from softtape.agent.observation import Observation, anonymous
+from softtape.agent.settings import ShownSettings
+from softtape.agent.trace import token_lines
+from softtape.data.panel import Panel
+from softtape.data.splits import SplitSettings
+from softtape.errors import require
+from softtape.llm.prompt import Picture
+from softtape.report.blocks import printable
+from softtape.runtime import Hardware, Runtime
+from softtape.settings import Parsed, require_at_least, setting
+from softtape.workflows import workflow
+from softtape.workflows.common import PanelSettings
+from softtape.workflows.inspection import write_chart
+
+
+class AskSettings(PanelSettings, ShownSettings, Hardware, kw_only=False):
+    question: str = setting(positional=True, flag=str)
+    """Any question about the stock-day."""
+    bars: Any = setting(flag=str)
+    """Minute bars: a file, folder, glob or archive. In Python, they may also be a frame, `Bars`,
+    or an array of one day's completed minutes, (minute, open/high/low/close)."""
+    _: KW_ONLY
+    symbol: str | None = None
+    """The stock to ask about. By default it is the first."""
+    date: Parsed[datetime.date | None, str] = setting(None)
+    """The date to ask about. By default it is the stock's last."""
+    minute: int | None = None
+    """How many of the day's minutes have been completed. By default all have."""
+    max_tokens: int = 32
+    """The most tokens that the answer may have."""
+    chart: Parsed[Path | None, str] = setting(None)
+    """Write the day's chart to this PNG file."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(1, self, "minute", "max_tokens")
+        require(isinstance(self.question, str) and self.question.strip(), "Ask a question.")
+        require(self.shows_something, "Give --adapter or --see, or the model is shown nothing.")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Reply:
+    """A model's answer, beside what it was shown.
+
+    Attributes:
+        about: The stock-day and the minute, in words.
+        words: A line for each soft token with its heaviest words, or the words that were told.
+        chart: The day so far, (size, size, 3) uint8. The model saw it only if `see` says so.
+
+    Example:
+        >>> reply = channel.ask("Is the stock rising or falling?", bars)
+        >>> reply.answer, reply.words
+    """
+
+    question: str
+    answer: str
+    about: str
+    words: list[str]
+    prompt: str
+    chart: np.ndarray
+
+    def __repr__(self) -> str:
+        lines = [self.about, *self.words, f"Question: {self.question}", f"Answer: {self.answer}"]
+        return printable("\n".join(lines))
+
+    def _repr_html_(self) -> str:
+        source = Picture(self.chart).png_url()
+        return f'<img src="{source}" alt="The day so far"><pre>{escape(repr(self))}</pre>'
+
+
+@workflow(AskSettings)
+def ask(settings: AskSettings) -> Reply:
+    """Put any question to the model about a stock-day at a given minute.
+
+    An adapter with another `model` is moved to that model, as its words allow.
+
+    Returns:
+        The answer, the tokens' words and the chart.
+
+    Example:
+        >>> softtape.ask("Is it calm?", bars, adapter=channel, symbol="AAPL", minute=120)
+    """
+    panel, row = _stock_day(settings)
+    length = int(panel.lengths[row])
+    minute = settings.minute or length
+    require(minute <= length, f"--minute is {minute}, and this day has {length} minutes.")
+    builder = PolicyBuilder(settings.condition(), panel, split=SplitSettings(), seed=0)
+    policy, _ = builder.unfitted_policy(Runtime(settings))
+    prices, volumes = anonymous(panel.prices[row, None, :minute], panel.volumes[row, None, :minute])
+    seen = Observation(
+        prices=prices,
+        volumes=volumes,
+        interval=builder.interval,
+        day_minutes=length,
+        actions=np.zeros((1, 0)),
+        notes=[[]],
+        keys=np.zeros(1, np.uint64),
+    )
+    shown = policy.show(seen)
+    prompts = policy.prompts.ask(settings.question, seen, shown.pictures, shown.told)
+    (answer,) = policy.model.write(prompts, max_tokens=settings.max_tokens, tokens=shown.tokens)
+    require(not answer.failure, f"The model gave no answer: {answer.failure}.")
+    chart = draw_chart(policy.prompts.chart, prices[0], volumes[0], length)
+    if settings.chart is not None:
+        write_chart(settings.chart, Picture(chart).png())
+    words = [f"Told: {told}" for told in shown.told or ()]
+    if builder.channel and shown.word_weights is not None:
+        words = token_lines(shown.word_weights[0], builder.channel.words)
+    day = f"{panel.symbols[row]} on {panel.dates[row]}" if panel.calendar else "The prices given"
+    return Reply(
+        question=settings.question,
+        answer=(answer.text or "").strip(),
+        about=f"{day}, after {minute} minutes."
+        + " The bars are simulated." * bool(panel.simulation),
+        words=words,
+        prompt=str(prompts[0]),
+        chart=chart,
+    )
+
+
+def _stock_day(settings: AskSettings) -> tuple[Panel, int]:
+    bars = settings.bars
+    if hasattr(bars, "shape") and not hasattr(bars, "columns"):
+        return _lone_day(bars), 0
+    panel = replace(settings, symbol=None).open_panel(bars)  # It picks a stock, and names none.
+    symbol = settings.symbol or str(panel.symbols[0])
+    rows = np.flatnonzero(panel.symbols == symbol)
+    require(len(rows), f"These bars have no {symbol!r}, but others such as {panel.symbols[0]}.")
+    dates = panel.dates[rows]
+    if settings.date is not None:
+        rows = rows[dates == np.datetime64(settings.date)]
+    require(len(rows), f"{symbol} has no usable {settings.date} among {dates[0]} to {dates[-1]}.")
+    return panel, int(rows[-1])
+
+
+def _lone_day(prices: Any) -> Panel:
+    from softtape.channel.encoder import checked_prices
+
+    days = checked_prices(prices)
+    require(len(days) == 1, f"Ask about one stock-day at a time, not {len(days)}.")
+    return Panel(
+        symbols=np.array([""]),
+        dates=np.zeros(1, "datetime64[D]"),
+        lengths=np.array([days.shape[1]]),
+        prices=days,
+        volumes=np.zeros(days.shape[:2]),
+        minute_starts={},
+        calendar="",
+        timezone="UTC",
+    )
