@@ -8,7 +8,8 @@ from matplotlib.colors import to_rgb
 
 from benchmarks.harness import Comparison
 from softtape_charts import ChartConfig
-from softtape_charts.candles import AXIS_STEPS, DOWN, UP, VOLUME, fit_axis, lay_out, merge_minutes
+from softtape_charts.candles import AXIS_STEPS, fit_axis, lay_out, merge_minutes
+from softtape_charts.canvas import DOWN, UP, VOLUME
 from softtape_charts.renderer import ChartRenderer
 
 SIZE, DAY_MINUTES, DPI = 512, 390, 72
@@ -30,7 +31,7 @@ def compare() -> Comparison:
     style = mplfinance.make_mpf_style(marketcolors=colours, rc={"figure.dpi": DPI})
 
     def ours() -> list[np.ndarray]:
-        renderer = ChartRenderer(ChartConfig(size=SIZE))
+        renderer = ChartRenderer(ChartConfig(size=SIZE, style="candles"))
         return [
             renderer.render(prices[:end], volumes[:end], day_minutes=DAY_MINUTES)
             for end in DECISIONS

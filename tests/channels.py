@@ -27,7 +27,7 @@ def random_channel(model, days, interval):
         tokens=2,
         rank=64,
     )
-    encoder = GRUEncoder(PriceEncoder(hidden=64, layers=1, window=60))
+    encoder = GRUEncoder(PriceEncoder(hidden=64, layers=1, window=None, squashed=True))
     examples = store_examples(days, interval, 4, 0)
     channel = Channel(config, encoder, model.word_embeddings(MARKET_WORDS), examples)
     torch.nn.init.normal_(channel.adapter.up.weight, std=5)

@@ -10,8 +10,8 @@ from pathlib import Path
 from softtape.cli import main, parse, workflow_of
 from softtape.io.run_folder import settle
 
-TINY_ENCODER = ["--pretrain.hidden=8", "--pretrain.window=20", "--pretrain.expander=16"]
-TINY_ENCODER += ["--pretrain.batch_size=16", "--pretrain.steps=6", "--pretrain.check_every=2"]
+TINY_ENCODER = ["--pretrain.hidden=8", "--pretrain.expander=16"]
+TINY_ENCODER += ["--pretrain.stock_days=4", "--pretrain.steps=6", "--pretrain.check_every=2"]
 TINY_ADAPTER = ["--finetune.batch_size=8", "--finetune.steps=6", "--finetune.check_every=2"]
 TINY_ADAPTER += ["--finetune.validation_examples=8", "--interval=40", "--chart_size=128"]
 

@@ -9,7 +9,7 @@ from softtape.llm.local.loading import load_model
 from softtape.llm.local.prefix_cache import PrefixCachedLM
 from softtape.llm.settings import ModelSettings
 from softtape.training.logs import read_metrics
-from softtape_encoder import recipes
+from softtape_encoder.days import Days
 from tests.commands import TINY_ADAPTER, TINY_ENCODER, refusal, results, run
 from tests.llm.plain import growing_prompts, plain_answer_logits
 from tests.tiny import ARCHITECTURES, WIDTH
@@ -89,7 +89,7 @@ def test_a_lack_of_gpu_memory_gets_advice_and_training_resumes(
     study, tmp_path, monkeypatch, capsys
 ):
     run(*study, "--out", tmp_path / "unbroken")
-    original, calls = recipes.two_views, iter(range(4 + 3))
+    original, calls = Days.batch, iter(range(4 + 3))
 
     def greedy(*args, **kwargs):
         if next(calls, None) is None:
@@ -97,7 +97,7 @@ def test_a_lack_of_gpu_memory_gets_advice_and_training_resumes(
         return original(*args, **kwargs)
 
     with monkeypatch.context() as patch:
-        patch.setattr(recipes, "two_views", greedy)
+        patch.setattr(Days, "batch", greedy)
         assert "Out of memory" in refusal(capsys, *study, "--out", tmp_path / "resumed")
     run(*study, "--out", tmp_path / "resumed")
     curves = [read_metrics(tmp_path / name / "encoder") for name in ("unbroken", "resumed")]

@@ -8,4 +8,4 @@ class ChartConfig:
     """All that decides a chart's pixels, besides the bars. Channels and runs store it."""
 
     size: int = 256
-    style: str = "candles"
+    style: str = "quote"

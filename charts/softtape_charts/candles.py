@@ -13,10 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from softtape_charts.canvas import Canvas, Label
+from softtape_charts.canvas import DOWN, PAPER, UNCHANGED, UP, VOLUME, Canvas, Label, whole_pixel
 
-UP, DOWN, UNCHANGED = "#0a8f4c", "#d62728", "#404040"
-PAPER, GRID, BASELINE, VOLUME = "#ffffff", "#e4e4e4", "#909090", "#6f8fb5"
+GRID, BASELINE = "#e4e4e4", "#909090"
 AXIS_STEPS = 5
 """Gaps between the price axis's grid lines."""
 
@@ -87,16 +86,16 @@ class Layout:
     def column(self, minutes: np.ndarray) -> np.ndarray:
         """The time axis, which spans the whole day from its first chart on."""
         span = math.ceil(self.day_minutes / self.candle_minutes) * self.candle_minutes
-        return _pixel(self.left + minutes / span * (self.right - self.left))
+        return whole_pixel(self.left + minutes / span * (self.right - self.left))
 
     def price_row(self, heights: np.ndarray) -> np.ndarray:
-        return _pixel(self.price_bottom + heights * (self.price_top - self.price_bottom))
+        return whole_pixel(self.price_bottom + heights * (self.price_top - self.price_bottom))
 
     def volume_row(self, shares: np.ndarray) -> np.ndarray:
-        return _pixel(self.volume_bottom + shares * (self.volume_top - self.volume_bottom))
+        return whole_pixel(self.volume_bottom + shares * (self.volume_top - self.volume_bottom))
 
 
-def lay_out(size: int, day_minutes: int) -> Layout:
+def lay_out(size: int, day_minutes: int, *, volume: bool = True) -> Layout:
     font, line = size / 22, max(1, size // 256)
     left, right = round(4.6 * font), size - round(0.4 * font)
     # Lengths that fit the usual intervals, so that the last candle is seldom unfinished.
@@ -113,22 +112,16 @@ def lay_out(size: int, day_minutes: int) -> Layout:
         right=right,
         volume_bottom=round(1.5 * font),
         volume_top=round(4.4 * font),
-        price_bottom=round(5.2 * font),
+        price_bottom=round((5.2 if volume else 1.5) * font),
         price_top=size - round(2.2 * font),
         candle_minutes=candle_minutes,
         body=line + (slot - 1 - line) // 2 * 2,
     )
 
 
-def _pixel(position: np.ndarray) -> np.ndarray:
-    # Round lots and ticks put many values exactly half-way between two pixels. There, scaling
-    # the day by a constant would move them, so the boundary is set a little off the half.
-    return np.floor(position + 0.5137)
-
-
 class CandleChart:
-    def __init__(self, canvas: Canvas) -> None:
-        self._canvas = canvas
+    def __init__(self, canvas: Canvas, *, volume: bool = True) -> None:
+        self._canvas, self._volume = canvas, volume
         self._frames: dict[int, tuple[Layout, Any]] = {}
         self._price_labels: dict[tuple[Layout, PriceAxis], Any] = {}
 
@@ -146,7 +139,7 @@ class CandleChart:
             layout, saved = self._frames[day_minutes]
             canvas.restore(saved)
             return layout
-        layout = lay_out(canvas.size, day_minutes)
+        layout = lay_out(canvas.size, day_minutes, volume=self._volume)
         left, right, font, floor = layout.left, layout.right, layout.font, layout.volume_bottom
         hours = np.arange(0, math.ceil(day_minutes / 60), math.ceil(day_minutes / 420))
         columns = layout.column(hours * 60)
@@ -156,9 +149,10 @@ class CandleChart:
         canvas.fill(GRID, left, right, rows, rows + 1)
         canvas.fill(BASELINE, left, right, floor - 1, floor)
         title = f"Change from open, {layout.candle_minutes}-min candles"
+        volume = Label("volume", left - 0.3 * font, (floor + layout.volume_top) / 2, "right")
         labels = [
             Label(title, canvas.size / 2, canvas.size - 0.8 * font, "center"),
-            Label("volume", left - 0.3 * font, (floor + layout.volume_top) / 2, "right"),
+            *[volume] * self._volume,
             *(Label(f"{h}h", x, 0.7 * font, "center") for h, x in zip(hours, columns, strict=True)),
         ]
         canvas.write(labels, font)
@@ -196,5 +190,6 @@ class CandleChart:
         directions = np.sign(candles.closes - candles.opens)
         for direction, colour in ((1, UP), (-1, DOWN), (0, UNCHANGED)):
             self._canvas.fill(colour, *edges[..., directions == direction].reshape(4, -1))
-        tops = layout.volume_row(candles.volumes)
-        self._canvas.fill(VOLUME, bodies, bodies + layout.body, layout.volume_bottom, tops)
+        if self._volume:
+            tops = layout.volume_row(candles.volumes)
+            self._canvas.fill(VOLUME, bodies, bodies + layout.body, layout.volume_bottom, tops)

@@ -1,6 +1,7 @@
 """The picture that a model sees, in any of the styles that `chart_style` takes."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from softtape_charts import ChartConfig
 from softtape_charts.candles import CandleChart
 from softtape_charts.canvas import Canvas
+from softtape_charts.lines import LineChart, QuoteChart
 
 SMALLEST_SIZE = 32
 
@@ -18,7 +20,14 @@ class Style(Protocol):
 
 
 # Channels and runs store these names, so an entry never changes its pixels.
-STYLES: dict[str, Callable[[Canvas], Style]] = {"candles": CandleChart}
+STYLES: dict[str, Callable[[Canvas], Style]] = {
+    "quote": QuoteChart,
+    "quote_volume": partial(QuoteChart, volume=True),
+    "line": LineChart,
+    "line_volume": partial(LineChart, volume=True),
+    "candles": CandleChart,
+    "candles_plain": partial(CandleChart, volume=False),
+}
 
 
 class ChartRenderer:

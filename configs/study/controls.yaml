@@ -9,6 +9,8 @@ controls:
   - one_token
   - four_tokens
   - rank_4
+  - top_words
+  - exact_facts
   - static_tokens
   - lora
 peft_steps: 10

@@ -3,8 +3,7 @@ limit: 260
 pretrain:
   hidden: 64
   layers: 1
-  window: 60
-  batch_size: 256
+  stock_days: 32
   steps: 200
 finetune:
   objective: probe

@@ -1,9 +1,11 @@
 # The paper's encoder and model, on every test stock-day, for a GPU.
 model: Qwen/Qwen3.5-9B
+chart_style: candles
 limit: null
 chart_size: 512
 micro_batch: 64
 pretrain:
+  recipe: windows
   hidden: 256
   layers: 2
   window: 120
@@ -13,6 +15,7 @@ pretrain:
   steps: 20000
   check_every: 500
 finetune:
+  grounding: 0
   objective: probe_then_returns
   batch_size: 256
   micro_batch: 32

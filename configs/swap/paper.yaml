@@ -1,11 +1,13 @@
 # The paper's encoder and model, on a larger simulated market, for a GPU.
 model: Qwen/Qwen3.5-9B
+chart_style: candles
 limit: null
 micro_batch: 64
 simulation:
   symbols: 100
   dates: 300
 pretrain:
+  recipe: windows
   hidden: 256
   layers: 2
   window: 120
@@ -15,6 +17,7 @@ pretrain:
   steps: 20000
   check_every: 500
 finetune:
+  grounding: 0
   objective: probe_then_returns
   batch_size: 256
   micro_batch: 32

@@ -1,5 +1,6 @@
 # The paper's memory windows and directives, in our wording, at its sample size.
 model: Qwen/Qwen3.5-9B
+chart_style: candles
 limit: 1500
 decoding: sampled
 note_tokens: 64

@@ -1,6 +1,7 @@
 # A reconstruction: the paper's 14 standard conditions are not listed in what we have of it.
 # These span the same four axes: observation, interval, account and model.
 model: Qwen/Qwen3.5-9B
+chart_style: candles
 decoding: sampled
 chart_size: 512
 micro_batch: 64

@@ -1,7 +1,9 @@
 # The paper's model, rank and tokens, for a GPU. The schedule is our choice.
 model: Qwen/Qwen3.5-9B
+chart_style: candles
 chart_size: 512
 finetune:
+  grounding: 0
   objective: probe_then_returns
   batch_size: 256
   micro_batch: 32

@@ -2,6 +2,5 @@
 pretrain:
   hidden: 64
   layers: 1
-  window: 60
-  batch_size: 256
+  stock_days: 32
   steps: 200

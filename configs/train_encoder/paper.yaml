@@ -1,5 +1,6 @@
 # The paper's layers, units and window. The schedule and the expander are our choice.
 pretrain:
+  recipe: windows
   hidden: 256
   layers: 2
   window: 120

@@ -142,6 +142,7 @@ class PolicyBuilder:
             "chart_size": self.prompts.chart.size,
             "chart_style": self.prompts.chart.style,
             "words": self.channel and self.channel.words,
+            "grounded": bool(self.channel and self.channel.config.facts),
         }
         policy = ModelPolicy(
             model=model,

@@ -1,21 +1,26 @@
 """A whole study: both training stages, the channel beside its controls and rules, one report."""
 
+import copy
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from softtape.agent.settings import Condition, Rule, See
 from softtape.agent.trace import read_trace
-from softtape.audit.arms import Findings, audit_arms
+from softtape.audit.arms import audit_arms
 from softtape.audit.decisions import Arm
 from softtape.data.panel import Panel
 from softtape.data.reading import BarsSource
 from softtape.data.simulator import Simulation, simulate
-from softtape.data.splits import sample_over_dates, split_by_date
+from softtape.data.splits import Split, sample_over_dates, split_by_date
 from softtape.errors import require
 from softtape.flags import overridden
 from softtape.io.run_folder import RunFolder
-from softtape.report.blocks import Page, Section
+from softtape.probes.scores import Probed, probe_encoders, with_twin
+from softtape.report.blocks import Page, Paragraph, Section
+from softtape.report.sections import probes
+from softtape.runtime import Runtime
 from softtape.settings import Parsed, require_at_least, setting
 from softtape.training.logs import read_metrics
 from softtape.workflows import workflow
@@ -43,9 +48,13 @@ Control = Literal[
     "one_token",
     "four_tokens",
     "rank_4",
+    "top_words",
+    "exact_facts",
 ]
 
-# Each control is the study's own channel with one setting changed.
+# These two train nothing. They tell the model in plain words what the tokens would.
+_TOLD: dict[Control, Any] = {"top_words": "top_words", "exact_facts": "facts"}
+# Each other control is the study's own channel with one setting changed.
 _CHANGES: dict[Control, dict[str, Any]] = {
     "untrained_encoder": {"pretrain.steps": 0},
     "random_model": {"random_weights": True},
@@ -58,6 +67,7 @@ _CHANGES: dict[Control, dict[str, Any]] = {
 }
 _RULES: tuple[Rule, ...] = ("above_open", "last_down")
 _ILLUSTRATION, _ILLUSTRATED_DAYS = "chart_and_tokens", 2
+_PROBED_DAYS = 1000
 
 
 class StudySettings(
@@ -74,7 +84,8 @@ class StudySettings(
     limit: int | None = 260
     """Play a seeded sample of this many test stock-days, spread evenly over the dates."""
     controls: list[Control] = setting(factory=list)
-    """Further channels to train and play, each with one setting changed, such as [lora,rank_4]."""
+    """Further arms, such as [lora,top_words]: each is the channel with one setting changed, or
+    plain words in place of its tokens."""
     peft_steps: int | None = None
     """How many steps static_tokens and lora take, as they read text and cost far more. By default
     they take as many as the others."""
@@ -86,6 +97,10 @@ class StudySettings(
             self.bars is None or self.simulation == Simulation(),
             "--simulation settings apply only without --bars.",
         )
+        require(
+            "top_words" not in self.controls or self.finetune.method == "words",
+            "The top_words control needs --finetune.method words.",
+        )
 
     def for_control(self, control: Control) -> "StudySettings":
         settings = overridden(self, _CHANGES[control])
@@ -96,7 +111,7 @@ class StudySettings(
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Study(Comparison):
-    """A `Comparison` of a study's arms, with the `encoder` and the `channel` that it trained.
+    """A `Comparison` of a study's arms, with its `encoder`, that one's `scorecard`, and `channel`.
 
     Example:
         >>> result = softtape.study(bars)
@@ -105,6 +120,10 @@ class Study(Comparison):
 
     encoder: "Encoder"
     channel: "Channel"
+    scorecard: Probed
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"scorecard": self.scorecard.to_dict()}
 
 
 @workflow(StudySettings)
@@ -128,7 +147,10 @@ def study(settings: StudySettings) -> Study:
     with RunFolder(settings) as run:
         begun = as_begun(settings, run.recorded_inputs)
         trainer = ChannelTrainer(begun, split, runtime)
-        controls = {c: ChannelTrainer(begun.for_control(c), split, runtime) for c in begun.controls}
+        trained_controls = [control for control in begun.controls if control not in _TOLD]
+        controls = {
+            c: ChannelTrainer(begun.for_control(c), split, runtime) for c in trained_controls
+        }
         days, played = sample_days(split.test, settings.limit, seed)
         run.check(bars=panel.fingerprint)
         inputs, illustrated = trainer.check_model(), trainer.can_show_chart()
@@ -151,13 +173,28 @@ def study(settings: StudySettings) -> Study:
                 {control: Condition(adapter=own), **probe}, run.path / "arms"
             )
 
+        told: dict[str, Condition] = {
+            c: Condition(adapter=channel, tell=_TOLD[c]) for c in begun.controls if c in _TOLD
+        }
+        arms += evaluator.play_all(told, run.path / "arms")
+
+        card = _scorecard(encoder, split, settings, runtime)
         findings = audit_arms(arms + illustrations, seed=seed, draws=settings.draws)
         trained = f"Trained through {channel.config.model} on {split.train.describe()}."
         subtitle = f"{describe_panel(panel)} {trained} {played}"
-        report = publish(
-            run, Comparison(findings).to_dict(), lambda: _page(run.path, subtitle, findings, days)
-        )
-    return Study(findings, report, encoder=encoder, channel=channel)
+        result = Study(findings, encoder=encoder, channel=channel, scorecard=card)
+        page = partial(_page, run.path, subtitle, result, days)
+        return replace(result, report=publish(run, result.to_dict(), page))
+
+
+def _scorecard(
+    encoder: "Encoder", split: Split, settings: StudySettings, runtime: Runtime
+) -> Probed:
+    from softtape.channel.encoder import load_gru
+
+    seed, gru = settings.seed, copy.deepcopy(load_gru(encoder)).to(runtime.device)
+    days = (sample_over_dates(part, _PROBED_DAYS, seed=seed) for part in (split.train, split.test))
+    return probe_encoders(with_twin("encoder", gru, seed), *days, seed=seed, draws=settings.draws)
 
 
 def _main_arms(channel: "Channel", days: Panel) -> dict[str, Condition]:
@@ -176,14 +213,16 @@ def _illustrate(evaluator: Evaluator, out: Path, channel: "Channel") -> list[Arm
     return replace(evaluator, days=few).play_all(conditions, out / "arms", illustration=True)
 
 
-def _page(out: Path, subtitle: str, findings: Findings, days: Panel) -> Page:
+def _page(out: Path, subtitle: str, result: Study, days: Panel) -> Page:
     from softtape.report.sections.channel import training_curves
     from softtape.report.sections.run import decision_blocks, model_blocks, timing_page
 
+    findings = result.findings
     metrics = {stage: read_metrics(out / stage) for stage in ("encoder", "adapter")}
     inside = model_blocks("channel", out / "arms/channel", findings, days)
     sections = [
         Section("Training", training_curves(metrics)),
+        Section("The encoder", [*probes.headline(result.scorecard), Paragraph(probes.METHOD)]),
         Section("Inside the channel", inside),
     ]
     if _ILLUSTRATION in findings.scored:

@@ -13,23 +13,22 @@ from numpy.testing import assert_allclose, assert_array_equal
 from softtape_charts import ChartConfig
 from softtape_charts.candles import (
     AXIS_STEPS,
-    DOWN,
-    UNCHANGED,
-    UP,
-    VOLUME,
     fit_axis,
     lay_out,
     merge_minutes,
 )
-from softtape_charts.canvas import Canvas
-from softtape_charts.renderer import ChartRenderer
+from softtape_charts.canvas import DOWN, UNCHANGED, UP, VOLUME, Canvas
+from softtape_charts.lines import LINE
+from softtape_charts.renderer import STYLES, ChartRenderer
 from tests.encoder.paths import random_prices
 
 # Cents and round lots, as real bars have: they put many values exactly on a boundary.
 PRICES = random_prices(8, 390).round(2)
 PRICES += 50 - PRICES[:, :1, :1]
 VOLUMES = np.random.default_rng(0).integers(0, 5, (8, 390)).astype(np.float32) * 100
-RENDERER = ChartRenderer(ChartConfig(size=256))
+RENDERER = ChartRenderer(ChartConfig(style="candles"))
+RENDERERS = {style: ChartRenderer(ChartConfig(style=style)) for style in STYLES}
+every_style = pytest.mark.parametrize("style", STYLES)
 
 
 def where(picture, colour):
@@ -63,7 +62,9 @@ def test_the_candles_can_be_read_back_from_the_pixels(size):
     bars = np.array([[100, 102, 99.5, 101], [101, 101.5, 98, 99], [99, 103, 98.5, 99]])
     prices = bars.repeat(layout.candle_minutes, axis=0)
     volumes = np.array([8.0, 4, 2]).repeat(layout.candle_minutes)
-    picture = ChartRenderer(ChartConfig(size=size)).render(prices, volumes, day_minutes=390)
+    picture = ChartRenderer(ChartConfig(size=size, style="candles")).render(
+        prices, volumes, day_minutes=390
+    )
     assert (picture.shape, picture.dtype) == ((size, size, 3), np.uint8)
 
     pixels_a_percent = (layout.price_top - layout.price_bottom) / AXIS_STEPS  # from -2% to 3%
@@ -85,7 +86,7 @@ def test_the_candles_can_be_read_back_from_the_pixels(size):
 @pytest.mark.parametrize("day_minutes", [210, 240, 390, 1440])
 def test_a_whole_day_fits_with_candles_three_pixels_wide_and_apart(size, day_minutes):
     rising = np.linspace(100, 101, day_minutes)[:, None] + [0, 0.1, 0, 0.1]
-    picture = ChartRenderer(ChartConfig(size=size)).render(
+    picture = ChartRenderer(ChartConfig(size=size, style="candles")).render(
         rising, np.ones(day_minutes), day_minutes=day_minutes
     )
     candles = runs(where(picture, UP).any(axis=1))
@@ -101,33 +102,37 @@ def test_a_candle_keeps_its_place_through_the_day():
     assert_array_equal(runs(early), runs(late)[:3])
 
 
+@every_style
 @given(
     day=st.integers(0, 7),
     minutes=st.integers(1, 390),
     price_factor=st.floats(1e-3, 1e4),
     volume_factor=st.floats(1e-3, 1e4),
 )
-def test_price_and_volume_levels_change_no_pixel(day, minutes, price_factor, volume_factor):
+def test_price_and_volume_levels_change_no_pixel(style, day, minutes, price_factor, volume_factor):
     prices, volumes = PRICES[day, :minutes], VOLUMES[day, :minutes]
     assert_array_equal(
-        RENDERER.render(prices * price_factor, volumes * volume_factor, day_minutes=390),
-        RENDERER.render(prices, volumes, day_minutes=390),
+        RENDERERS[style].render(prices * price_factor, volumes * volume_factor, day_minutes=390),
+        RENDERERS[style].render(prices, volumes, day_minutes=390),
     )
 
 
-@pytest.mark.parametrize("size", [32, 100, 256, 512])
-def test_earlier_charts_leave_no_trace(size):
+@every_style
+@pytest.mark.parametrize("size", [32, 100, 256])
+def test_earlier_charts_leave_no_trace(size, style):
     charts = [
         (PRICES[day, :minutes] ** power, VOLUMES[day, :minutes], day_minutes)
         for day, minutes, power in [(0, 200, 1), (1, 3, 0.1), (2, 50, 150)]
         for day_minutes in (240, 1440)
     ]
-    used = ChartRenderer(ChartConfig(size=size))
+    used = ChartRenderer(ChartConfig(size=size, style=style))
     pictures = [used.render(p, v, day_minutes=length) for p, v, length in charts]
     for (prices, volumes, length), picture in zip(charts, pictures, strict=True):
         assert_array_equal(
             picture,
-            ChartRenderer(ChartConfig(size=size)).render(prices, volumes, day_minutes=length),
+            ChartRenderer(ChartConfig(size=size, style=style)).render(
+                prices, volumes, day_minutes=length
+            ),
         )
 
 
@@ -135,11 +140,45 @@ def test_the_only_numbers_written_are_percents_and_times(monkeypatch):
     written = []
     monkeypatch.setattr(Canvas, "write", lambda _, labels, __: written.extend(labels))
     bar = np.array([[777, 777 * 1.03, 777 * 0.98, 777]])
-    ChartRenderer(ChartConfig(size=256)).render(bar, np.array([12345]), day_minutes=120)
+    ChartRenderer(ChartConfig(style="candles")).render(bar, np.array([12345]), day_minutes=120)
     assert [label.text for label in written] == [
         *("Change from open, 5-min candles", "volume", "0h", "1h"),
         *("-2%", "-1%", "open", "+1%", "+2%", "+3%"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("close", "heading", "colour"),
+    [
+        (1.0123, "rises 1.2%", UP),
+        (0.9, "falls 10%", DOWN),
+        (1, "holds 0.0%", UNCHANGED),
+    ],
+)
+def test_a_quote_writes_the_days_change_alone(monkeypatch, close, heading, colour):
+    written = []
+    monkeypatch.setattr(Canvas, "write", lambda _, labels, __: written.extend(labels))
+    bar = 777 * np.array([[1, 1.2, 0.8, close]])
+    picture = ChartRenderer(ChartConfig()).render(bar, np.array([12345]), day_minutes=120)
+    assert [label.text for label in written] == [f"Stock price {heading}"]
+    assert where(picture, colour).sum() > 500
+
+
+def test_a_line_can_be_read_back_from_the_pixels():
+    closes = 100 + np.sin(np.arange(1, 121) / 15)
+    prices = np.column_stack([np.r_[100, closes[:-1]], closes, closes, closes])
+    ink = where(RENDERERS["line"].render(prices, np.ones(120), day_minutes=390), LINE)
+    columns = np.flatnonzero(ink.any(axis=1))
+    heights = [np.flatnonzero(ink[column]).mean() for column in columns]
+    expected = np.sin(np.linspace(0, 120, len(columns)) / 15)
+    assert np.corrcoef(heights, expected)[0, 1] > 0.995
+    assert min(len(columns), np.ptp(heights)) > 0.7 * 256
+
+
+@every_style
+def test_volume_shows_only_in_the_styles_that_have_it(style):
+    first, second = (RENDERERS[style].render(PRICES[0], v, day_minutes=390) for v in VOLUMES[:2])
+    assert (first != second).any() == (style in ("candles", "line_volume", "quote_volume"))
 
 
 @pytest.mark.filterwarnings("error")
@@ -166,7 +205,7 @@ print(hashlib.sha256(picture).hexdigest(), "matplotlib.pyplot" in sys.modules)
 """
     environment = {**os.environ, "MATPLOTLIBRC": str(settings)}
     printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
-    picture = RENDERER.render(np.array([[5, 7, 4, 6.0]]), np.ones(1), day_minutes=390)
+    picture = RENDERERS["quote"].render(np.array([[5, 7, 4, 6.0]]), np.ones(1), day_minutes=390)
     assert printed.split() == [hashlib.sha256(picture).hexdigest(), "False"]
 
 

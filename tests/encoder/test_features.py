@@ -3,12 +3,13 @@ import statistics
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from softtape_encoder.features import SEVEN_FEATURES, fit_scales, price_features
-from softtape_encoder.gru import feature_windows
+from softtape_encoder.features import SEVEN_FEATURES, fit_scales, price_features, squash
+from softtape_encoder.gru import cut_windows
 from tests.encoder.paths import random_prices
 
 PRICES = random_prices(6, 50)
@@ -76,7 +77,7 @@ def test_prices_of_the_wrong_shape_are_refused():
 
 def test_scales_standardise_the_minutes_that_they_were_fitted_on():
     prices = random_prices(40, 100)
-    means, stds = fit_scales(prices, np.full(40, 100))
+    means, stds, _ = fit_scales(prices, np.full(40, 100))
     standardised = (price_features(prices).astype(float) - means) / stds
     assert_allclose(standardised.mean(axis=(0, 1)), 0, atol=0.01)
     assert_allclose(standardised.std(axis=(0, 1)), 1, atol=0.02)
@@ -85,7 +86,7 @@ def test_scales_standardise_the_minutes_that_they_were_fitted_on():
 def test_scales_do_not_read_padding():
     lengths, changed = np.array([50, 30]), PRICES[:2].copy()
     changed[1, 30:] *= 2
-    assert_array_equal(fit_scales(changed, lengths), fit_scales(PRICES[:2], lengths))
+    assert_array_equal(fit_scales(changed, lengths)[:2], fit_scales(PRICES[:2], lengths)[:2])
 
 
 def test_one_bad_tick_does_not_set_the_return_scale():
@@ -102,20 +103,19 @@ def test_a_constant_feature_is_left_unscaled():
 
 def test_windows_hold_the_last_minutes_and_pad_on_the_right():
     rows, ends = np.array([5, 0, 5, 2]), np.array([50, 1, 7, 20])
-    windows, lengths = feature_windows(PRICES, rows, ends, 20)
+    windows, lengths = cut_windows(
+        torch.tensor(price_features(PRICES[rows])), torch.tensor(ends), 20
+    )
     assert lengths.tolist() == [20, 1, 7, 20]
     for row, end, window, length in zip(rows, ends, windows, lengths, strict=True):
         assert_array_equal(window[:length], price_features(PRICES[row, :end])[-20:])
         assert not window[length:].any()
 
 
-def test_a_rollout_gets_the_window_that_training_gets():
-    trained, _ = feature_windows(PRICES, np.array([3, 1]), np.array([10, 50]), 20)
-    played, _ = feature_windows(PRICES[3:4, :10], np.array([0]), np.array([10]), 20)
-    assert_array_equal(played[0], trained[0])
-
-
-@pytest.mark.parametrize("end", [0, 51])
-def test_a_window_outside_the_day_is_refused(end):
-    with pytest.raises(ValueError, match="1 to 50 minutes"):
-        feature_windows(PRICES, np.array([0]), np.array([end]), 20)
+def test_squashing_follows_its_formulas_and_then_standardises():
+    scales, raw = fit_scales(PRICES, np.full(6, 50), squashed=True), price_features(PRICES)
+    assert_allclose(scales.units, np.abs(raw).mean(axis=(0, 1)), rtol=0.02)
+    squashed, scaled = squash(raw, scales.units, SEVEN_FEATURES), raw / scales.units
+    assert_allclose(squashed[..., [0, 1, 4]], np.arcsinh(scaled[..., [0, 1, 4]]))
+    assert_allclose(squashed[..., [2, 6]], np.log(scaled[..., [2, 6]] + 0.1))
+    assert_allclose(((squashed - scales.means) / scales.stds).std(axis=(0, 1)), 1, atol=0.02)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from softtape_encoder.vicreg import collapse_measures, effective_rank, vicreg_loss
+from softtape_encoder.vicreg import effective_rank, vicreg_loss
 
 
 def test_the_loss_matches_its_formula():
@@ -35,9 +35,6 @@ def test_effective_rank_counts_equally_used_directions(directions):
     axes = torch.eye(8) * (torch.arange(8) < directions)
     states = torch.cat([axes, -axes]) + 5
     assert effective_rank(states).item() == pytest.approx(max(directions, 1), rel=1e-4)
-    assert collapse_measures(states)["spread"].item() == pytest.approx(
-        (2 / 15) ** 0.5 * directions / 8
-    )
 
 
 def test_states_that_are_not_finite_have_no_rank():

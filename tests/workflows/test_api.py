@@ -17,7 +17,7 @@ from softtape.settings import leaves
 
 pytestmark = pytest.mark.filterwarnings("ignore::softtape.SofttapeWarning")
 
-PRETRAIN = {"hidden": 8, "window": 20, "expander": 16, "batch_size": 16, "steps": 6}
+PRETRAIN = {"hidden": 8, "expander": 16, "stock_days": 4, "steps": 6}
 PRETRAIN |= {"check_every": 2}
 FINETUNE = {"batch_size": 8, "steps": 6, "check_every": 2, "validation_examples": 8}
 VIEW = {"interval": 40, "chart_size": 128, "accelerator": "cpu"}

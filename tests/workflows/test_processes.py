@@ -20,7 +20,7 @@ def test_training_killed_in_both_stages_ends_with_the_same_weights(
     study_arguments, study, tmp_path
 ):
     arguments = [*study_arguments, "--out", tmp_path]
-    run_until_killed("softtape_encoder.recipes.two_views", 4 + 4, *arguments)
+    run_until_killed("softtape_encoder.days.Days.batch", 4 + 4, *arguments)
     assert len(read_metrics(tmp_path / "encoder")) == 2
     run_until_killed("softtape.training.examples.ExampleSource.batch", 1 + 6, *arguments)
     assert len(read_metrics(tmp_path / "adapter")) == 4

@@ -7,18 +7,20 @@ import softtape as st
 from softtape_adapter.objectives import OBJECTIVES, Distillation
 from softtape_charts.renderer import STYLES
 from softtape_encoder.features import FEATURES, Feature
-from softtape_encoder.recipes import RECIPES, Windows
-from tests.workflows.test_api import FINETUNE, PRETRAIN, VIEW
+from softtape_encoder.recipes import RECIPES
+from softtape_encoder.windows import Windows
+from tests.workflows.test_api import FINETUNE, VIEW
 
 
 def test_a_feature_and_a_recipe(bars, tmp_path, monkeypatch):
     class Marked(Windows):
         def loss(self, batch):
-            return super().loss(batch) | {"mark": 7.0}
+            terms, states = super().loss(batch)
+            return terms | {"mark": 7.0}, states
 
     monkeypatch.setitem(FEATURES, "size", Feature(lambda day: np.abs(day.returns), "size"))
     monkeypatch.setitem(RECIPES, "marked", Marked)
-    pretrain = PRETRAIN | {"recipe": "marked", "features": ["log_return", "size"]}
+    pretrain = {"steps": 2, "hidden": 8, "recipe": "marked", "features": ["log_return", "size"]}
     trained = st.train_encoder(bars, pretrain=pretrain, out=tmp_path)
     assert set(trained.metrics["train/mark"]) == {7}
     assert st.load_encoder(tmp_path).encoder.gru.input_size == 2

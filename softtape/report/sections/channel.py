@@ -1,16 +1,28 @@
 """Sections on the learned parts and the model: training, tokens as words, what the model saw."""
 
+import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import polars as pl
+from matplotlib.axes import Axes
 
 from softtape.agent.trace import DecisionTrace
 from softtape.audit.decisions import Arm
 from softtape.report.blocks import Block, Cell, Paragraph, Picture, Plot, Preformatted, Table
-from softtape.report.style import BLUE, GREEN, GREY, INK, ORANGE, legend_above, new_figure
+from softtape.report.style import (
+    BLUE,
+    GREEN,
+    GREY,
+    INK,
+    ORANGE,
+    legend_above,
+    new_figure,
+    shortened,
+)
 
-_WORDS_SHOWN = 6
+_WORDS_SHOWN, _MOST_WORDS_ALONG = 6, 40
 _CURVES = {
     "encoder": {"loss": "Loss", "effective_rank": "Effective rank", "spread": "Mean std"},
     "adapter": {"loss": "Loss", "agreement_with_probe": "Agreement\nwith the probe"},
@@ -59,7 +71,7 @@ def answers_table(arms: Sequence[Arm]) -> list[Block]:
     return [Table("answers", ["Arm", *measures], rows, caption, digits=3)] if rows else []
 
 
-def tokens_as_words(decisions: pl.DataFrame, words: Sequence[str]) -> list[Block]:
+def tokens_as_words(decisions: pl.DataFrame, words: Sequence[str], grounded: bool) -> list[Block]:
     if "word_weights" not in decisions.columns:
         return []
     weights, actions = decisions["word_weights"].to_numpy(), decisions["action"].to_numpy()
@@ -80,10 +92,12 @@ def tokens_as_words(decisions: pl.DataFrame, words: Sequence[str]) -> list[Block
         axes.grid(False, axis="y")
     panels[-1, 0].set_xlabel("Mean weight")
     legend_above(figure)
-    text = (
-        f"Each soft token is a weighted sum of the embeddings of {len(words)} words. The adapter "
-        "learns which words move this model's answer, and those need not be the words that a "
-        "person would use for the same prices."
+    text = f"Each soft token is a weighted sum of the embeddings of {len(words)} words. " + (
+        "They were grounded on facts about the day so far, so they describe the past, and promise "
+        "nothing of the future."
+        if grounded
+        else "They were not grounded: the adapter learned which words move this model's answer, "
+        "and those need not be the words that a person would use for the same prices."
     )
     return [Paragraph(text), Plot("token_words", figure, "Each token's heaviest words.")]
 
@@ -92,7 +106,14 @@ def stock_day(decisions: pl.DataFrame, seen: DecisionTrace) -> list[Block]:
     day = decisions.filter(symbol=seen.record["symbol"], date=seen.record["date"]).sort("step")
     edges = np.arange(len(day) + 1)
     growth = np.r_[1 + day["since_open_bps"][0] / 1e4, 1 + day["return_bps"].to_numpy() / 1e4]
-    figure, (prices, chances) = new_figure(2, height=3.8, sharex=True, height_ratios=[2, 1])
+    weights = day["word_weights"].to_numpy() if "word_weights" in day.columns else np.empty((0, 0))
+    ratios = [2, *[0.75] * weights.shape[1], 1]
+    figure, (prices, *tokens, chances) = new_figure(
+        len(ratios), height=0.8 + sum(ratios), sharex=True, height_ratios=ratios
+    )
+    for number, axes in enumerate(tokens):
+        _write_words(axes, weights[:, number], seen.header["words"])
+        axes.set_ylabel(f"Token {number + 1}")
     prices.plot(edges, 100 * (growth.cumprod() - 1), color=INK, label="price")
     for step in day.filter(action=1)["step"]:
         prices.axvspan(step, step + 1, color=GREEN, alpha=0.18, linewidth=0, label="long")
@@ -102,7 +123,19 @@ def stock_day(decisions: pl.DataFrame, seen: DecisionTrace) -> list[Block]:
     chances.set(ylim=(0, 1), ylabel="P(long)", xlabel="Step")
     legend_above(figure)
     caption = "{symbol} on {date}, the first stock-day played.".format(**seen.record)
-    return [Plot("stock_day", figure, f"{caption} Each decision precedes its interval.")]
+    caption += " Each decision precedes its interval."
+    caption += " Under it stands each token's heaviest word, darker if heavier." * bool(tokens)
+    return [Plot("stock_day", figure, caption)]
+
+
+def _write_words(axes: Axes, weights: np.ndarray, words: Sequence[str]) -> None:
+    """`weights` are one token's, (step, word)."""
+    for step in range(0, len(weights), math.ceil(len(weights) / _MOST_WORDS_ALONG)):
+        word, ink = words[weights[step].argmax()], min(1, 0.4 + float(weights[step].max()))
+        style: Any = {"rotation": 90, "ha": "center", "va": "center", "fontsize": 8, "alpha": ink}
+        axes.text(step, 0.5, shortened(word, 12), color=INK, **style)
+    axes.set_yticks([])
+    axes.grid(False)
 
 
 def one_decision(name: str, seen: DecisionTrace, chart_png: bytes | None) -> list[Block]:

@@ -44,7 +44,9 @@ def model_blocks(name: str, folder: Path, findings: Findings, days: Panel) -> li
     return [
         *channel.stock_day(decisions, seen),
         *decision_blocks(name, seen, days),
-        *channel.tokens_as_words(decisions, seen.header["words"]),
+        *channel.tokens_as_words(
+            decisions, seen.header["words"], seen.header.get("grounded", False)
+        ),
     ]
 
 

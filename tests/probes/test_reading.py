@@ -1,0 +1,60 @@
+"""The reading test, on stand-ins whose skill is known."""
+
+import numpy as np
+import pytest
+from scipy.stats import mannwhitneyu
+
+from softtape.agent.builder import new_prompts
+from softtape.agent.policies import ModelPolicy
+from softtape.agent.settings import AgentSettings, ViewSettings
+from softtape.llm.prompt import Answer
+from softtape.probes.intervals import DateResampler
+from softtape.probes.reading import _auc, quick_reading
+from tests.markets import market
+
+
+class Literate:
+    """Answers every question by the last change since the open that the price text shows."""
+
+    def __init__(self, answer):
+        self.answer = answer
+
+    def decide(self, prompts, **_):
+        return [self.answer(float(prompt.history.split()[-1])) for prompt in prompts]
+
+
+def reading(answer, seed=0):
+    prompts = new_prompts(ViewSettings(see="text"))
+    policy = ModelPolicy(model=Literate(answer), prompts=prompts, settings=AgentSettings())
+    return quick_reading(policy, market(6, 30), model="stand-in", count=48, seed=seed)
+
+
+def test_auc_matches_mann_and_whitney_with_ties():
+    rng = np.random.default_rng(0)
+    holds = rng.random(60) < 0.4
+    scores, dates = (
+        (holds + rng.normal(size=60)).round(),
+        DateResampler(np.arange(60), seed=0, draws=1),
+    )
+    expected = mannwhitneyu(scores[holds], scores[~holds]).statistic / holds.sum() / (~holds).sum()
+    assert _auc(scores, holds, dates)[0] == pytest.approx(expected)
+
+
+def test_a_reader_of_one_fact_scores_on_it_and_not_once_inputs_are_swapped():
+    found = reading(lambda change: Answer(logit=change - 50))  # An offset does not matter.
+    assert found.facts["day_direction"].auc.mean == 1
+    assert found.facts["day_direction"].swapped.mean == pytest.approx(0.5, abs=0.06)
+    assert found.facts["volatility"].auc.low < 0.5 < found.facts["volatility"].auc.high
+    assert found.better_than_a_coin
+
+
+def test_parsed_replies_count_and_failed_ones_are_left_out():
+    found = reading(lambda c: Answer(is_long=c > 0) if abs(c) > 1 else Answer(failure="unclear"))
+    assert (found.facts["day_direction"].auc.mean, found.failed_answers > 0) == (1, True)
+    assert not reading(lambda change: Answer(failure="down")).better_than_a_coin
+
+
+def test_a_model_that_cannot_read_seldom_passes():
+    found = [reading(lambda c: Answer(logit=np.sin(1e4 * c)), seed) for seed in range(20)]
+    assert sum(each.better_than_a_coin for each in found) <= 3
+    assert "no better than a coin" in reading(lambda change: Answer(logit=1.0)).sentence()
