@@ -5,7 +5,7 @@ from typing import Literal
 from softtape.data.bars import COLUMNS, PRICES
 from softtape.data.calendars import calendar_name
 from softtape.errors import require
-from softtape.io.tables.values import DATE_ORDERS, zone_name
+from softtape.io.tables.times import DATE_ORDERS, zone_name
 from softtape.settings import Settings, setting
 
 _COLUMN_WORDS = (*COLUMNS, "date", "time", "skip")

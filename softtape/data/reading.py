@@ -26,7 +26,7 @@ from softtape.data.vendors.rows import FRAME, Part, read_part
 from softtape.errors import require
 from softtape.io.tables.reader import Frame, Table, frame_table, open_tables
 from softtape.io.tables.sources import find_files
-from softtape.io.tables.values import zone_name
+from softtape.io.tables.times import zone_name
 
 __all__ = ["BarsSource", "ReadOptions", "read_bars", "read_with_quality"]
 

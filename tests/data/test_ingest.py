@@ -41,5 +41,5 @@ def test_ingest_repeats_but_never_overwrites(export, tmp_path, capsys):
 
 
 def test_ingest_needs_no_torch():
-    code = "import sys, softtape.workflows.ingest; sys.exit('torch' in sys.modules)"
+    code = "import sys, softtape.workflows.bars; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

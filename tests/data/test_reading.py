@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from softtape.data.bars import Bars, write_bars
 from softtape.data.reading import ReadOptions, read_bars, read_with_quality
 from softtape.errors import SofttapeError, SofttapeWarning
-from softtape.io.tables import reader
+from softtape.io.tables import delimited
 from tests.data.market import (
     MINUTE,
     SHANGHAI,
@@ -68,8 +68,8 @@ def test_every_row_is_accounted_for(read):
 
 
 def test_small_blocks_and_any_row_order_give_the_same_bars(read, monkeypatch):
-    monkeypatch.setattr(reader, "BLOCK_BYTES", 9000)
-    monkeypatch.setattr(reader, "MAX_LINE_BYTES", 5000)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 9000)
+    monkeypatch.setattr(delimited, "MAX_LINE_BYTES", 5000)
     bars = pl.concat([make_bars("007", seed=1), make_bars("NA", seed=2)])
     shuffled = bars.with_columns(clock()).sample(fraction=1, shuffle=True, seed=0)
     assert_same(read(shuffled.write_csv())[0], bars)

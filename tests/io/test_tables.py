@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 from softtape.errors import SofttapeError, SofttapeWarning
-from softtape.io.tables import reader, sources
+from softtape.io.tables import delimited, sources
 from softtape.io.tables.reader import LINE, open_tables
 from softtape.io.tables.sources import find_files
 
@@ -102,7 +102,7 @@ def test_separators_line_ends_and_titles(rows_of, text):
 
 
 def test_blocks_do_not_cut_a_quoted_cell(rows_of, monkeypatch):
-    monkeypatch.setattr(reader, "BLOCK_BYTES", 37)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 37)
     rows = [(f"one\ntwo, {i}", str(i)) for i in range(30)]
     assert rows_of("name,size\n" + "".join(f'"{name}",{size}\n' for name, size in rows)) == rows
 

@@ -14,7 +14,7 @@ from softtape.data.calendars import MINUTE_US, Sessions, session_minutes, sessio
 from softtape.data.quality import Quality
 from softtape.data.vendors.rows import Part
 from softtape.errors import SofttapeError, require, warn
-from softtape.io.tables.values import DATE_ORDERS, DateOrder, to_utc
+from softtape.io.tables.times import DATE_ORDERS, DateOrder, to_utc
 
 # Markets whose hours tell them apart. Europe's share theirs, so only a named zone tells those.
 _BY_HOURS = ("XNYS", "XSHG", "XHKG", "XTKS", "XBOM", "XASX", "XMOS")

@@ -1,1 +1,1 @@
-"""One reader for tables: `sources` finds their bytes, `reader` their cells, `values` types them."""
+"""One reader for tables: `sources` finds files, `reader` opens their cells, `values` types them."""
