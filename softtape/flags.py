@@ -1,5 +1,6 @@
 """The one parser of settings. Flags, config files and Python keywords all pass through it."""
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import MISSING, fields
@@ -7,17 +8,21 @@ from datetime import date
 from difflib import get_close_matches
 from functools import cache
 from numbers import Number
+from pathlib import Path
 from types import NoneType
 from typing import Any, NoReturn, TypeVar, get_args, get_origin
 
-from jsonargparse import ArgumentParser
+from jsonargparse import ArgumentParser, set_loader
 from jsonargparse.typing import register_type
+from yaml import YAMLError
 
+from softtape.config_text import load_yaml
 from softtape.errors import SofttapeError, require
 from softtape.settings import build, by_flag, default_of, helps, is_group, leaves, plain, values_of
 
 S = TypeVar("S")
 
+set_loader("as_typed", load_yaml, (YAMLError,))
 register_type(date, serializer=str, deserializer=lambda text: date.fromisoformat(str(text)))
 
 # jsonargparse's messages, reworded in this order.
@@ -27,7 +32,8 @@ _PLAINER = (
         r"\1. Got value",
     ),
     (r"(\. Got value: .*?)\. Got value: .*", r"\1"),
-    (r"Expected a <class 'str'>", "Expected text; in YAML, put text such as 000001 in quotes"),
+    (r"Expected a <class 'str'>", "Expected text, such as '000001' in quotes"),
+    (r'Problems parsing config: | in "<unicode string>",?', " "),
     (r"a <class 'int'>", "a whole number"),
     (r"<class '(\w+)'>", r"\1"),
     (r"a typing\.Literal", "one of "),
@@ -40,13 +46,13 @@ class Parser(ArgumentParser):
     """Takes no abbreviations, and answers a mistake with one line in place of the usage."""
 
     def __init__(self, prog: str | None = None, description: str | None = None) -> None:
-        super().__init__(prog=prog, description=description, allow_abbrev=False)
+        super().__init__(prog, description=description, allow_abbrev=False, parser_mode="as_typed")
         self._is_command = prog is not None
 
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         cause = " ".join(message.split())
         for pattern, plainer in _PLAINER:
-            cause = re.sub(pattern, plainer, cause)
+            cause = re.sub(pattern, plainer, cause).strip()
         see = f" See `{self.prog} --help`." if self._is_command else ""
         raise SofttapeError(f"{cause.rstrip('.')}.{see}")
 
@@ -92,7 +98,18 @@ def parse_keywords(kind: type, keywords: Mapping[str, Any]) -> dict[str, Any]:
         require(value is not None or NoneType in get_args(hint), f"--{name} cannot be None.")
         require(name in spelt or not isinstance(value, Number), f"--{name} cannot be {value}.")
     parsed = _parser(kind).parse_object(spelt, defaults=False)
-    return values | {name: parsed[name] for name in spelt}
+    values |= {name: parsed[name] for name in spelt}
+    return {name: _with_home(value) for name, value in values.items()}
+
+
+def _with_home(value: Any) -> Any:
+    """No shell stands between a config or a keyword and us, so a path's `~` is expanded here."""
+    if isinstance(value, list):
+        return [_with_home(item) for item in value]
+    if isinstance(value, str | Path) and str(value).startswith("~"):
+        # Unlike Path.expanduser, this keeps a final slash, and text that names no user.
+        return type(value)(os.path.expanduser(value))  # noqa: PTH111
+    return value
 
 
 def overridden(settings: S, changes: Mapping[str, Any]) -> S:

@@ -11,12 +11,14 @@ from dataclasses import MISSING, Field, dataclass, field, fields, is_dataclass
 from datetime import date
 from functools import cache
 from pathlib import PurePath
+from types import NoneType
 from typing import (
     TYPE_CHECKING,
     Any,
     Generic,
     Literal,
     TypeVar,
+    Union,
     dataclass_transform,
     get_args,
     get_origin,
@@ -70,8 +72,10 @@ class Settings:
     def __post_init__(self) -> None:
         for member in _fields(self):
             value, table = getattr(self, member.name), member.metadata.get("choices")
-            if get_origin(member.type) is Literal:
-                require_choice(member.name, value, get_args(member.type))
+            kinds = get_args(member.type) if get_origin(member.type) is Union else [member.type]
+            if get_origin(kinds[0]) is Literal and {*kinds[1:]} <= {NoneType}:
+                if value is not None or NoneType not in kinds:
+                    require_choice(member.name, value, get_args(kinds[0]))
             elif table and value not in (None, member.default):  # A table may need torch.
                 for each in [value] if isinstance(value, str) else value:
                     require_choice(member.name, each, pkgutil.resolve_name(table))

@@ -1,6 +1,8 @@
 """The command line: flags in, text out. Only the chosen workflow is imported, and no torch yet."""
 
+import os
 import pkgutil
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -13,8 +15,20 @@ from softtape import progress
 from softtape.cli.commands import COMMANDS
 from softtape.errors import SofttapeError, SofttapeWarning, require
 from softtape.flags import Parser
+from softtape.io.files import read_text
 from softtape.runtime import IN_COMMAND
 from softtape.settings import leaves
+
+
+class _CommandParser(Parser):
+    def parse_path(self, path: Any, *arguments: Any, **keywords: Any) -> Any:
+        """Read a config in any usual encoding. One without a setting sets nothing."""
+        text = read_text(Path(path), "config")
+        is_empty = all(re.fullmatch(r"\s*(---|\.\.\.)?\s*(#.*)?", row) for row in text.split("\n"))
+        try:
+            return self.parse_string("{}" if is_empty else text, "", *arguments, **keywords)
+        except SofttapeError as error:
+            raise SofttapeError(f"{path}: {error}") from error
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -47,7 +61,7 @@ def parse(arguments: list[str]) -> tuple[str, dict[str, Any]]:
     command = " ".join(arguments[:words])
     require(command in COMMANDS, f"No command '{command}'. Choose from: {', '.join(COMMANDS)}.")
     kind, flags = workflow_of(command).settings, _with_presets(command, arguments[words:])
-    parser = Parser(f"softtape {command}", COMMANDS[command].summary)
+    parser = _CommandParser(f"softtape {command}", COMMANDS[command].summary)
     parser.add_argument(
         "--config",
         action="config",
@@ -90,9 +104,12 @@ def _with_presets(command: str, arguments: list[str]) -> list[str]:
     for argument in arguments:
         spelt += argument.split("=", 1) if argument.startswith("--config=") else [argument]
     for place, name in enumerate(spelt):
-        if place and spelt[place - 1] == "--config" and not Path(name).is_file():
-            require(name in known, f"No config file or preset '{name}'. Presets: {list(known)}.")
-            spelt[place] = str(known[name])
+        if place and spelt[place - 1] == "--config":
+            spelt[place] = os.path.expanduser(name)  # noqa: PTH111
+            if not Path(spelt[place]).is_file():
+                unknown = f"No config file or preset '{name}'. Presets: {list(known)}."
+                require(name in known, unknown)
+                spelt[place] = str(known[name])
     return spelt
 
 

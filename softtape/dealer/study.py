@@ -70,24 +70,23 @@ class _Job(NamedTuple):
 @workflow(DealerSettings)
 def dealer_study(settings: DealerSettings) -> DealerResults:
     """Train the networks, swap their parts for exact ones, and write the report."""
-    folder = RunFolder(settings)
     check_wandb(settings)
     testbed = Testbed(settings.market, settings.part(Protocol))
-    folder.claim()
-
-    jobs = _jobs(settings)
-    do_all(
-        partial(_train_and_play, settings, testbed),
-        [job for job in jobs if not (job.folder / _SCORES).exists()],
-        workers=settings.workers or min(usable_cores(), 8),
-        description="Networks",
-    )
-    parts, steps = zip(*map(_read_scores, jobs), strict=True)
-    scores = pl.concat(parts)
-    results = summarise(testbed, scores, steps[: settings.runs])
-    results["parts"] = {"actor": "PolicyAttention", "critic": "PolicyAttention"}
-    results["training"] = as_json(settings.train)
-    return DealerResults(results, api.publish(results, scores, settings.out))
+    with RunFolder(settings) as run:
+        run.claim()
+        jobs = _jobs(settings)
+        do_all(
+            partial(_train_and_play, settings, testbed),
+            [job for job in jobs if not (job.folder / _SCORES).exists()],
+            workers=settings.workers or min(usable_cores(), 8),
+            description="Networks",
+        )
+        parts, steps = zip(*map(_read_scores, jobs), strict=True)
+        scores = pl.concat(parts)
+        results = summarise(testbed, scores, steps[: settings.runs])
+        results["parts"] = {"actor": "PolicyAttention", "critic": "PolicyAttention"}
+        results["training"] = as_json(settings.train)
+        return DealerResults(results, api.publish(results, scores, settings.out))
 
 
 def _jobs(settings: DealerSettings) -> list[_Job]:

@@ -4,10 +4,11 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryFile
 
 from charset_normalizer import from_bytes
 
-from softtape.errors import require
+from softtape.errors import SofttapeError, require
 
 PARTIAL = ".partial-"
 
@@ -21,6 +22,7 @@ def atomic(path: Path) -> Iterator[Path]:
 
     It lies in the same folder, since a rename is atomic only within one file system.
     """
+    path = path.expanduser()
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f"{PARTIAL}{os.getpid()}-{path.name}")
     try:
@@ -30,6 +32,21 @@ def atomic(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def require_writable(folder: Path) -> Path:
+    """Refuse an `out` that cannot be written, before any slow work, and without making it.
+
+    Returns the folder, or the nearest one above it that exists.
+    """
+    try:
+        nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+        require(nearest.is_dir(), f"{nearest} is a file, not a folder. Choose another --out.")
+        with TemporaryFile(dir=nearest):
+            return nearest
+    except OSError as error:
+        why = error.strerror or error
+        raise SofttapeError(f"Cannot write in {folder} ({why}). Choose another --out.") from error
 
 
 def write_bytes(path: Path, content: bytes) -> None:

@@ -53,7 +53,32 @@ def write_document(path: Path, kind: str, body: Mapping[str, Any]) -> None:
 
 def write_stamped(path: Path, document: Mapping[str, Any]) -> None:
     """Write strict JSON: what cannot be estimated must be None, not NaN."""
+    require_own(path)
     write_text(path, json.dumps(document, indent=2, allow_nan=False) + "\n")
+
+
+def is_foreign(path: Path) -> bool:
+    """Whether something lies at the path that is not JSON or Parquet with softtape's stamp."""
+    try:
+        with path.open("rb") as file:
+            is_parquet = file.read(4) == b"PAR1"
+            file.seek(0)
+            stamp = pl.read_parquet_metadata(file)[HEADER_KEY] if is_parquet else file.read()
+        return not json.loads(stamp)["format"].startswith("softtape.")
+    except FileNotFoundError:
+        return False
+    except (AttributeError, LookupError, OSError, TypeError, ValueError, pl.exceptions.PolarsError):
+        return True
+
+
+def require_own(path: Path) -> None:
+    require(not is_foreign(path), not_ours(path))
+
+
+def not_ours(path: Path) -> str:
+    return (
+        f"{path} is not a file that softtape wrote, and is kept. Move it, or choose another --out."
+    )
 
 
 def read_document(path: Path, kind: str) -> dict[str, Any]:
@@ -68,6 +93,7 @@ def read_document(path: Path, kind: str) -> dict[str, Any]:
 
 def write_table(path: Path, kind: str, table: pl.DataFrame, header: Mapping[str, Any]) -> None:
     """Write Parquet, with `header` as JSON in the file's metadata."""
+    require_own(path)
     with atomic(path) as partial:
         table.write_parquet(partial, metadata={HEADER_KEY: json.dumps(stamped(kind, header))})
 

@@ -5,6 +5,7 @@ A run resumes with the settings of its record, whatever the defaults have become
 
 import platform
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import MISSING
 from importlib import metadata
 from pathlib import Path
@@ -14,7 +15,8 @@ from typing import Any, Self, TypeVar
 from softtape.errors import SofttapeError, require
 from softtape.flags import parse_keywords
 from softtape.io.files import PARTIAL
-from softtape.io.formats import read_document, write_document
+from softtape.io.formats import read_document, require_own, write_document
+from softtape.io.lock import HOLDER, LOCK, holding
 from softtape.progress import is_rank_zero, remark
 from softtape.settings import as_json, build, default_of, identity, leaves
 
@@ -29,6 +31,8 @@ FIRST_RELEASE: dict[str, Any] = {
     "finetune.facts": None,
     "finetune.grounding": 0.0,
     "move_channel": False,
+    "on_conflict": "refuse",
+    "open_repair": "last_minute",
     "pretrain.features": [
         "log_return",
         "since_open",
@@ -49,6 +53,13 @@ FIRST_RELEASE: dict[str, Any] = {
 
 _LIBRARIES = ("softtape", "torch", "lightning", "transformers", "peft", "numpy", "polars", "scipy")
 _REMEDY = "Choose another --out."
+
+
+def holding_out(kind: type, keywords: Mapping[str, Any]) -> AbstractContextManager[None]:
+    """Hold the run folder that the keywords name, if any, from before its record is read."""
+    if not hasattr(kind, "command") or keywords.get("out") is None:
+        return nullcontext()
+    return holding(parse_keywords(kind, {"out": keywords["out"]})["out"], kind.command)
 
 
 def settle(kind: type[S], keywords: Mapping[str, Any]) -> S:
@@ -95,13 +106,14 @@ def _changed_settings(recorded: Mapping[str, Any], current: Mapping[str, Any]) -
 class RunFolder:
     """The folder of `settings.out`, or a temporary one that lasts as long as the `with` block.
 
-    Nothing is written until `claim`. A run's inputs are the fingerprints of what it reads, so that
-    a file may move but not change.
+    The block holds the folder against other runs. Nothing that lasts is written until `claim`. A
+    run's inputs are the fingerprints of what it reads, so that a file may move but not change.
     """
 
     def __init__(self, settings: Any) -> None:
         self._settings = settings
         self._inputs: dict[str, Any] = {}
+        self._held = ExitStack()
         self._temporary = TemporaryDirectory(prefix="softtape-") if settings.out is None else None
         self.path = Path(self._temporary.name) if self._temporary else Path(settings.out)
         record = _read_record(self.path, settings.command)
@@ -109,9 +121,12 @@ class RunFolder:
         """The inputs that the run began with. Empty for a new run."""
 
     def __enter__(self) -> Self:
+        if self.is_kept:
+            self._held.enter_context(holding(self.path, self._settings.command))
         return self
 
     def __exit__(self, *error: object) -> None:
+        self._held.close()
         if self._temporary:
             self._temporary.cleanup()
 
@@ -155,6 +170,7 @@ def _read_record(path: Path | None, command: str) -> dict[str, Any] | None:
     if path is None:
         return None
     require(not path.is_file(), f"{path} is a file, not a folder. {_REMEDY}")
+    require_own(path / RECORD)
     if not _holds_work(path):
         return None
     require((path / RECORD).is_file(), f"{path} holds other files. {_REMEDY}")
@@ -168,7 +184,7 @@ def _read_record(path: Path | None, command: str) -> dict[str, Any] | None:
 
 def _holds_work(path: Path) -> bool:
     entries = path.iterdir() if path.is_dir() else ()
-    ignored = (RECORD, ".DS_Store")
+    ignored = (RECORD, LOCK, HOLDER, ".DS_Store")
     return any(e.name not in ignored and not e.name.startswith(PARTIAL) for e in entries)
 
 

@@ -33,7 +33,7 @@ def find_weights(source: Any, name: str, revision: str | None = None) -> Path:
         isinstance(source, str | Path),
         f"Expected a folder or a Hugging Face Hub name that holds {name}, not {source!r}.",
     )
-    path = Path(source)
+    path = Path(source).expanduser()
     on_hub = re.fullmatch(r"(\w[\w.-]*/\w[\w.-]*)(?:/(.+))?", path.as_posix())
     if not on_hub or Path(path.parts[0]).exists():
         return path if path.is_file() else path / name

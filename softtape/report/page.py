@@ -1,6 +1,7 @@
 """A page becomes one HTML file that needs no network, beside its figures and tables for a paper."""
 
 import base64
+import hashlib
 import re
 from collections.abc import Iterable, Sequence
 from importlib import metadata
@@ -9,7 +10,9 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from softtape.io.files import write_bytes, write_text
+from softtape.errors import require, warn
+from softtape.io.files import write_bytes
+from softtape.io.formats import not_ours
 from softtape.report.blocks import (
     Block,
     Explorer,
@@ -41,6 +44,8 @@ __all__ = [
 
 REPORT = "report.html"
 _PHONE_INCHES = 4.2
+# A report ends with the digests of all that was written with it, its own text included.
+_DIGESTS = b"<!-- softtape wrote "
 _TEMPLATES = Environment(
     loader=PackageLoader("softtape.report", "assets"),
     autoescape=True,
@@ -59,6 +64,7 @@ def write_report(page: Page, out: Path) -> Path:
     """Write out/report.html, out/figures/ and out/tables/, and return the first.
 
     Everything is rendered before anything is written, so a failure leaves an earlier report whole.
+    A file that the user put there or edited is kept.
     """
     files: dict[str, bytes] = {}
     sections = [
@@ -69,10 +75,31 @@ def write_report(page: Page, out: Path) -> Path:
     html = _TEMPLATES.get_template("page.html").render(
         page=page, sections=sections, version=metadata.version("softtape")
     )
+    files[REPORT] = html.encode()
+    foreign = _foreign(out, files)
+    require(REPORT not in foreign, not_ours(out / REPORT))
+    files[REPORT] += _DIGESTS + b" ".join(map(_digest, files.values())) + b" -->\n"
     for name, content in files.items():
-        write_bytes(out / name, content)
-    write_text(out / REPORT, html)
+        if name in foreign:
+            warn(f"{out / name} is not as softtape wrote it, and is kept. Delete it to renew it.")
+        else:
+            write_bytes(out / name, content)
     return out / REPORT
+
+
+def _foreign(out: Path, files: dict[str, bytes]) -> set[str]:
+    """The files in the way that are neither the same as the new ones nor an earlier report's."""
+    found = {name: (out / name).read_bytes() for name in files if (out / name).exists()}
+    page, mark, digests = found.get(REPORT, b"").partition(_DIGESTS)
+    if not mark and b"<footer>Written by softtape " in page:
+        # The first release kept no digests, but its captions name its files.
+        return {n for n in found if n != REPORT and f'"files">{n[:-3]}'.encode() not in page}
+    found |= {REPORT: page} if mark else {}
+    return {n for n, old in found.items() if old != files[n] and _digest(old) not in digests}
+
+
+def _digest(content: bytes) -> bytes:
+    return hashlib.sha256(content).hexdigest()[:16].encode()
 
 
 def _view(block: Block, files: dict[str, bytes]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
 from softtape.errors import SofttapeError
-from softtape.io.run_folder import settle
+from softtape.io.run_folder import holding_out, settle
 from softtape.settings import helps, is_group
 
 Keywords = ParamSpec("Keywords")
@@ -23,6 +23,7 @@ def workflow(
 
     The fields become its arguments for editors, type checkers and `help()`, so each is declared
     once. They are checked by the parser of the flags, and a resumed run's record fills them in.
+    A job with a run folder holds it from first to last.
     """
     declared: Any = kind
     signature = inspect.signature(declared)
@@ -32,8 +33,10 @@ def workflow(
         @wraps(job)
         def run(*values: Any, **keywords: Any) -> Result:
             leading = inspect.Signature(positional).bind_partial(*values).arguments
+            given = dict(**leading, **keywords)
             try:
-                return job(settle(declared, dict(**leading, **keywords)))
+                with holding_out(declared, given):
+                    return job(settle(declared, given))
             except OSError as error:
                 raise SofttapeError(str(error)) from error
 
