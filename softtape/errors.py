@@ -4,6 +4,9 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+
+_NOTED: ContextVar[list[str]] = ContextVar("noted_warnings")
 
 
 class SofttapeError(ValueError):
@@ -20,7 +23,18 @@ def require(condition: object, message: str) -> None:
 
 
 def warn(message: str) -> None:
+    _NOTED.get([]).append(message)
     warnings.warn(message, SofttapeWarning, stacklevel=2)
+
+
+@contextmanager
+def noting_warnings() -> Iterator[list[str]]:
+    """Yield a list that fills with what `warn` says in the block, whether or not it is shown."""
+    token = _NOTED.set([])
+    try:
+        yield _NOTED.get()
+    finally:
+        _NOTED.reset(token)
 
 
 @contextmanager

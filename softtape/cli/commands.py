@@ -58,7 +58,7 @@ def _show_simulated(bars: "Bars", given: Given) -> None:
 def _show_ingested(result: "Ingested", given: Given) -> None:
     from softtape.data.grid import count_left_out
 
-    bars, quality, days = result
+    calendar, quality, days = result
     usable = {"usable": days["left_out"].null_count()}
     totals = {"Rows": quality.rows(), "Stock-days": usable | count_left_out(days)}
     table = Table(Column(), Column(justify="right"), box=box.SIMPLE, show_header=False)
@@ -75,7 +75,7 @@ def _show_ingested(result: "Ingested", given: Given) -> None:
     symbols = days["symbol"].unique().sort().to_list()
     named = ", ".join(symbols[:5]) + (f" and {len(symbols) - 5:,} more" if len(symbols) > 5 else "")
     first, last = days["date"][0], days["date"][-1]
-    _print(f"{given['out']} holds {named}, from {first} to {last}, on {bars.calendar}.")
+    _print(f"{given['out']} holds {named}, from {first} to {last}, on {calendar}.")
 
 
 def _show_states(states: Any, given: Given) -> None:

@@ -1,17 +1,24 @@
 """Minute bars as a table, and the Parquet file that stores them."""
 
+import json
+import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
+import pyarrow.parquet as pq
 
-from softtape.errors import SofttapeError, require
-from softtape.io.formats import read_table_header, write_table
+from softtape.data.doubts import find_doubts, renewed
+from softtape.errors import SofttapeError, require, warn
+from softtape.io.files import atomic, require_writable
+from softtape.io.formats import HEADER_KEY, read_table_header, stamped
+from softtape.io.memory import require_memory
+from softtape.io.tables.sources import SUFFIXES
 
 if TYPE_CHECKING:
     from softtape.data.panel import Panel
@@ -20,6 +27,11 @@ PRICES = ("open", "high", "low", "close")
 VALUES = (*PRICES, "volume")
 COLUMNS = ("symbol", "timestamp", *VALUES)
 PIECE_ROWS = 1 << 20  # about 55 MB
+_ROW_GROUP = 1 << 18
+_BYTES_A_BAR = 95  # in a frame and in a panel
+_PARQUET = {"compression": "zstd", "use_dictionary": ["symbol"], "write_statistics": COLUMNS[:2]}
+_OTHER_FORMATS = {*SUFFIXES, ".xls", ".feather", ".arrow", ".h5", ".hdf5", ".pkl", ".npy", ".npz"}
+_OTHER_FORMATS -= {".parquet", ".pq", ".dat"}
 _TAKEN = "{} already holds other data. Choose another --out."
 # As a category, a symbol takes a quarter of the memory. It is stored as text.
 _COMPACT: Any = {"symbol": pl.Categorical}
@@ -60,12 +72,7 @@ class Bars:
 
     def save(self, path: str | Path) -> None:
         """Store the bars as Parquet. A file that holds anything else is never replaced."""
-        path = Path(path)
-        require_replaceable(path)
-        if path.exists():
-            require(holds_same_bars(path, self), _TAKEN.format(path))
-        else:
-            write_bars(path, self)
+        write_bars(path, self)
 
     def __repr__(self) -> str:
         return f"<{self._title()}>"
@@ -76,27 +83,60 @@ class Bars:
     def _title(self) -> str:
         kind = "minute bars" if self.simulation is None else "simulated minute bars"
         symbols = self.frame["symbol"].n_unique()
-        return f"{len(self.frame):,} {kind} of {symbols:,} symbol(s) on {self.calendar}"
+        doubts = f", with {len(self.doubts)} doubt(s)" if self.doubts else ""
+        return f"{len(self.frame):,} {kind} of {symbols:,} symbol(s) on {self.calendar}{doubts}"
 
 
-def require_replaceable(path: Path) -> None:
-    """Refuse a path that holds anything but stored bars, before the slow work of reading."""
-    require(not path.is_dir(), f"{path} is a folder. Give --out a file, such as bars.parquet.")
+def check_out(out: str | Path) -> Path:
+    """Refuse a path that cannot take stored bars, before the slow work of reading."""
+    path = Path(out).expanduser()
+    require_writable(path.parent)
     try:
-        require(not path.exists() or stored_header(path), _TAKEN.format(path))
+        is_folder = path.is_dir() or str(out).endswith(("/", os.sep))
+        is_free = is_folder or not path.exists() or stored_header(path)
     except SofttapeError as error:
         raise SofttapeError(_TAKEN.format(path)) from error
+    except OSError as error:
+        why = f"Cannot write {path} ({error.strerror}). Choose another --out."
+        raise SofttapeError(why) from error
+    example = path / "bars.parquet"
+    require(not is_folder, f"{out} names a folder. Give --out a file, such as {example}.")
+    require(is_free, _TAKEN.format(path))
+    require(
+        path.exists() or path.suffix.lower() not in _OTHER_FORMATS,
+        f"Bars are stored as Parquet, and {path.name} says otherwise. Give --out a name that ends "
+        "in .parquet.",
+    )
+    return path
 
 
 def write_bars(path: str | Path, bars: Bars) -> None:
-    simulation = None if bars.simulation is None else dict(bars.simulation)
-    header = {"calendar": bars.calendar, "simulation": simulation}
-    columns = [bars.frame["symbol"].cast(pl.String), *(bars.frame[name] for name in COLUMNS[1:])]
-    write_table(Path(path), "bars", pl.DataFrame(columns), header)
+    store_pieces(check_out(path), [checked(bars)])
+
+
+def store_pieces(path: Path, pieces: Iterable[Bars]) -> None:
+    """Store bars, unless the file holds the same ones. The last piece has all the doubts."""
+    if path.exists():
+        require(_holds_same_bars(path, pieces), _TAKEN.format(path))
+        return
+    with atomic(path) as partial:
+        with ExitStack() as closing:
+            writer = None
+            for piece in pieces:
+                rows = piece.frame.select(COLUMNS).cast({"symbol": pl.String}).to_arrow()
+                writer = writer or closing.enter_context(
+                    pq.ParquetWriter(partial, rows.schema, **_PARQUET)
+                )
+                writer.write_table(rows, _ROW_GROUP)
+            assert writer is not None
+            simulation = None if piece.simulation is None else dict(piece.simulation)
+            header = {"calendar": piece.calendar, "simulation": simulation, "doubts": piece.doubts}
+            writer.add_key_value_metadata({HEADER_KEY: json.dumps(stamped("bars", header))})
+        require(not path.exists(), _TAKEN.format(path))  # Another command was faster.
 
 
 def stored_header(path: Path) -> dict[str, Any] | None:
-    """What `write_bars` recorded in the file, or None if it is any other file."""
+    """What was recorded with stored bars, or None if it is any other file."""
     with path.open("rb") as file:
         header = read_table_header(path, "bars") if file.read(4) == b"PAR1" else None
     require(
@@ -107,27 +147,52 @@ def stored_header(path: Path) -> dict[str, Any] | None:
 
 
 def open_stored(path: Path) -> Bars:
+    """Open stored bars whole. Those of the first release, which stored no doubts, are checked."""
     header = _required_header(path)
     with _naming_damage(path):
-        frame = _scan(path).collect(engine="streaming")
-    return Bars(frame=frame, calendar=header["calendar"], simulation=header.get("simulation"))
+        require_room(_scan(path).select(pl.len()).collect().item(), f"bars in {path}")
+        bars = _described(_scan(path).collect(engine="streaming"), header)
+    return bars if "doubts" in header else checked(bars)
 
 
 def stored_pieces(path: Path, rows: int = PIECE_ROWS) -> Iterator[Bars]:
     """Yield stored bars in order, in pieces of whole symbols, without holding the whole file.
 
-    A piece has at most `rows` bars, unless it is one symbol that has more.
+    A piece has at most `rows` bars, unless it is one symbol that has more. The file's doubts are
+    warned of, and every piece has them.
     """
+    header = _required_header(path) | {"doubts": stored_doubts(path)}
+    for doubt in header["doubts"]:
+        warn(doubt)
+    for frame in _stored_frames(path, rows):
+        yield _described(frame, header)
+
+
+def stored_doubts(path: Path) -> tuple[str, ...]:
+    """The doubts about stored bars. For a file of the first release, this reads it through."""
     header = _required_header(path)
-    with _naming_damage(path):
-        stored, start = _scan(path), 0
-        counts = stored.group_by("symbol", maintain_order=True).len().collect(engine="streaming")
-        for length in np.bincount(piece_numbers(counts["len"], rows), counts["len"]).astype(int):
-            frame = stored.slice(start, length).collect(engine="streaming")
-            start += length
-            yield Bars(
-                frame=frame, calendar=header["calendar"], simulation=header.get("simulation")
-            )
+    if "doubts" in header or header.get("simulation"):
+        return tuple(header.get("doubts", ()))
+    return find_doubts(_stored_frames(path, PIECE_ROWS), header["calendar"])
+
+
+def checked(bars: Bars) -> Bars:
+    """The bars, with the doubts that their values raise. A simulated market raises none."""
+    if bars.simulation is not None:
+        return bars
+    counts = bars.frame["symbol"].rle().struct["len"]
+    pieces = (bars.frame.slice(*span) for span in _piece_spans(counts, PIECE_ROWS))
+    return replace(bars, doubts=renewed(bars.doubts, find_doubts(pieces, bars.calendar)))
+
+
+def require_room(count: int, what: str) -> None:
+    """Refuse more bars than fit in memory beside their panel."""
+    require_memory(
+        _BYTES_A_BAR * count,
+        f"Holding the {count:,} {what}",
+        "`softtape ingest` stores the regular hours of any number of files in little memory. "
+        "Store and use fewer symbols or dates at a time, or use a machine with more memory.",
+    )
 
 
 def piece_numbers(counts: Iterable[int], rows: int) -> np.ndarray:
@@ -139,6 +204,24 @@ def piece_numbers(counts: Iterable[int], rows: int) -> np.ndarray:
         numbers.append(piece)
         filled += count
     return np.array(numbers, int)
+
+
+def _piece_spans(counts: pl.Series, rows: int) -> Iterator[tuple[int, int]]:
+    lengths = np.bincount(piece_numbers(counts, rows), counts).astype(int)
+    return zip((lengths.cumsum() - lengths).tolist(), lengths.tolist(), strict=True)
+
+
+def _stored_frames(path: Path, rows: int) -> Iterator[pl.DataFrame]:
+    with _naming_damage(path):
+        stored = _scan(path)
+        counts = stored.group_by("symbol", maintain_order=True).len().collect(engine="streaming")
+        for span in _piece_spans(counts["len"], rows):
+            yield stored.slice(*span).collect(engine="streaming")
+
+
+def _described(frame: pl.DataFrame, header: Mapping[str, Any]) -> Bars:
+    calendar, doubts = header["calendar"], tuple(header.get("doubts", ()))
+    return Bars(frame=frame, calendar=calendar, simulation=header.get("simulation"), doubts=doubts)
 
 
 def _required_header(path: Path) -> dict[str, Any]:
@@ -156,13 +239,17 @@ def _naming_damage(path: Path) -> Iterator[None]:
         raise SofttapeError(f"{path} is damaged: {str(error).splitlines()[0]}") from error
 
 
-def holds_same_bars(path: Path, bars: Bars) -> bool:
-    """Compares a column at a time, so that large bars are not held twice."""
-    header = stored_header(path) or {}
-    if (header.get("calendar"), header.get("simulation")) != (bars.calendar, bars.simulation):
-        return False
-    stored = _scan(path)
-    return all(stored.select(name).collect()[name].equals(bars.frame[name]) for name in COLUMNS)
+def _holds_same_bars(path: Path, pieces: Iterable[Bars]) -> bool:
+    header, stored, start = _required_header(path), _scan(path), 0
+    marks = header["calendar"], header.get("simulation")
+    with _naming_damage(path):
+        for piece in pieces:
+            for rows in piece.frame.select(COLUMNS).iter_slices(PIECE_ROWS):
+                same = stored.slice(start, len(rows)).collect(engine="streaming").equals(rows)
+                if not same or (piece.calendar, piece.simulation) != marks:
+                    return False
+                start += len(rows)
+        return start == stored.select(pl.len()).collect().item()
 
 
 def _scan(path: Path) -> pl.LazyFrame:

@@ -9,7 +9,7 @@ import exchange_calendars
 import numpy as np
 import pandas as pd
 
-from softtape.errors import require, warn
+from softtape.errors import require
 
 MINUTE_US = 60_000_000
 _EDGES = ["open", "break_start", "break_end", "close"]
@@ -79,6 +79,7 @@ def calendar_name(calendar: str) -> str:
     return exchange_calendars.resolve_alias(known[calendar.upper()])
 
 
+@lru_cache(maxsize=4)  # Each piece of a large corpus asks again.
 def session_minutes(calendar: str, first: date, last: date) -> Sessions:
     """Return the sessions from `first` to `last`, both included.
 
@@ -103,14 +104,11 @@ def sessions_around(calendar: str, first_minute: int, last_minute: int) -> Sessi
     return session_minutes(calendar, first.item(), last.item())
 
 
-def warn_of_unknown_holidays(calendar: str, first: date, last: date) -> None:
+def first_guessed_date(calendar: str, first: date, last: date) -> date | None:
+    """Return the first session between two dates that lies beyond the calendar's known years."""
     _, schedule = _schedule(calendar_name(calendar), first.year, last.year)
-    guessed = schedule.loc[pd.Timestamp(first) : pd.Timestamp(last)].query("guessed").index
-    if len(guessed):
-        warn(
-            f"The {calendar} calendar does not reach {guessed[0].date()}. Outside its years, the "
-            "dates in the data are taken as full sessions, at the nearest known hours."
-        )
+    days = schedule.loc[pd.Timestamp(first) : pd.Timestamp(last)]
+    return next((day.date() for day in days.index[days["guessed"].astype(bool)]), None)
 
 
 @lru_cache(maxsize=32)

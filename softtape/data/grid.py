@@ -9,6 +9,7 @@ from softtape.data.bars import PRICES, Bars
 from softtape.data.calendars import MINUTE_US, Sessions, sessions_around
 from softtape.data.panel import CLOSE, OPEN, Panel
 from softtape.errors import require
+from softtape.io.memory import require_memory
 from softtape.settings import Settings
 
 EARLY_CLOSE, SUSPENDED, TOO_GAPPY = "early close", "suspended", "too gappy"
@@ -141,6 +142,11 @@ def _scatter(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Prices (stock_day, minute, 4) and volumes (stock_day, minute); zero where no bar is."""
     longest = int(sessions.lengths[days["session"].to_numpy()].max())
+    require_memory(
+        len(days) * longest * (8 * len(PRICES) + 4),
+        f"Laying {len(days):,} stock-days on the minute grid",
+        "Use fewer symbols or dates at a time, or raise --grid.min_share.",
+    )
     prices = np.zeros((len(days), longest, len(PRICES)))
     volumes = np.zeros((len(days), longest), np.float32)
     days = days.with_row_index("day")

@@ -9,6 +9,7 @@ class Quality:
     kept: int = 0
     outside_hours: int = 0
     duplicates: int = 0
+    revised: int = 0  # left out for another bar of the same symbol and minute
     unusable: Counter[str] = field(default_factory=Counter)  # reason -> rows
     repaired: int = 0  # among the kept
     text_lines: int = 0  # not rows: footers, totals and repeated headers
@@ -34,6 +35,7 @@ class Quality:
             "kept": self.kept,
             "outside hours": self.outside_hours,
             "exact duplicate": self.duplicates,
+            **({"revised": self.revised} if self.revised else {}),
             **(reasons or {"unusable": 0}),
         }
 

@@ -5,7 +5,7 @@ from typing import Literal
 from softtape.data.bars import COLUMNS, PRICES
 from softtape.data.calendars import calendar_name
 from softtape.errors import require
-from softtape.io.tables.times import DATE_ORDERS, zone_name
+from softtape.io.tables.times import zone_name
 from softtape.settings import Settings, setting
 
 _COLUMN_WORDS = (*COLUMNS, "date", "time", "skip")
@@ -26,6 +26,12 @@ class ReadOptions(Settings):
     """The order of day, month and year in dates such as 01/02/2024."""
     column_order: str | None = setting(None, fingerprinted=True)
     """What each column holds, such as date,time,open,high,low,close,volume; `skip` ignores one."""
+    on_conflict: Literal["refuse", "first", "last"] = setting("refuse", fingerprinted=True)
+    """What to do when two different bars have the same symbol and minute: refuse them, or keep the
+    first or the last. Paths are read in the order given, and a folder's files in order of name."""
+    open_repair: Literal["last_price", "last_minute"] = setting("last_price", fingerprinted=True)
+    """What replaces a zero or missing open. last_minute takes only the close of the regular minute
+    before it. last_price also takes an opening auction's price, or the close before a break."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -36,8 +42,6 @@ class ReadOptions(Settings):
             f"No time zone {self.timezone!r}. Give --timezone a name such as America/New_York, "
             "Asia/Shanghai or UTC.",
         )
-        require(self.stamp in (None, "start", "end"), "--stamp must be start or end.")
-        require(self.date_order in (None, *DATE_ORDERS), "--date_order must be dmy, mdy or ymd.")
         require(self.symbol is None or self.symbol.strip(), "--symbol is empty.")
         if (words := self.column_words) is not None:
             used = [word for word in words if word != "skip"]

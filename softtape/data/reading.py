@@ -1,35 +1,44 @@
 """Read minute bars from files or frames, as softtape stored them or as a vendor wrote them."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias, cast
 
 import numpy as np
 import polars as pl
+import pyarrow.parquet as pq
 
 from softtape import progress
-from softtape.data.bars import Bars, open_stored, stored_header
-from softtape.data.calendars import calendar_name, sessions_around, warn_of_unknown_holidays
+from softtape.data.bars import (
+    Bars,
+    checked,
+    open_stored,
+    require_room,
+    stored_header,
+    stored_pieces,
+)
+from softtape.data.calendars import Sessions, calendar_name, sessions_around
+from softtape.data.doubts import Inspection, renewed
 from softtape.data.quality import Quality
 from softtape.data.read_options import ReadOptions
-from softtape.data.vendors.clocks import (
-    decide_date_order,
-    decide_stamps,
-    infer_calendar,
-    move_to_utc,
-)
+from softtape.data.vendors.clocks import decide_date_order, infer_calendar, move_to_utc
 from softtape.data.vendors.columns import is_header
-from softtape.data.vendors.merging import merge, warn_of_empty_hours, warn_of_jumps
-from softtape.data.vendors.rows import FRAME, Part, read_part
-from softtape.errors import require
+from softtape.data.vendors.merging import Merger
+from softtape.data.vendors.parts import Part, Rows
+from softtape.data.vendors.rows import FRAME, NO_SYMBOL, NO_TIME, read_part
+from softtape.data.vendors.stamps import decide_stamps
+from softtape.errors import noting_warnings, require, warn
 from softtape.io.tables.reader import Frame, Table, frame_table, open_tables
-from softtape.io.tables.sources import find_files
+from softtape.io.tables.sources import PACKED, find_files
 from softtape.io.tables.times import zone_name
 
-__all__ = ["BarsSource", "ReadOptions", "read_bars", "read_with_quality"]
+__all__ = ["BarsSource", "ReadOptions", "Reading", "read_bars", "read_with_quality"]
 
+_SMALL_BYTES = 10**7
+_MOST_WARNINGS = 10  # of those that reading gives, to keep as doubts
 _Input: TypeAlias = Path | Frame | Bars
 BarsSource: TypeAlias = str | os.PathLike[str] | _Input | Sequence[str | os.PathLike[str] | _Input]
 """A file, folder or glob, a pandas or polars frame, `Bars`, or a list of these."""
@@ -50,60 +59,171 @@ def read_with_quality(
     source: BarsSource, options: ReadOptions | None = None
 ) -> tuple[Bars, Quality]:
     """Read bars as `read_bars` does, and return what was decided and counted beside them."""
-    options = options or ReadOptions()
-    inputs = _inputs(source)
-    headers = [_stored_header(item) for item in inputs]
-    calendars = {header["calendar"] for header in headers if header}
-    calendars |= {calendar_name(options.calendar)} if options.calendar else set()
-    require(
-        len(calendars) <= 1,
-        f"Stored bars keep their calendar, and these do not agree: {', '.join(sorted(calendars))}. "
-        "Read one exchange at a time, and stored bars without --calendar.",
-    )
-    if len(inputs) == 1 and headers[0] and options.symbol is None:
-        bars = inputs[0] if isinstance(inputs[0], Bars) else open_stored(cast(Path, inputs[0]))
-        return bars, Quality(kept=len(bars.frame))
-    require(
-        not any(header.get("simulation") for header in headers if header),
-        "Simulated bars are read on their own, and without --symbol.",
-    )
-    options = replace(
-        options,
-        calendar=next(iter(calendars), None),
-        timezone=options.timezone and zone_name(options.timezone),
-    )
-    stored = list(map(bool, headers))
-    parts, symbols, quality = _read_parts(inputs, stored, options)
-    if options.date_order is None and (decided := decide_date_order(parts, options.calendar)):
-        order, evidence = decided
-        if any(next(iter(reading)) != order for part in parts for reading in part.date_readings):
-            parts.clear()
-            parts, symbols, quality = _read_parts(
-                inputs, stored, replace(options, date_order=order)
-            )
-        quality.decide(f"Dates: {order}, as {evidence}", "--date_order", files=0)
-    from_frame = any(isinstance(i, Frame) or getattr(i, "from_frame", False) for i in inputs)
-    return replace(_to_bars(parts, symbols, options, quality), from_frame=from_frame), quality
+    reading = Reading(source, options or ReadOptions())
+    return reading.whole(), reading.quality
+
+
+class Reading:
+    """One reading of some bars, whole or in pieces. Either way, their doubts are warned of.
+
+    `quality` is complete once the last piece has been taken.
+    """
+
+    def __init__(self, source: BarsSource, options: ReadOptions) -> None:
+        self.quality = Quality()
+        self._inputs = _inputs(source)
+        self._headers = [_stored_header(item) for item in self._inputs]
+        stored = [header for header in self._headers if header]
+        calendars = {header["calendar"] for header in stored}
+        calendars |= {calendar_name(options.calendar)} if options.calendar else set()
+        require(
+            len(calendars) <= 1,
+            "Stored bars keep their calendar, and these do not agree: "
+            f"{', '.join(sorted(calendars))}. Read one exchange at a time, and stored bars "
+            "without --calendar.",
+        )
+        self._as_stored = len(self._inputs) == len(stored) == 1 and options.symbol is None
+        require(
+            self._as_stored or not any(header.get("simulation") for header in stored),
+            "Simulated bars are read on their own, and without --symbol.",
+        )
+        self._options = replace(
+            options,
+            calendar=next(iter(calendars), None),
+            timezone=options.timezone and zone_name(options.timezone),
+        )
+
+    def whole(self) -> Bars:
+        if self._as_stored:
+            (item,) = self._inputs
+            bars = checked(item) if isinstance(item, Bars) else open_stored(cast(Path, item))
+            self.quality.kept = len(bars.frame)
+            for doubt in bars.doubts:
+                warn(doubt)
+            return bars
+        files = [item for item in self._inputs if isinstance(item, Path)]
+        require_room(_estimate_rows(files), "or so rows of these files")
+        pieces = list(self._merged(None, whole=True))
+        return replace(pieces[-1], frame=pl.concat(piece.frame for piece in pieces))
+
+    def pieces(self, scratch: Path) -> Iterator[Bars]:
+        """Yield the bars in pieces of whole symbols, of which the last has all the doubts.
+
+        Meanwhile the rows lie in temporary files in the folder `scratch`.
+        """
+        if not self._as_stored:
+            yield from self._merged(scratch, whole=False)
+        elif isinstance(self._inputs[0], Path):
+            for piece in stored_pieces(self._inputs[0]):
+                self.quality.kept += len(piece.frame)
+                yield piece
+        else:
+            yield self.whole()
+
+    def _merged(self, scratch: Path | None, *, whole: bool) -> Iterator[Bars]:
+        options = self._options
+        from_frame = any(
+            isinstance(item, Frame) or getattr(item, "from_frame", False) for item in self._inputs
+        )
+        with ExitStack() as spools:
+            with noting_warnings() as warned:
+                parts = self._parts_in_one_order(lambda: spools.enter_context(Rows(scratch)))
+                sessions = _to_sessions(parts, options, self.quality)
+                stamps = decide_stamps(parts, sessions, options.stamp, self.quality)
+                rows = parts[0].rows
+                symbols = [options.symbol.strip()] if options.symbol else list(rows.codes)
+                merger = Merger(symbols, sessions, options, self.quality, scratch)
+                count = spools.enter_context(merger).deal(stamps, rows.counts)
+                rows.close()
+            if whole:
+                require_room(count, "bars")
+            inspection, bars = Inspection(sessions.calendar), None
+            for frame in merger.pieces():
+                yield from [bars] if bars else []
+                inspection.add(frame)
+                bars = Bars(frame=frame, calendar=sessions.calendar, from_frame=from_frame)
+        assert bars is not None
+        stored = [doubt for header in self._headers if header for doubt in header.get("doubts", ())]
+        found = renewed(stored, inspection.doubts())
+        for doubt in found:
+            warn(doubt)
+        yield replace(bars, doubts=tuple(dict.fromkeys([*_at_most(warned), *found])))
+
+    def _parts_in_one_order(self, new_rows: Callable[[], Rows]) -> list[Part]:
+        """Read the tables, and again if all their dates together show another order than some."""
+        options = self._options
+        parts = self._parts(new_rows(), options)
+        if options.date_order is None and (decided := decide_date_order(parts, options.calendar)):
+            order, evidence = decided
+            if any(next(iter(reading)) != order for p in parts for reading in p.date_readings):
+                parts[0].rows.close()
+                parts = self._parts(new_rows(), replace(options, date_order=order))
+            self.quality.decide(f"Dates: {order}, as {evidence}", "--date_order", files=0)
+        return parts
+
+    def _parts(self, rows: Rows, options: ReadOptions) -> list[Part]:
+        parts, inputs = [], self._inputs
+        self.quality = quality = Quality()
+        for item, header in zip(inputs, self._headers, strict=True):
+            own = replace(options, column_order=None) if header else options
+            for table in _tables(item, alone=len(inputs) == 1):
+                quality.files += 1
+                if part := read_part(table, own, rows, quality):
+                    part.stamp_is_start |= bool(header)
+                    parts.append(part)
+        faults = "; ".join(f"{count:,} with {why}" for why, count in (+quality.unusable).items())
+        where = str(inputs[0]) if isinstance(inputs[0], Path) else FRAME.lower()
+        where += f" or the {len(inputs) - 1:,} other files" if len(inputs) > 1 else ""
+        require(parts, f"No usable bar in {where}: {faults or 'no row has a time and a price'}.")
+        require(
+            options.symbol is None or len(rows.codes) == 1,
+            f"--symbol names one stock, and the bars hold {len(rows.codes):,}. Leave it out.",
+        )
+        # A price is often missing where nothing traded, but a symbol or a time should never be.
+        if quality.unusable[NO_SYMBOL] + quality.unusable[NO_TIME] > sum(map(len, parts)) / 100:
+            warn(f"Many rows of {where} are left out as unusable: {faults}.")
+        return parts
 
 
 def _inputs(source: BarsSource) -> list[_Input]:
+    """The files, each once, and the frames, in the order in which they were given."""
     listed = isinstance(source, Sequence | Set | Iterator) and not isinstance(source, str | bytes)
     items: list[Any] = list(cast(Any, source)) if listed else [source]
     require(items, "No file was named.")
-    for item in items:
+    inputs: dict[Path | int, _Input] = {}
+    for place, item in enumerate(items):
+        if isinstance(item, str | os.PathLike):
+            inputs |= {file.resolve(): file for file in find_files(item)}
+            continue
         require(
-            isinstance(item, str | os.PathLike | _Input),
+            isinstance(item, Frame | Bars),
             "Bars must be given as a path, a pandas or polars DataFrame, Bars, or a list of "
             f"these, not as {type(item).__name__}.",
         )
-    paths = [item for item in items if isinstance(item, str | os.PathLike)]
-    return [*find_files(*paths), *(item for item in items if isinstance(item, Frame | Bars))]
+        inputs[place] = item
+    return list(inputs.values())
 
 
 def _stored_header(item: _Input) -> dict[str, Any] | None:
     if isinstance(item, Bars):
-        return {"calendar": item.calendar, "simulation": item.simulation}
+        return {"calendar": item.calendar, "simulation": item.simulation, "doubts": item.doubts}
     return stored_header(item) if isinstance(item, Path) else None
+
+
+def _estimate_rows(files: list[Path]) -> int:
+    """Guess how many rows the files hold, from their sizes and the largest one's beginning."""
+    sizes = {file: file.stat().st_size for file in files}
+    if sum(sizes.values()) < _SMALL_BYTES:
+        return 0
+    largest = max(files, key=sizes.__getitem__)
+    with largest.open("rb") as file:
+        head = file.read(1 << 20)
+    # Packed rows take fewer bytes than this, so the guess errs on the side of trying.
+    per_byte = max(head.count(b"\n") / len(head), 1 / 30 if largest.suffix in PACKED else 0)
+    if head.startswith(b"PAR1"):
+        with suppress(OSError, ValueError):  # Reading it will say what is wrong.
+            per_byte = pq.read_metadata(largest).num_rows / sizes[largest]
+    return int(float(f"{per_byte * sum(sizes.values()):.2g}"))
 
 
 def _tables(item: _Input, *, alone: bool) -> Iterable[Table]:
@@ -112,44 +232,23 @@ def _tables(item: _Input, *, alone: bool) -> Iterable[Table]:
     return [frame_table(item.frame if isinstance(item, Bars) else item, FRAME)]
 
 
-def _read_parts(
-    inputs: list[_Input], stored: list[bool], options: ReadOptions
-) -> tuple[list[Part], list[str], Quality]:
-    parts: list[Part] = []
-    codes: dict[str, int] = {}
-    quality = Quality()
-    for item, is_stored in zip(inputs, stored, strict=True):
-        own = replace(options, column_order=None) if is_stored else options
-        for table in _tables(item, alone=len(inputs) == 1):
-            quality.files += 1
-            if part := read_part(table, own, codes, quality):
-                part.stamp_is_start |= is_stored
-                parts.append(part)
-    faults = "; ".join(f"{rows:,} with {why}" for why, rows in quality.unusable.items() if rows)
-    where = str(inputs[0]) if isinstance(inputs[0], Path) else FRAME.lower()
-    where += f" or the {len(inputs) - 1:,} other files" if len(inputs) > 1 else ""
-    require(parts, f"No usable bar in {where}: {faults or 'no row has a time and a price'}.")
-    require(
-        options.symbol is None or len(codes) == 1,
-        f"--symbol names one stock, and the bars hold {len(codes):,}. Leave it out.",
-    )
-    return parts, [options.symbol.strip()] if options.symbol else list(codes), quality
-
-
-def _to_bars(parts: list[Part], symbols: list[str], options: ReadOptions, quality: Quality) -> Bars:
+def _to_sessions(parts: list[Part], options: ReadOptions, quality: Quality) -> Sessions:
+    """Find the sessions that the parts lie in, and put the parts' times in UTC."""
     calendar = options.calendar or infer_calendar(parts, options.timezone, quality)
-    spans = np.array([part.span() for part in parts])
+    spans = np.array([part.span for part in parts])
     sessions = sessions_around(calendar, spans.min(), spans.max())
     require(
         len(sessions), f"{calendar} is closed on the dates in {parts[0].name}. Check --calendar."
     )
     move_to_utc(parts, sessions, options.timezone, quality)
-    stamps = decide_stamps(parts, sessions, options.stamp, quality)
-    frame = merge(stamps, symbols, sessions, quality)
-    times = pl.col("timestamp")
-    warn_of_unknown_holidays(
-        calendar, *frame.select(a=times.min().dt.date(), b=times.max().dt.date()).row(0)
-    )
-    warn_of_empty_hours(frame, sessions)
-    warn_of_jumps(frame)
-    return Bars(frame=frame, calendar=calendar)
+    return sessions
+
+
+def _at_most(warned: list[str]) -> list[str]:
+    """A folder may give a warning for each of its files, which no later report could show."""
+    distinct = list(dict.fromkeys(warned))
+    if len(distinct) <= _MOST_WARNINGS:
+        return distinct
+    # Those about all the files together come last.
+    first, last = distinct[: _MOST_WARNINGS // 2], distinct[-_MOST_WARNINGS // 2 :]
+    return [*first, f"Reading gave {len(distinct) - _MOST_WARNINGS:,} more warnings.", *last]

@@ -12,7 +12,7 @@ from softtape.io.files import atomic, write_text
 
 VERSIONS = {
     "audit": 1,
-    "bars": 1,
+    "bars": 2,
     "channel": 2,
     "checkpoint": 1,
     "corpus": 1,

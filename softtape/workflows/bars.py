@@ -6,14 +6,15 @@ from typing import NamedTuple
 import polars as pl
 
 from softtape.data import reading, simulator
-from softtape.data.bars import Bars, open_stored, require_replaceable, write_bars
+from softtape.data.bars import Bars, check_out, store_pieces, stored_header
 from softtape.data.grid import sessions_of, stock_days
 from softtape.data.quality import Quality
 from softtape.data.read_options import ReadOptions
 from softtape.data.reading import BarsSource
 from softtape.data.simulator import Simulation
 from softtape.errors import require, warn
-from softtape.settings import Parsed, require_at_least, setting
+from softtape.io.files import require_writable
+from softtape.settings import require_at_least, setting
 from softtape.workflows import workflow
 from softtape.workflows.common import PanelSettings
 
@@ -41,7 +42,7 @@ def read_bars(settings: ReadSettings) -> Bars:
 
 
 class SimulateSettings(Simulation):
-    out: Parsed[Path | None, str] = setting(None, required_flag=True)
+    out: str | Path | None = setting(None, flag=str | None, required_flag=True)
     """The Parquet file to write. In Python it is optional."""
     seed: int = 0
     """The seed of every random draw."""
@@ -61,38 +62,49 @@ def simulate(settings: SimulateSettings) -> Bars:
     Example:
         >>> bars = softtape.simulate(symbols=4, dates=100, signal=0.5)
     """
-    bars, out = simulator.simulate(settings.part(Simulation), seed=settings.seed), settings.out
+    out = None if settings.out is None else check_out(settings.out)
+    bars = simulator.simulate(settings.part(Simulation), seed=settings.seed)
     if out is not None and out.exists():
         require(
-            out.is_file() and open_stored(out).simulation == bars.simulation,
+            (stored_header(out) or {}).get("simulation") == bars.simulation,
             f"{out} exists, and holds something else. Choose another --out.",
         )
     elif out is not None:
-        write_bars(out, bars)
+        bars.save(out)
     return bars
 
 
 class IngestSettings(PanelSettings):
     paths: list[str] = setting(positional=True)
     """The files, folders, globs or archives of one-minute bars."""
-    out: Path
+    out: str | Path = setting(flag=str)
     """The Parquet file to write."""
 
 
 class Ingested(NamedTuple):
-    bars: Bars
+    calendar: str
     quality: Quality
     stock_days: pl.DataFrame  # date, symbol, and any reason for being left out
 
 
 @workflow(IngestSettings)
 def ingest(settings: IngestSettings) -> Ingested:
-    """Read and store vendors' bars, and say what became of each row and stock-day."""
-    require_replaceable(settings.out)
-    bars, quality = reading.read_with_quality(settings.paths, settings.part(ReadOptions))
-    bars.save(settings.out)
-    sessions = sessions_of(bars)
-    days = stock_days(bars, sessions, settings.grid)
+    """Read and store vendors' bars, and say what became of each row and stock-day.
+
+    Memory holds a few symbols at a time, and the other rows wait in temporary files beside `out`.
+    """
+    out = check_out(settings.out)
+    source = reading.Reading(settings.paths, settings.part(ReadOptions))
+    counted: list[pl.DataFrame] = []
+
+    def count(piece: Bars) -> Bars:
+        sessions = sessions_of(piece)
+        days = stock_days(piece, sessions, settings.grid)
+        counted.append(days.with_columns(date=sessions.dates[days["session"]]).drop("session"))
+        return piece
+
+    store_pieces(out, map(count, source.pieces(require_writable(out.parent))))
+    days = pl.concat(counted).sort("date", "symbol")
     if not days["left_out"].null_count():
         warn("No stock-day is usable for training or play. The --grid.* flags admit more.")
-    return Ingested(bars, quality, days.with_columns(date=sessions.dates[days["session"]]))
+    return Ingested((stored_header(out) or {})["calendar"], source.quality, days)

@@ -196,6 +196,14 @@ def test_chinese_days_of_241_rows(tmp_path, name, header, columns, encoding):
         ("x/symbol=MSFT/year=2024/part-0.parquet", "MSFT"),
         ("x/MSFT/202401.csv", "MSFT"),
         ("x/SPY.zip/data.csv", "SPY"),
+        ("x/BAR_1min.csv", "BAR"),
+        ("DATA/intraday_1min_FULL.csv", "FULL"),
+        ("x/BATS_DATA, 1_9f3c2.csv", "DATA"),
+        ("x/NA_2024-01.csv", "NA"),
+        ("x/DATA_AAPL.csv", "AAPL"),
+        ("x/DATA_aapl.csv", "AAPL"),
+        ("AAPL/DATA_2024.csv", "AAPL"),
+        ("aapl/OHLC_2024.csv", "AAPL"),
     ],
 )
 def test_symbols_from_names(name, symbol):
@@ -203,6 +211,7 @@ def test_symbols_from_names(name, symbol):
 
 
 @pytest.mark.filterwarnings("ignore:No day has a bar")
+@pytest.mark.filterwarnings("error::softtape.errors.SofttapeWarning")
 def test_real_exports(real_data):
     exports = json.loads((real_data / "exports/expected.json").read_text())
     assert len(exports) == 11
@@ -220,6 +229,7 @@ def test_real_exports(real_data):
 
 
 @pytest.mark.filterwarnings("ignore:Bars that move")
+@pytest.mark.filterwarnings("error::softtape.errors.SofttapeWarning")
 @pytest.mark.parametrize(("name", "stock_days"), [("us20_2020", 998), ("spy_2023_2025", 495)])
 def test_real_panels(real_data, name, stock_days):
     assert len(build_panel(read_bars(real_data / f"panels/{name}.parquet"))) == stock_days

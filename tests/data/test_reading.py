@@ -198,7 +198,7 @@ def test_refusals_name_their_cause(read, text, cause):
     ids=str,
 )
 def test_bad_options_name_their_flag(option):
-    with pytest.raises(SofttapeError, match=f"--{next(iter(option))}"):
+    with pytest.raises(SofttapeError, match=next(iter(option))):
         ReadOptions(**option)
 
 

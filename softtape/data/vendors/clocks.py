@@ -1,18 +1,16 @@
-"""Decide what a vendor's times mean: the order of day and month, the calendar, zone and stamp.
+"""Decide what a vendor's times mean: the order of day and month, the calendar and the zone.
 
-Each is decided from when the trading happens. A stamp marks either the start or the end of its bar.
+Each is decided from when the trading happens.
 """
 
-from collections.abc import Callable
 from datetime import date
-from typing import Literal, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from softtape.data.calendars import MINUTE_US, Sessions, session_minutes, sessions_around
 from softtape.data.quality import Quality
-from softtape.data.vendors.rows import Part
+from softtape.data.vendors.parts import Part, ToUtc, by_layout
 from softtape.errors import SofttapeError, require, warn
 from softtape.io.tables.times import DATE_ORDERS, DateOrder, to_utc
 
@@ -39,19 +37,8 @@ _BY_ZONE = {
 _SHIFTS = np.array(sorted(range(-14 * 60, 14 * 60 + 1, 30), key=abs))  # minutes; the first is 0
 _MARGIN = 0.04  # half an hour is 0.06 of a long session
 _SAMPLE_ROWS = 20_000
+_LONGEST_DAY, _LONGEST_BREAK = 17 * 60 + 30, 150  # minutes
 _STEP = 15  # every change of offset falls on a quarter of an hour
-
-ToUtc = Callable[[np.ndarray], np.ndarray]
-
-Stamp = Literal["start", "end"]
-
-# The marked stamps. After them come the half hour that follows the open, to gauge ordinary gaps.
-_ELSEWHERE, _RESUME, _AFTER_RESUME, _BEFORE_CLOSE, _CLOSE, _BEFORE_OPEN, _OPEN, _AFTER_OPEN = range(
-    8
-)
-_MARKS = _AFTER_OPEN + 30
-_BY_GRID = "the first and last stamps of each session"
-_BY_VOLUME = "the jump in volume at the open"
 
 
 def decide_date_order(parts: list[Part], calendar: str | None) -> tuple[DateOrder, str] | None:
@@ -90,7 +77,13 @@ def _share_trading(dates: frozenset[date], calendar: str | None) -> float:
 
 
 def infer_calendar(parts: list[Part], timezone: str | None, quality: Quality) -> str:
-    group = max(_by_layout(parts), key=lambda group: sum(map(len, group)))
+    for part in filter(_trades_all_night, parts):
+        raise SofttapeError(
+            f"{part.name} trades through the night, as a future or a currency does, so its hours "
+            "do not tell its exchange. Give --calendar, such as CMES, 24/5 or 24/7, or XNYS to "
+            "keep only New York's regular hours."
+        )
+    group = max(by_layout(parts), key=lambda group: sum(map(len, group)))
     samples = [part.activity(_SAMPLE_ROWS // len(group) + 100) for part in group]
     minutes, weights = (np.concatenate(arrays) for arrays in zip(*samples, strict=True))
     zone = "UTC" if group[0].in_utc else timezone
@@ -111,14 +104,21 @@ def infer_calendar(parts: list[Part], timezone: str | None, quality: Quality) ->
     )
 
 
+def _trades_all_night(part: Part) -> bool:
+    """Tell whether most bars lie in stretches of trading that outlast any stock's extended day."""
+    minutes = part.first_minutes()
+    stretches = np.split(minutes, np.flatnonzero(np.diff(minutes) > _LONGEST_BREAK) + 1)
+    return sum(len(s) for s in stretches if s[-1] - s[0] > _LONGEST_DAY) > len(minutes) / 2
+
+
 def move_to_utc(
     parts: list[Part], sessions: Sessions, timezone: str | None, quality: Quality
 ) -> None:
     """Put every part's minutes in UTC. An unclear part follows those with the same columns."""
-    spans = np.array([part.span() for part in parts])
+    spans = np.array([part.span for part in parts])
     zones = list(dict.fromkeys([timezone] if timezone else [sessions.timezone, "UTC"]))
     converters = {zone: _converter(zone, spans.min(), spans.max()) for zone in {*zones, "UTC"}}
-    for group in _by_layout(parts):
+    for group in by_layout(parts):
         readings = ["UTC"] if group[0].in_utc else zones
         most = max(_SAMPLE_ROWS // len(group), 2000)
         evidence = [_weigh(p, most, [converters[z] for z in readings], sessions) for p in group]
@@ -131,10 +131,7 @@ def move_to_utc(
             zone = timezone or _choose(part, own, pooled, readings, sessions)
             if not timezone:
                 quality.decide(f"Time zone: {zone}, from the hours of trading", "--timezone")
-            for place, block in enumerate(part.blocks):
-                minute = converters[zone](block["minute"].to_numpy())
-                part.blocks[place] = block.with_columns(minute=minute)
-            part.in_utc = True
+            part.move_to_utc(converters[zone])
 
 
 def _converter(zone: str, first: int, last: int) -> ToUtc:
@@ -235,105 +232,3 @@ def _edges_agree(instants: np.ndarray, weights: np.ndarray, sessions: Sessions) 
         ):
             return False
     return True
-
-
-class _Verdict(NamedTuple):
-    stamp: Stamp
-    evidence: str
-
-
-def decide_stamps(
-    parts: list[Part], sessions: Sessions, given: Stamp | None, quality: Quality
-) -> dict[Part, Stamp]:
-    """Decide each part's stamp. One with little evidence follows those with the same columns."""
-    stamps: dict[Part, Stamp] = {part: "start" for part in parts if part.stamp_is_start}
-    if given:
-        return dict.fromkeys(parts, given) | stamps
-    origin, marks = _marks(sessions)
-    unclear: list[str] = []
-    for group in _by_layout([part for part in parts if part not in stamps]):
-        tallies = [_tally(part, origin, marks) for part in group]
-        pooled = _verdict(*np.sum(tallies, axis=0))
-        for part, (rows, volumes) in zip(group, tallies, strict=True):
-            own = _verdict(rows, volumes)
-            thin = own is None or (own.evidence == _BY_VOLUME and rows[_AFTER_OPEN] < 2)
-            verdict = ((pooled or own) if thin else own) or _by_span(part)
-            unclear += [] if verdict else [part.name]
-            stamps[part] = verdict.stamp if verdict else "start"
-            evidence = f"from {verdict.evidence}" if verdict else "assumed"
-            quality.decide(f"Stamp: the bar's {stamps[part]}, {evidence}", "--stamp")
-        if len({stamps[part] for part in group}) > 1:
-            warn(
-                "Some files seem to stamp a bar's start, and others with the same columns its "
-                "end. If they all follow one rule, give --stamp."
-            )
-    if unclear:
-        warn(
-            f"Nothing in {unclear[0]} shows whether a time is its bar's start or its end. The "
-            "start is assumed; give --stamp to be sure."
-        )
-    return stamps
-
-
-def _by_span(part: Part) -> _Verdict | None:
-    """Extended hours begin and end on the half hour too: 04:01 to 20:00 are end stamps."""
-    first, last = part.span()
-    if first % 30 > 1 or (last + 1 - first) % 30:
-        return None
-    return _Verdict("end" if first % 30 else "start", "the file's first and last stamps")
-
-
-def _marks(sessions: Sessions) -> tuple[int, np.ndarray]:
-    """Return the first epoch minute, and the marks of all minutes from that one on."""
-    starts, ends = sessions.stretches.T
-    origin = starts.min() - 2
-    marks = np.full(ends.max() + _MARKS - origin, _ELSEWHERE, np.int8)
-    # A market that never closes has no edges to learn from.
-    starts, ends = np.setdiff1d(starts, ends) - origin, np.setdiff1d(ends, starts) - origin
-    opens = np.intersect1d(starts, sessions.edges[:, 0] - origin)
-    marks[starts], marks[starts + 1] = _RESUME, _AFTER_RESUME
-    marks[ends - 1], marks[ends] = _BEFORE_CLOSE, _CLOSE
-    for mark in range(_BEFORE_OPEN, _MARKS):
-        marks[opens + mark - _OPEN] = mark
-    return origin, marks
-
-
-def _tally(part: Part, origin: int, marks: np.ndarray) -> np.ndarray:
-    """Count the rows and the volume at each mark."""
-    tally = np.zeros((2, _MARKS))  # (rows/volume, mark)
-    for block in part.blocks:
-        found = marks.take(block["minute"].to_numpy() - origin, mode="clip")
-        marked = np.flatnonzero(found)
-        volumes = block["volume"].gather(marked).fill_null(0).to_numpy()
-        tally += [np.bincount(found[marked], weights, _MARKS) for weights in (None, volumes)]
-    return tally
-
-
-def _verdict(rows: np.ndarray, volumes: np.ndarray) -> _Verdict | None:
-    # Start stamps never reach the close, and end stamps never fall on an open. The lunch break
-    # counts too, which is what tells a Chinese day that has an extra row for its opening auction.
-    opens_missing = rows[_AFTER_OPEN] - rows[_OPEN] + rows[_AFTER_RESUME] - rows[_RESUME]
-    lean = opens_missing - (rows[_BEFORE_CLOSE] - rows[_CLOSE])
-    ordinary = rows[_AFTER_OPEN:]
-    noise = np.sqrt(np.mean(np.diff(ordinary) ** 2))
-    if abs(lean) > max(0.75 * ordinary.mean(), 2.5 * noise):
-        return _Verdict("end" if lean > 0 else "start", _BY_GRID)
-
-    before, at, after = volumes[[_BEFORE_OPEN, _OPEN, _AFTER_OPEN]]
-    if rows[_BEFORE_OPEN]:
-        # Whichever stamp first holds the opening auction shows the larger jump.
-        if after > 2 * at and after * before >= at * at:
-            return _Verdict("end", _BY_VOLUME)
-        return _Verdict("start", _BY_VOLUME) if at > 2 * before and 3 * at > after else None
-    if at > after:
-        return _Verdict("start", _BY_VOLUME)
-    # Yahoo leaves the first bar's volume at zero, so a zero there is no evidence.
-    quiet_open = 0 < 3 * at < after or (not rows[_OPEN] and lean > 0 and after > 0)
-    return _Verdict("end", _BY_VOLUME) if quiet_open and rows[_CLOSE] else None
-
-
-def _by_layout(parts: list[Part]) -> list[list[Part]]:
-    groups: dict[tuple[tuple[str, ...], bool], list[Part]] = {}
-    for part in parts:
-        groups.setdefault((part.layout, part.in_utc), []).append(part)
-    return list(groups.values())

@@ -1,192 +1,207 @@
-"""Merge the parts into one sorted table of regular hours, and warn of what looks wrong in it.
+"""Merge the parts into sorted bars of regular hours, a few symbols at a time.
 
-The work goes one column at a time and lets go of what it has used, so that memory holds the
-bars about once.
+The rows are first dealt out to pieces of whole symbols on disk. Memory then holds one piece.
 """
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from softtape.data.bars import PRICES, VALUES
+from softtape.data.bars import PIECE_ROWS, VALUES, piece_numbers
 from softtape.data.calendars import MINUTE_US, Sessions
 from softtape.data.quality import Quality
-from softtape.data.vendors.clocks import Stamp
-from softtape.data.vendors.rows import Part
+from softtape.data.read_options import ReadOptions
+from softtape.data.vendors.parts import Part, joined, taken
+from softtape.data.vendors.stamps import Stamp
 from softtape.errors import SofttapeError, require, warn
+from softtape.io.memory import require_memory
+from softtape.io.spool import Columns, Spool, Ticket
 
-SPLIT_RATIO = 1.4  # just short of three for two
-TICK_RATIO = 1.1
-_SLICE = 1 << 19
 _MINUTE_BITS = 32  # a key is a symbol's rank, then an epoch minute
+_MINUTE = (1 << _MINUTE_BITS) - 1
+_AUCTION_MINUTES = 10  # a row this soon before the open gives the price at the open
+_BEFORE_OPEN = -1  # in place of the part's number, for such a row
+_MERGING_BYTES = 250  # for each row of a piece
 
 
-def merge(
-    stamps: dict[Part, Stamp], symbols: list[str], sessions: Sessions, quality: Quality
-) -> pl.DataFrame:
-    """Move the parts' rows into one table without duplicates. `symbols` are in order of code."""
-    names = pl.Series(symbols, dtype=pl.String)
-    ranks = names.rank("ordinal").cast(pl.Int64) - 1
-    names = names.sort().cast(pl.Categorical)
-    columns = _in_hours(stamps, ranks, sessions, quality)
-    require(
-        len(columns["key"]),
-        f"None of the {quality.outside_hours:,} bars lies in the regular hours of "
-        f"{sessions.calendar}. Check --calendar and --timezone.",
-    )
-    keys = columns.pop("key")
-    if not keys.is_sorted():
-        order = pl.Series(np.argsort(keys.to_numpy(), kind="stable").astype(np.uint32))
-        keys = keys.rechunk().gather(order)
-        for name in columns:
-            columns[name] = columns[name].rechunk().gather(order)
-    repeats = (keys[1:] == keys[:-1]).arg_true() + 1
-    if len(repeats):
-        _check_exact(repeats, keys, columns, names, sessions.timezone)
-        quality.duplicates = len(repeats)
-        is_first = pl.repeat(True, len(keys), eager=True).scatter(repeats, False)
-        keys = keys.filter(is_first)
-        for name in columns:
-            columns[name] = columns[name].filter(is_first)
-    _repair_opens(keys, columns, quality)
-    quality.kept = len(keys)
-    labels = [_labels(piece, names, sessions.timezone) for piece in _pieces(keys)]
-    return pl.concat(labels).with_columns(**columns)
+class Merger(Spool):
+    """`deal` the parts' rows out, and then take the `pieces`. `symbols` are in order of code."""
+
+    def __init__(
+        self,
+        symbols: list[str],
+        sessions: Sessions,
+        options: ReadOptions,
+        quality: Quality,
+        folder: Path | None,
+    ) -> None:
+        types = {"key": np.int64, "part": np.int32} | dict.fromkeys(VALUES, np.float64)
+        super().__init__(types, folder)
+        names = pl.Series(symbols, dtype=pl.String)
+        self._ranks = names.rank("ordinal").cast(pl.Int64).to_numpy() - 1
+        self._names = names.sort().cast(pl.Categorical)
+        self._sessions, self._options, self._quality = sessions, options, quality
+        self._files: list[str] = []
+        self._tickets: dict[int, list[Ticket]] = {}  # by piece
+
+    def deal(self, stamps: dict[Part, Stamp], counts: np.ndarray) -> int:
+        """Set aside the rows in regular hours, and count them. `counts` are all rows, by code."""
+        by_rank = np.bincount(self._ranks[: len(counts)], counts, len(self._ranks))
+        largest = f"Sorting the {by_rank.max():,.0f} rows of {self._names[int(by_rank.argmax())]}"
+        require_memory(_MERGING_BYTES * by_rank.max(), largest, "Give fewer dates at a time.")
+        piece_of, waiting = piece_numbers(by_rank, PIECE_ROWS), []
+        tally = _OutsideHours(self._sessions, int(counts.sum()))
+        for block in self._in_hours(stamps, tally):
+            waiting.append(block)
+            if sum(len(block["key"]) for block in waiting) >= PIECE_ROWS or len(waiting) > 500:
+                self._set_aside(waiting, piece_of)
+        self._set_aside(waiting, piece_of)
+        self._quality.outside_hours = tally.outside
+        tally.warn_of_trading()
+        require(
+            tally.inside,
+            f"None of the {tally.outside:,} bars lies in the regular hours of "
+            f"{self._sessions.calendar}. Check --calendar and --timezone.",
+        )
+        return tally.inside
+
+    def pieces(self) -> Iterator[pl.DataFrame]:
+        """Yield the bars in order, without duplicates and with their opens repaired."""
+        for _, tickets in sorted(self._tickets.items()):
+            rows = self.get(tickets)
+            if (np.diff(rows["key"]) < 0).any():
+                rows = taken(rows, np.argsort(rows["key"], kind="stable"))
+            early = rows["part"] == _BEFORE_OPEN
+            before, rows = taken(rows, early), taken(rows, ~early) if early.any() else rows
+            if len(rows["key"]):
+                rows = self._without_repeats(rows)
+                self._repair_opens(rows, before)
+                self._quality.kept += len(rows["key"])
+                values = (pl.Series(name, rows[name], nan_to_null=True) for name in VALUES)
+                yield self._labels(rows["key"]).hstack([*values])
+
+    def _in_hours(self, stamps: dict[Part, Stamp], tally: "_OutsideHours") -> Iterator[Columns]:
+        for number, (part, stamp) in enumerate(stamps.items()):
+            self._files.append(part.name)
+            for block in part.blocks("code", *VALUES):
+                starts = block.pop("minute") - int(stamp == "end")
+                inside = self._sessions.session_of(starts) >= 0
+                tally.add(starts, block["volume"], inside)
+                block["key"] = (self._ranks[block.pop("code")] << _MINUTE_BITS) + starts
+                block["part"] = np.where(inside, np.int32(number), np.int32(_BEFORE_OPEN))
+                if not inside.all():
+                    soon = self._sessions.session_of(starts + _AUCTION_MINUTES) >= 0
+                    block = taken(block, inside | soon)
+                yield block
+
+    def _set_aside(self, waiting: list[Columns], piece_of: np.ndarray) -> None:
+        if not waiting:
+            return
+        rows = joined(waiting)
+        waiting.clear()
+        pieces = piece_of[rows["key"] >> _MINUTE_BITS]
+        if (np.diff(pieces) < 0).any():
+            order = np.argsort(pieces, kind="stable")
+            rows, pieces = taken(rows, order), pieces[order]
+        edges = np.flatnonzero(np.diff(pieces, prepend=-1, append=-1))
+        for start, end in pairwise(edges):
+            ticket = self.put(taken(rows, slice(start, end)))
+            self._tickets.setdefault(int(pieces[start]), []).append(ticket)
+
+    def _labels(self, keys: np.ndarray) -> pl.DataFrame:
+        instants = pl.Series((keys & _MINUTE) * MINUTE_US).cast(pl.Datetime("us", "UTC"))
+        symbols = self._names.gather(keys >> _MINUTE_BITS)
+        times = instants.dt.convert_time_zone(self._sessions.timezone)
+        return pl.DataFrame({"symbol": symbols, "timestamp": times})
+
+    def _without_repeats(self, rows: Columns) -> Columns:
+        """Rows with one key lie in the order in which they were read."""
+        repeats = np.flatnonzero(np.diff(rows["key"]) == 0) + 1
+        if not len(repeats):
+            return rows
+        earlier, later = taken(rows, repeats - 1), taken(rows, repeats)
+        differs = {
+            name: ~np.isclose(earlier[name], later[name], rtol=0, atol=0, equal_nan=True)
+            for name in ("close", *VALUES)
+        }
+        revised = np.flatnonzero(np.any([*differs.values()], axis=0))
+        if len(revised) and self._options.on_conflict == "refuse":
+            name = next(name for name in differs if differs[name][revised[0]])
+            raise self._conflict(name, taken(earlier, revised), taken(later, revised))
+        self._quality.revised += len(revised)
+        self._quality.duplicates += len(repeats) - len(revised)
+        kept = np.ones(len(rows["key"]), bool)
+        kept[repeats - (self._options.on_conflict == "last")] = False
+        return taken(rows, kept)
+
+    def _conflict(self, name: str, earlier: Columns, later: Columns) -> SofttapeError:
+        symbol, start = self._labels(later["key"][:1]).row(0)
+        ranks = later["key"] >> _MINUTE_BITS
+        one, other = (f"{r[name][0]} in {self._files[r['part'][0]]}" for r in (earlier, later))
+        return SofttapeError(
+            f"Conflicting duplicates: {symbol} has two bars that start at {start:%Y-%m-%d %H:%M}, "
+            f"with {name} {one} and {other} ({(ranks == ranks[0]).sum():,} such for {symbol}). If "
+            "the vendor revised them, give --on_conflict last to keep what is read last. If they "
+            "are different stocks, give them a symbol column or files named after them."
+        )
+
+    def _repair_opens(self, rows: Columns, before: Columns) -> None:
+        """A zero or missing open becomes the price before it, or else its close, within its bar."""
+        bad = np.flatnonzero(~(rows["open"] > 0))
+        self._quality.repaired += len(bad)
+        keys, last = rows["key"][bad], np.maximum(bad - 1, 0)
+        gaps, opens = keys - rows["key"][last], rows["close"][bad]
+        follows = gaps == 1
+        if self._options.open_repair == "last_price":
+            now, then = keys & _MINUTE, rows["key"][last] & _MINUTE
+            places, sessions = self._sessions.place_of, self._sessions.session_of
+            same_day = (gaps < 1440) & (sessions(now) == sessions(then))
+            follows |= same_day & (places(now) - places(then) == 1)  # across a break
+            if len(before["key"]):
+                auction = np.searchsorted(before["key"], keys) - 1
+                age = keys - before["key"][auction]
+                opening = (auction >= 0) & (age <= _AUCTION_MINUTES) & (places(now) == 0)
+                opens = np.where(opening, before["close"][auction], opens)
+        opens = np.where(follows, rows["close"][last], opens)
+        rows["open"][bad] = opens.clip(rows["low"][bad], rows["high"][bad])
 
 
-def _in_hours(
-    stamps: dict[Part, Stamp], ranks: pl.Series, sessions: Sessions, quality: Quality
-) -> dict[str, pl.Series]:
-    kept, outside = [], []
-    for part, stamp in stamps.items():
-        while part.blocks:
-            block = part.blocks.pop(0)
-            starts = block["minute"] - int(stamp == "end")
-            inside = sessions.session_of(starts.to_numpy()) >= 0
-            key = ranks.gather(block["code"]) * (1 << _MINUTE_BITS) + starts
-            kept.append(block.select(*VALUES, key=key).filter(pl.Series(inside)))
-            if not inside.all():
-                outside.append(block.select("volume", minute=starts).filter(pl.Series(~inside)))
-    rows = pl.concat(kept)
-    if outside:
-        quality.outside_hours = sum(map(len, outside))
-        _warn_of_trading_outside(pl.concat(outside), rows["volume"], sessions)
-    return rows.to_dict()
+class _OutsideHours:
+    """Compares the bars that are left out, by their hour and volume, with those that are kept."""
 
+    def __init__(self, sessions: Sessions, rows: int) -> None:
+        self.inside = self.outside = 0
+        self._sessions, self._every = sessions, rows // 20_000 + 1
+        self._hours: Counter[int] = Counter()  # epoch hour -> bars left out
+        self._volumes: dict[bool, list[float]] = {True: [], False: []}  # by whether inside
 
-def _pieces(keys: pl.Series) -> list[pl.Series]:
-    return [keys.slice(start, 1 << 20) for start in range(0, len(keys), 1 << 20)]
+    def add(self, minutes: np.ndarray, volumes: np.ndarray, inside: np.ndarray) -> None:
+        sample = slice(-(self.inside + self.outside) % self._every, None, self._every)
+        for side, found in self._volumes.items():
+            found += np.nan_to_num(volumes[sample][inside[sample] == side]).tolist()
+        hours, bars = np.unique(minutes[~inside] // 60, return_counts=True)
+        self._hours.update(dict(zip(hours.tolist(), bars.tolist(), strict=True)))
+        self.outside += int(bars.sum())
+        self.inside += int(inside.sum())
 
-
-def _labels(keys: pl.Series, names: pl.Series, zone: str) -> pl.DataFrame:
-    ranks = keys // (1 << _MINUTE_BITS)
-    instants = ((keys & ((1 << _MINUTE_BITS) - 1)) * MINUTE_US).cast(pl.Datetime("us", "UTC"))
-    return pl.DataFrame(
-        {"symbol": names.gather(ranks), "timestamp": instants.dt.convert_time_zone(zone)}
-    )
-
-
-def _check_exact(
-    repeats: pl.Series, keys: pl.Series, columns: dict[str, pl.Series], names: pl.Series, zone: str
-) -> None:
-    for name in ("close", *columns):
-        column = columns[name]
-        conflicts = repeats.filter(column.gather(repeats).ne_missing(column.gather(repeats - 1)))
-        if len(conflicts):
-            row = conflicts[0]
-            symbol, start = _labels(keys.slice(row, 1), names, zone).row(0)
-            raise SofttapeError(
-                f"Conflicting duplicates: {symbol} has two bars that start at "
-                f"{start:%Y-%m-%d %H:%M}, with {name} {column[row - 1]} and {column[row]} "
-                f"({len(conflicts):,} such in all). Remove one download, or if these are different "
-                "stocks, give them a symbol column or files named after them."
+    def warn_of_trading(self) -> None:
+        calendar, hours = self._sessions.calendar, pl.Series([*self._hours], dtype=pl.Int64)
+        starts = (hours * 60 * MINUTE_US).cast(pl.Datetime("us", "UTC"))
+        days = starts.dt.convert_time_zone(self._sessions.timezone).dt.date().to_numpy()
+        closed = ~np.isin(days, self._sessions.dates)
+        kept, left_out = (np.median(self._volumes[side] or [0]) for side in (True, False))
+        if (bars := np.array([*self._hours.values()])[closed].sum()) >= 30:
+            warn(
+                f"{bars:,} bars lie on days when {calendar} is closed, the first on "
+                f"{days[closed].min()}, and are left out. Check --calendar."
             )
-
-
-def _repair_opens(keys: pl.Series, columns: dict[str, pl.Series], quality: Quality) -> None:
-    """A zero or missing open becomes the last minute's close, or else its own, within its bar."""
-    rows = (~(columns["open"] > 0).fill_null(False)).arg_true()
-    quality.repaired = len(rows)
-    if len(rows):
-        earlier = rows.clip(lower_bound=1) - 1
-        follows = keys.gather(rows) - keys.gather(earlier) == 1
-        opens = columns["close"].gather(earlier.zip_with(follows, rows)).to_numpy()
-        low, high = (columns[name].gather(rows).to_numpy() for name in ("low", "high"))
-        columns["open"] = columns["open"].scatter(rows, pl.Series(opens.clip(low, high)))
-
-
-def _warn_of_trading_outside(outside: pl.DataFrame, kept: pl.Series, sessions: Sessions) -> None:
-    """Compare the bars left out, by epoch minute and volume, with the volumes of those kept."""
-    hours = (outside["minute"] // 60).value_counts(name="bars")
-    starts = (hours[:, 0].cast(pl.Int64) * 60 * MINUTE_US).cast(pl.Datetime("us", "UTC"))
-    days = starts.dt.convert_time_zone(sessions.timezone).dt.date()
-    closed = ~np.isin(days.to_numpy(), sessions.dates)
-    if (bars := hours["bars"].filter(closed).sum()) >= 30:
-        warn(
-            f"{bars:,} bars lie on days when {sessions.calendar} is closed, the first on "
-            f"{days.filter(closed).min()!s}, and are left out. Check --calendar."
-        )
-    elif (
-        len(outside) > max(30, len(kept) / 20) and _usual(outside["volume"]) > _usual(kept) / 2 > 0
-    ):
-        warn(
-            f"The {len(outside):,} bars outside the hours of {sessions.calendar} are about as busy "
-            "as those inside, and are left out. Check --calendar; its hours may also be wrong for "
-            "these dates."
-        )
-
-
-def _usual(volumes: pl.Series) -> float:
-    sample = volumes.gather_every(len(volumes) // 10_000 + 1).fill_null(0).to_numpy()
-    return float(np.median(sample)) if len(sample) else 0.0
-
-
-def warn_of_empty_hours(frame: pl.DataFrame, sessions: Sessions) -> None:
-    """Warn of minutes that never trade, since a calendar may apply today's hours to the past."""
-    seen = np.zeros(sessions.lengths.max(), np.int64)
-    longest = 0
-    for rows in frame.iter_slices(_SLICE):
-        minutes = rows["timestamp"].dt.epoch("us").to_numpy() // MINUTE_US
-        seen += np.bincount(sessions.place_of(minutes), minlength=len(seen))
-        longest = max(longest, sessions.lengths[sessions.session_of(minutes)].max())
-    empty = np.flatnonzero(seen[:longest] == 0)
-    if len(empty) >= 5 and np.median(seen[:longest]) >= 3:
-        day = sessions.minute_starts[np.flatnonzero(sessions.lengths == longest)[0]]
-        first = pl.Series(day[empty[:1]]).dt.replace_time_zone("UTC")
-        warn(
-            f"No day has a bar in {len(empty)} of the {longest} minutes that {sessions.calendar} "
-            f"is open, the first at {first.dt.convert_time_zone(sessions.timezone)[0]:%H:%M}. The "
-            "exchange's hours may have been different then. These minutes count as missing."
-        )
-
-
-def warn_of_jumps(frame: pl.DataFrame) -> None:
-    close, before = pl.col("close"), pl.col("close").shift()
-    ratio = pl.max_horizontal(close / before, before / close)
-    same_stock = pl.col("symbol") == pl.col("symbol").shift()
-    overnight = pl.col("timestamp").diff() > pl.duration(hours=4)
-    body = pl.col("open", "close")
-    kinds = {
-        f"close over {SPLIT_RATIO:g} times higher or lower than the day before, as after an "
-        "unadjusted split": same_stock & overnight & (ratio > SPLIT_RATIO),
-        f"move by over {TICK_RATIO - 1:.0%} within a minute, as a bad tick does": (
-            (same_stock & ~overnight & (ratio > TICK_RATIO))
-            | (pl.col("high") > TICK_RATIO * pl.col("low"))
-        ),
-        "have an open or close outside their high and low": (
-            (pl.max_horizontal(body) > 1.0001 * pl.col("high"))
-            | (pl.min_horizontal(body) < 0.9999 * pl.col("low"))
-        ),
-    }
-    found: dict[str, list[pl.DataFrame]] = {kind: [] for kind in kinds}
-    for start in range(0, len(frame), _SLICE):
-        # One row of overlap gives the slice's first bar its predecessor.
-        rows = frame.slice(max(start - 1, 0), _SLICE + bool(start)).select(
-            "symbol", "timestamp", *PRICES
-        )
-        flags = rows.select(**kinds)
-        for kind in kinds:
-            found[kind].append(rows[bool(start) :, :2].filter(flags[kind][bool(start) :]))
-    for kind, pieces in found.items():
-        if len(bars := pl.concat(pieces)):
-            examples = ", ".join(f"{s} {t:%Y-%m-%d %H:%M}" for s, t in bars.head(3).rows())
-            warn(f"Bars that {kind}: {len(bars):,}, such as {examples}. They are kept as they are.")
+        elif self.outside > max(30, self.inside / 20) and left_out > kept / 2 > 0:
+            warn(
+                f"The {self.outside:,} bars outside the hours of {calendar} are about as busy as "
+                "those inside, and are left out. Check --calendar; its hours may also be wrong for "
+                "these dates."
+            )

@@ -1,10 +1,9 @@
 """Read one table's cells into rows of numbers, counting those that cannot be used."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from datetime import date
+from dataclasses import dataclass, replace
 from itertools import chain
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -14,11 +13,11 @@ from softtape.data.calendars import MINUTE_US
 from softtape.data.quality import Quality
 from softtape.data.read_options import ReadOptions
 from softtape.data.vendors.columns import Columns, find_columns, is_header, plain_name
+from softtape.data.vendors.parts import Part, Rows
 from softtape.data.vendors.symbols import symbol_of
 from softtape.errors import SofttapeError, require, warn
 from softtape.io.tables.reader import LINE, Table
 from softtape.io.tables.values import (
-    DateOrder,
     DecimalMark,
     decimal_mark,
     parse_numbers,
@@ -26,12 +25,13 @@ from softtape.io.tables.values import (
 )
 
 FRAME = "The frame"  # how messages name a table that came from no file
+NO_TIME, NO_SYMBOL = "no time on a minute", "no symbol"
 _FRAME_SYMBOL = "STOCK"
 _SAMPLE_ROWS = 2000
 _SECOND_US = 10**6
 _FAULTS = {
-    "no time on a minute": pl.col("minute").is_null(),
-    "no symbol": pl.col("code").is_null(),
+    NO_TIME: pl.col("minute").is_null(),
+    NO_SYMBOL: pl.col("code").is_null(),
     "no price": pl.any_horizontal(pl.col("high", "low", "close").is_null()),
     "price not positive": (pl.col("close") <= 0) | (pl.col("low") <= 0),
     "high below low": pl.col("high") < pl.col("low"),
@@ -41,46 +41,8 @@ _LEAN_UNSCALED = re.compile(r"[/\\](crypto|cryptofuture|forex|cfd|future|index)[
 _LEAN_COLUMNS = ["timestamp", "open", "high", "low", "close", "volume"]
 
 
-@dataclass(kw_only=True, eq=False)
-class Part:
-    """One table's usable rows, held compactly until the calendar, zone and stamp are decided.
-
-    Each block has `code` (a symbol's number), `minute` (from 1970), the prices and `volume`.
-    """
-
-    name: str
-    layout: tuple[str, ...]  # parts with the same columns may pool their evidence
-    blocks: list[pl.DataFrame] = field(default_factory=list)
-    in_utc: bool = False  # otherwise minutes are on the file's own clock
-    zone: str | None = None  # the zone that the file names
-    stamp_is_start: bool = False  # known from the format
-    date_readings: list[Mapping[DateOrder, frozenset[date]]] = field(default_factory=list)
-
-    def __len__(self) -> int:
-        return sum(map(len, self.blocks))
-
-    def span(self) -> tuple[int, int]:
-        minutes = [block["minute"].to_numpy() for block in self.blocks]
-        return int(min(m.min() for m in minutes)), int(max(m.max() for m in minutes))
-
-    def activity(self, most: int) -> tuple[np.ndarray, np.ndarray]:
-        """Sample rows, and return their minutes and how busy each was by volume or price range.
-
-        The square root keeps a few block trades from outweighing the shape of the day.
-        """
-        rows = pl.concat(self.blocks)
-        if len(rows) > most:
-            rows = rows[np.sort(np.random.default_rng(0).integers(len(rows), size=most))]
-        for busy in (rows["volume"], (rows["high"] - rows["low"]) / rows["close"]):
-            if busy.sum():
-                return rows["minute"].to_numpy(), busy.fill_null(0).sqrt().to_numpy()
-        return rows["minute"].to_numpy(), np.ones(len(rows))
-
-
-def read_part(
-    table: Table, options: ReadOptions, codes: dict[str, int], quality: Quality
-) -> Part | None:
-    """Read a table's bars, or return None if it has none. New symbols are added to `codes`."""
+def read_part(table: Table, options: ReadOptions, rows: Rows, quality: Quality) -> Part | None:
+    """Read a table's bars, or return None if it has none."""
     first = next(table.blocks, None)
     if first is None or _is_lean_quotes(table):
         quality.decide("Skipped: " + ("no rows" if first is None else "LEAN quotes, not trades"))
@@ -94,13 +56,13 @@ def read_part(
     reader = None
     for block in chain([first], table.blocks):
         try:
-            reader = reader or _RowReader(table, _sample(block), options, divisor, codes, quality)
+            reader = reader or _RowReader(table, _sample(block), options, divisor, rows, quality)
             reader.read(block)
         except SofttapeError as error:
             raise SofttapeError(f"{table.name}: {error}") from error
     assert reader is not None
     reader.part.stamp_is_start |= quirk is not None
-    if not reader.part.blocks:
+    if not reader.part:
         return None
     _check_bar_size(reader.part)
     return reader.part
@@ -117,11 +79,11 @@ class _RowReader:
         sample: pl.DataFrame,
         options: ReadOptions,
         price_divisor: int,
-        codes: dict[str, int],
+        rows: Rows,
         quality: Quality,
     ) -> None:
         self._table, self._options, self._divisor = table, options, price_divisor
-        self._codes, self._quality = codes, quality
+        self._rows, self._quality = rows, quality
         self._mark = _decimal_mark(table, sample)
         self._columns: Columns = find_columns(table, sample, self._mark, options)
         order = self._columns.guessed_order
@@ -130,9 +92,13 @@ class _RowReader:
         in_memory = table.name == FRAME
         self._named = options.symbol or (_FRAME_SYMBOL if in_memory else symbol_of(table.name))
         if self._columns.symbol is None and "" in self._columns.values and not options.symbol:
-            how = f"{_FRAME_SYMBOL}, as the frame has none" if in_memory else "from the file's name"
+            how = "from the file's name"
+            if in_memory:
+                how = f"{_FRAME_SYMBOL}, as the frame has none"
+            elif _letters(self._named) not in _letters(Path(table.name).name):
+                how = "from the name of the file's folder, archive or workbook"
             quality.decide(f"Symbol: {how}", "--symbol")
-        self.part = Part(name=table.name, layout=tuple(table.names or [order or ""]))
+        self.part = Part(name=table.name, layout=tuple(table.names or [order or ""]), rows=rows)
 
     def read(self, block: pl.DataFrame) -> None:
         moments = self._moments(block)
@@ -152,7 +118,7 @@ class _RowReader:
         )
         rows = self._usable(rows)
         if len(rows):
-            self.part.blocks.append(rows)
+            self.part.add({column.name: column.to_numpy() for column in rows})
 
     def _moments(self, block: pl.DataFrame) -> pl.Series:
         moment, clock = self._columns.time
@@ -164,7 +130,7 @@ class _RowReader:
         if times.written.count():
             in_utc = times.utc is not None
             require(
-                not self.part.blocks or in_utc == self.part.in_utc,
+                not self.part or in_utc == self.part.in_utc,
                 "Some times have a zone or offset and others have none. Write them all one way.",
             )
             self.part.in_utc, self.part.zone = in_utc, times.zone
@@ -196,7 +162,7 @@ class _RowReader:
             where = f"{self._table.row_word} {unread[LINE][0]:,}"
             fault = f"{spelt[:60]!r} on {where} is not a date and time"
             require(
-                self.part.blocks or len(unread) <= len(block) / 2,
+                self.part or len(unread) <= len(block) / 2,
                 f"{fault}. Write times as 2024-01-31 09:30:00, or see --column_order.",
             )
             warn(f"{self.part.name}: {fault}. Such rows are left out.")
@@ -221,7 +187,7 @@ class _RowReader:
 
     def _symbol_codes(self, block: pl.DataFrame) -> pl.Series:
         if self._columns.symbol is None:
-            codes = [self._code(ticker or self._named) for ticker in self._columns.values]
+            codes = [self._rows.code(ticker or self._named) for ticker in self._columns.values]
             return pl.Series(codes, dtype=pl.UInt32).gather(
                 np.arange(len(codes)).repeat(len(block))
             )
@@ -229,11 +195,8 @@ class _RowReader:
         distinct = cells.rle().struct["value"].drop_nulls().unique().to_list()
         # Spreadsheets guard leading zeros as ="000001" or '000001.
         symbols = [cell.strip().lstrip("='").strip('"') for cell in distinct]
-        known = pl.Series([self._code(s) if s else None for s in symbols], dtype=pl.UInt32)
+        known = pl.Series([self._rows.code(s) if s else None for s in symbols], dtype=pl.UInt32)
         return known.gather(cells.cast(pl.Enum(distinct)).to_physical())
-
-    def _code(self, symbol: str) -> int:
-        return self._codes.setdefault(symbol, len(self._codes))
 
     def _numbers(self, block: pl.DataFrame, role: str) -> pl.Series:
         """Read the role's column, or one ticker's after another's where the header has several."""
@@ -258,6 +221,10 @@ class _RowReader:
             before, rows = len(rows), rows.filter(~fault)
             self._quality.unusable[reason] += before - len(rows)
         return rows
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).upper()
 
 
 def _decimal_mark(table: Table, sample: pl.DataFrame) -> DecimalMark:
@@ -308,7 +275,7 @@ def _is_whole(cells: pl.Series, digits: int = 1) -> bool:
 
 
 def _check_bar_size(part: Part) -> None:
-    minutes = part.blocks[0]["minute"].head(100_000).unique().sort().to_numpy()
+    minutes = part.first_minutes()
     gaps = np.diff(minutes)
     if (minutes % 1440 == 0).all() or (len(gaps) >= 2 and gaps.min() >= 20 * 60):
         size = "daily bars, or times without a time of day"

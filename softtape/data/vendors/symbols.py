@@ -7,13 +7,16 @@ from softtape.io.tables.sources import SUFFIXES
 
 _SUFFIXES = re.compile("(" + "|".join(map(re.escape, (*SUFFIXES, ".last"))) + ")+$", re.I)
 _DATES = re.compile(r"(?<![\d.])(\d{4}-\d\d(-\d\d)?|\d{8,}|20[1-3]\d(0[1-9]|1[0-2]))(?![\d.])")
+_EXCHANGES = "nasdaq|nyse|amex|arca|bats|dly|sse|szse|hkex|lse|nse|xetr|tse|moex"
 _NOT_A_SYMBOL = re.compile(
     r"\d*-?(m|mins?|minutes?|t|d|y|years?|months?|分钟)\d*|\d{1,3}|(19[89]|20[0-3])\d|q[1-4]"
     r"|(part|chunk)-?\d*|ohlcv?(-1m)?|intraday|history|historical|data|bars?|candles?|prices?"
     r"|quotes?|trades?|stocks?|export|sample|full|raw|(un)?adj\w*|aggs|symbol|ticker|date"
-    r"|nasdaq|nyse|amex|arca|bats|dly|sse|szse|hkex|lse|nse|xetr|tse|moex",
+    f"|{_EXCHANGES}",
     re.I,
 )
+_CAPITALS = re.compile(r"(?<![A-Za-z\d])(?!OHLC|NYSE|AMEX|ARCA)[A-Z]{2,4}(?![A-Za-z\d])")
+_TICKER = re.compile(r"[A-Z]{1,5}([.-][A-Z])?|\d{6}(\.[A-Z]+)?")
 
 
 def symbol_of(name: str) -> str:
@@ -21,7 +24,18 @@ def symbol_of(name: str) -> str:
     # A sheet's title counts only if it is written as symbols are, unlike Sheet1 or Prices.
     name = re.sub(r"(?i:(\.xlsx(\.\w+)?))/[^/]*[^/A-Z0-9.^_ -][^/]*$", r"\1", name)
     parts = [_SUFFIXES.sub("", part) for part in reversed(Path(name).absolute().parts[1:])]
-    return next(filter(None, map(_symbol_in, parts)), parts[0])
+    return _word_ticker(*parts[:2]) or next(filter(None, map(_symbol_in, parts)), parts[0])
+
+
+def _word_ticker(stem: str, folder: str = "") -> str | None:
+    """BAR and DATA are tickers too. In capitals such a word is one, unless something else is."""
+    words = [word for word in _CAPITALS.findall(stem) if _NOT_A_SYMBOL.fullmatch(word)]
+    other = _symbol_in(stem) or ""
+    if not words or (other and (other in stem or len(other) <= 4 or other[-4:].isdigit())):
+        return None
+    if _TICKER.fullmatch(folder) and not _NOT_A_SYMBOL.fullmatch(folder):
+        return None
+    return min(words, key=lambda word: bool(re.fullmatch(_EXCHANGES, word.lower())))
 
 
 def _symbol_in(stem: str) -> str | None:

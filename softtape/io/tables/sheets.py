@@ -18,7 +18,8 @@ def sheets_as_csv(stream: IO[bytes], name: str) -> dict[str, str]:
     # Unlike polars' engine, openpyxl tells that a cell of 1 is shown as the code 000001.
     import openpyxl  # late, since it takes longer to import than most tables take to read
 
-    texts, size = {}, 0
+    texts: dict[str, str] = {}
+    size = 0
     limit = f"{name} is beyond the limit of {MAX_CELLS:,} cells. Save its table as CSV."
     try:
         with (

@@ -9,7 +9,8 @@ from softtape.errors import require
 MAX_FILE_BYTES = 32 * 10**9
 
 _TABLES = (".csv", ".tsv", ".txt", ".dat", ".parquet", ".pq", ".json", ".jsonl", ".ndjson", ".xlsx")
-SUFFIXES = (*_TABLES, ".gz", ".bz2", ".xz", ".zst", ".zip", ".tar", ".tgz")
+PACKED = (".gz", ".bz2", ".xz", ".zst", ".zip", ".tgz")
+SUFFIXES = (*_TABLES, *PACKED, ".tar")
 _NOTES = ("readme", "license", "licence", "notes", "manifest")
 
 

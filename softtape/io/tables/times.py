@@ -113,10 +113,11 @@ def _plausible(moments: pl.Series) -> pl.Series:
 def _from_numbers(numbers: pl.Series, date_order: DateOrder | None) -> Times:
     """Tell epochs, serial days and digits run together, as in 20240102, apart by their size."""
     usual = numbers.gather_every(len(numbers) // 50 + 1).fill_nan(None).quantile(0.5) or 0.0
-    for per_second in (1, 1e3, 1e6, 1e9):
-        if _SECONDS[0] <= usual / per_second < _SECONDS[1]:
-            utc = _from_seconds((numbers / per_second).round(3))
-            return Times(written=utc, utc=utc)
+    if any(_SECONDS[0] <= usual / 1000**power < _SECONDS[1] for power in range(4)):
+        # Each number has its own unit, since a vendor may change it from one day to the next.
+        powers = ((numbers / _SECONDS[0]).log(1000) + 1e-9).floor().clip(0, 3)
+        utc = _from_seconds((numbers / 1000**powers).round(3))
+        return Times(written=utc, utc=utc)
     serial = _SECONDS[0] <= (usual - _SERIAL_1970) * 86400 < _SECONDS[1]
     if serial:
         return Times(written=_from_seconds(((numbers - _SERIAL_1970) * 86400).round()))

@@ -1,0 +1,173 @@
+"""Look for signs that bars are damaged. Each kind that is found gives one sentence."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from datetime import date
+from itertools import pairwise
+
+import numpy as np
+import polars as pl
+
+from softtape.data.calendars import MINUTE_US, Sessions, first_guessed_date, sessions_around
+from softtape.data.shifts import shifted_days
+
+SPLIT_RATIO = 1.4  # just short of three for two
+TICK_RATIO = 1.1
+_EXAMPLES, _DATES_NAMED = 3, 10
+_DAY = 1440
+_CUMULATIVE = "Stock-days on which the volume seems cumulative, as it rises and never falls"
+
+
+def _jumps() -> dict[str, pl.Expr]:
+    close, before = pl.col("close"), pl.col("close").shift()
+    ratio = pl.max_horizontal(close / before, before / close)
+    same_stock = pl.col("symbol") == pl.col("symbol").shift()
+    overnight = pl.col("timestamp").diff() > pl.duration(hours=4)
+    body = pl.col("open", "close")
+    return {
+        f"Bars that close over {SPLIT_RATIO:g} times higher or lower than the day before, as after "
+        "an unadjusted split": same_stock & overnight & (ratio > SPLIT_RATIO),
+        f"Bars that move by over {TICK_RATIO - 1:.0%} within a minute, as a bad tick does": (
+            (same_stock & ~overnight & (ratio > TICK_RATIO))
+            | (pl.col("high") > TICK_RATIO * pl.col("low"))
+        ),
+        "Bars that have an open or close outside their high and low": (
+            (pl.max_horizontal(body) > 1.0001 * pl.col("high"))
+            | (pl.min_horizontal(body) < 0.9999 * pl.col("low"))
+        ),
+    }
+
+
+class Inspection:
+    """`add` sorted bars in pieces of whole symbols, and then ask for the `doubts`."""
+
+    def __init__(self, calendar: str) -> None:
+        self._calendar = calendar
+        self._counts: Counter[str] = Counter()
+        self._examples: dict[str, list[str]] = defaultdict(list)
+        self._shifts: list[tuple[np.datetime64, str, int]] = []  # date, symbol, minutes late
+        self._seen = np.zeros(_DAY, np.int64)  # bars in each minute of the session
+        self._longest_day = pl.Series(dtype=pl.Datetime)  # its minutes, on the exchange's clock
+        self._guessed: list[date] = []
+
+    def add(self, frame: pl.DataFrame) -> None:
+        if frame.is_empty():
+            return
+        for flags in frame.lazy().select(**_jumps()).collect():
+            if len(rows := flags.arg_true()):
+                found = frame[rows[:_EXAMPLES], ["symbol", "timestamp"]].rows()
+                self._note(flags.name, len(rows), [f"{s} {t:%Y-%m-%d %H:%M}" for s, t in found])
+        minutes = frame["timestamp"].dt.epoch("us").to_numpy() // MINUTE_US
+        sessions = sessions_around(self._calendar, minutes.min(), minutes.max())
+        session, place = sessions.session_of(minutes), sessions.place_of(minutes)
+        if not (inside := session >= 0).all():
+            frame, session, place = frame.filter(inside), session[inside], place[inside]
+        if len(frame):
+            self._add_hours(sessions, session, place)
+            self._add_stocks(frame, sessions, session, place)
+
+    def doubts(self) -> list[str]:
+        found = [
+            f"{kind}: {count:,}, such as {', '.join(self._examples[kind][:_EXAMPLES])}. "
+            "They are kept as they are."
+            for kind, count in sorted(self._counts.items())
+        ]
+        return [*filter(None, (self._holidays(), self._empty_hours(), self._shifted())), *found]
+
+    def _note(self, kind: str, count: int, examples: list[str]) -> None:
+        self._counts[kind] += count
+        self._examples[kind] += examples
+
+    def _add_hours(self, sessions: Sessions, session: np.ndarray, place: np.ndarray) -> None:
+        self._seen += np.bincount(place, minlength=_DAY)[:_DAY]
+        used = np.flatnonzero(np.bincount(session))
+        longest = used[sessions.lengths[used].argmax()]
+        if sessions.lengths[longest] > len(self._longest_day):
+            starts = pl.Series(sessions.minute_starts[longest]).dt.replace_time_zone("UTC")
+            self._longest_day = starts.dt.convert_time_zone(sessions.timezone)
+        first, last = sessions.dates[used[[0, -1]]].tolist()
+        self._guessed += filter(None, [first_guessed_date(self._calendar, first, last)])
+
+    def _add_stocks(
+        self, frame: pl.DataFrame, sessions: Sessions, session: np.ndarray, place: np.ndarray
+    ) -> None:
+        volumes = frame["volume"].cast(pl.Float64).to_numpy()
+        moves = np.diff(frame["close"].to_numpy(), prepend=0) != 0
+        length = np.bincount(sessions.lengths).argmax()
+        stocks = frame["symbol"].rle().struct.unnest()
+        edges = pairwise([0, *stocks["len"].cum_sum()])
+        for symbol, (start, end) in zip(stocks["value"], edges, strict=True):
+            own, volume = session[start:end], volumes[start:end]
+            is_first = np.diff(own, prepend=-1) != 0
+            firsts = np.flatnonzero(is_first)
+            dates = sessions.dates[own[firsts]]
+
+            changes = np.where(is_first, 0, np.diff(volume, prepend=0))
+            rises, falls = (
+                np.add.reduceat(c, firsts, dtype=int) for c in (changes > 0, changes < 0)
+            )
+            if len(summed := dates[(rises >= 20) & (falls <= rises / 50)]):
+                self._note(_CUMULATIVE, len(summed), [f"{symbol} {d}" for d in summed[:_EXAMPLES]])
+
+            # A market that hardly closes has no edges to tell a shift by.
+            if length < _DAY - 120 and end - start >= length:
+                shape = len(firsts), sessions.lengths.max()
+                roots, moved = np.full(shape, np.nan, np.float32), np.zeros(shape, bool)
+                slots = (np.cumsum(is_first) - 1) * shape[1] + place[start:end]
+                roots.ravel()[slots] = np.sqrt(np.abs(np.where(np.isnan(volume), 1, volume)))
+                moved.ravel()[slots] = moves[start:end]
+                whole = sessions.lengths[own[firsts]] == length
+                for day, late in shifted_days(roots[whole, :length], moved[whole, :length]):
+                    self._shifts.append((dates[whole][day], symbol, late))
+
+    def _holidays(self) -> str | None:
+        if not self._guessed:
+            return None
+        return (
+            f"The {self._calendar} calendar does not reach {min(self._guessed)}. Outside its "
+            "years, the dates in the data are taken as full sessions, at the nearest known hours."
+        )
+
+    def _empty_hours(self) -> str | None:
+        """Name minutes that never trade, since a calendar may apply today's hours to the past."""
+        seen = self._seen[: len(self._longest_day)]
+        empty = np.flatnonzero(seen == 0)
+        if len(empty) < 5 or np.median(seen) < 3:
+            return None
+        return (
+            f"No day has a bar in {len(empty)} of the {len(seen)} minutes that {self._calendar} is "
+            f"open, the first at {self._longest_day[int(empty[0])]:%H:%M}. The exchange's hours "
+            "may have been different then. These minutes count as missing."
+        )
+
+    def _shifted(self) -> str | None:
+        if not self._shifts:
+            return None
+        dates = np.unique([day for day, _, _ in self._shifts])
+        named = [str(day) for day in dates]
+        if len(dates) > _DATES_NAMED:
+            runs = np.split(dates, np.flatnonzero(np.diff(dates).astype(int) > 4) + 1)
+            named = [f"{run[0]} to {run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
+        more = f" and more up to {dates[-1]}" if len(named) > _DATES_NAMED else ""
+        day, symbol, late = min(self._shifts)
+        return (
+            f"Dates whose times seem shifted: {', '.join(named[:_DATES_NAMED])}{more}. On {day}, "
+            f"{symbol} trades as if its clock were {abs(late) / 60:g} hour(s) "
+            f"{'late' if late > 0 else 'early'}. Their bars are kept as they are, and may be from "
+            "outside regular hours. Download those dates again, or remove them."
+        )
+
+
+def find_doubts(pieces: Iterable[pl.DataFrame], calendar: str) -> tuple[str, ...]:
+    inspection = Inspection(calendar)
+    for frame in pieces:
+        inspection.add(frame)
+    return tuple(inspection.doubts())
+
+
+def renewed(earlier: Iterable[str], found: Iterable[str]) -> tuple[str, ...]:
+    """All these doubts, less the earlier ones that have been counted anew."""
+    found = list(found)
+    kinds = {doubt.partition(": ")[0] for doubt in found}
+    kept = [doubt for doubt in earlier if doubt.partition(": ")[0] not in kinds]
+    return tuple(dict.fromkeys([*kept, *found]))
