@@ -1,6 +1,6 @@
 """Ingest and open 300,000 stock-days of 240 minutes: `python -m benchmarks.scale_ingest`.
 
-It needs about 6 GB of temporary disk space.
+It needs about 13 GB of temporary disk space. It fails if ingesting takes 2 GB of memory.
 """
 
 import resource
@@ -23,6 +23,7 @@ from softtape.data.reading import read_bars
 from softtape.workflows.bars import ingest
 
 SYMBOLS, DATES = 500, 600
+MOST_INGEST_GB = 2
 
 
 def write_export(folder: Path) -> None:
@@ -44,20 +45,25 @@ def opening(folder: Path) -> None:
     assert panel.prices.shape == (SYMBOLS * DATES, 240, 4)
 
 
-def measure(stage: Callable[[Path], None], folder: Path) -> None:
-    start = time.perf_counter()
+def measure(stage: Callable[[Path], None], folder: Path) -> float:
+    start, cpu_start = time.perf_counter(), time.process_time()
     stage(folder)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     peak_gb = peak / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
-    print(f"{stage.__name__}: {time.perf_counter() - start:.0f} s, {peak_gb:.2f} GB", flush=True)
+    seconds = f"{time.perf_counter() - start:.0f} s, {time.process_time() - cpu_start:.0f} CPU s"
+    print(f"{stage.__name__}: {seconds}, {peak_gb:.2f} GB", flush=True)
+    return peak_gb
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         write_export(Path(scratch))
+        peaks_gb = []
         for stage in (ingesting, opening):
             with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as process:
-                process.submit(measure, stage, Path(scratch)).result()
+                peaks_gb.append(process.submit(measure, stage, Path(scratch)).result())
+    if peaks_gb[0] >= MOST_INGEST_GB:
+        sys.exit(f"Ingesting must take under {MOST_INGEST_GB} GB.")
 
 
 if __name__ == "__main__":

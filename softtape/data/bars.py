@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from html import escape
@@ -29,7 +30,11 @@ COLUMNS = ("symbol", "timestamp", *VALUES)
 PIECE_ROWS = 1 << 20  # about 55 MB
 _ROW_GROUP = 1 << 18
 _BYTES_A_BAR = 95  # in a frame and in a panel
-_PARQUET = {"compression": "zstd", "use_dictionary": ["symbol"], "write_statistics": COLUMNS[:2]}
+_PARQUET = {
+    "compression": "zstd",
+    "use_dictionary": ["symbol"],
+    "column_encoding": {"timestamp": "DELTA_BINARY_PACKED"},
+}
 _OTHER_FORMATS = {*SUFFIXES, ".xls", ".feather", ".arrow", ".h5", ".hdf5", ".pkl", ".npy", ".npz"}
 _OTHER_FORMATS -= {".parquet", ".pq", ".dat"}
 _TAKEN = "{} already holds other data. Choose another --out."
@@ -119,19 +124,21 @@ def store_pieces(path: Path, pieces: Iterable[Bars]) -> None:
     if path.exists():
         require(_holds_same_bars(path, pieces), _TAKEN.format(path))
         return
-    with atomic(path) as partial:
-        with ExitStack() as closing:
-            writer = None
-            for piece in pieces:
-                rows = piece.frame.select(COLUMNS).cast({"symbol": pl.String}).to_arrow()
-                writer = writer or closing.enter_context(
-                    pq.ParquetWriter(partial, rows.schema, **_PARQUET)
-                )
-                writer.write_table(rows, _ROW_GROUP)
-            assert writer is not None
-            simulation = None if piece.simulation is None else dict(piece.simulation)
-            header = {"calendar": piece.calendar, "simulation": simulation, "doubts": piece.doubts}
-            writer.add_key_value_metadata({HEADER_KEY: json.dumps(stamped("bars", header))})
+    with atomic(path) as partial, ExitStack() as stack:
+        writing = None
+        for piece in pieces:
+            rows = piece.frame.select(COLUMNS).cast({"symbol": pl.String}).to_arrow()
+            if writing is None:
+                writer = stack.enter_context(pq.ParquetWriter(partial, rows.schema, **_PARQUET))
+                beside = stack.enter_context(ThreadPoolExecutor(1))  # while the next is merged
+            else:
+                writing.result()
+            writing = beside.submit(writer.write_table, rows, _ROW_GROUP)
+        assert writing is not None
+        writing.result()
+        simulation = None if piece.simulation is None else dict(piece.simulation)
+        header = {"calendar": piece.calendar, "simulation": simulation, "doubts": piece.doubts}
+        writer.add_key_value_metadata({HEADER_KEY: json.dumps(stamped("bars", header))})
         require(not path.exists(), _TAKEN.format(path))  # Another command was faster.
 
 

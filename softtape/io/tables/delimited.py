@@ -4,7 +4,10 @@ import csv
 import io
 import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
+from functools import partial
 from itertools import chain
 from typing import IO
 
@@ -47,10 +50,11 @@ def text_table(stream: IO[str], name: str, is_header: HeaderTest) -> Table:
                 line += len(block)
                 yield from filter(len, [_filled_rows(block, separator, name)])
 
+    cells = blocks(place + has_header + 1)
     return Table(
         name=name,
         names=names if has_header else None,
-        blocks=blocks(place + has_header + 1),
+        blocks=_one_ahead(cells) if len(first) > MAX_LINE_BYTES else cells,
         row_word="line",
         separator=separator,
         above=rows[:place],
@@ -71,6 +75,16 @@ def _whole_lines(stream: IO[str], name: str) -> Iterator[str]:
             start = text.rfind("\n", start, start + MAX_LINE_BYTES + 1) + 1
             require(start, f"{limit}, so it is not a table of one row a line. Save it as CSV.")
         yield text
+
+
+def _one_ahead(blocks: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Split the next block on another core while the caller works on this one."""
+    with ThreadPoolExecutor(1) as worker:
+        step = partial(worker.submit, copy_context().run, lambda: next(blocks, None))
+        coming = step()
+        while (block := coming.result()) is not None:
+            coming = step()
+            yield block
 
 
 def _bounded(text: str, width: int) -> Iterator[str]:
