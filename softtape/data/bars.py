@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from html import escape
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from softtape.data.doubts import find_doubts, renewed
@@ -124,17 +125,17 @@ def store_pieces(path: Path, pieces: Iterable[Bars]) -> None:
     if path.exists():
         require(_holds_same_bars(path, pieces), _TAKEN.format(path))
         return
-    with atomic(path) as partial, ExitStack() as stack:
-        writing = None
-        for piece in pieces:
-            rows = piece.frame.select(COLUMNS).cast({"symbol": pl.String}).to_arrow()
-            if writing is None:
-                writer = stack.enter_context(pq.ParquetWriter(partial, rows.schema, **_PARQUET))
-                beside = stack.enter_context(ThreadPoolExecutor(1))  # while the next is merged
-            else:
-                writing.result()
-            writing = beside.submit(writer.write_table, rows, _ROW_GROUP)
-        assert writing is not None
+    pieces = iter(pieces)
+    piece = next(pieces)  # Most bad input shows before this, and so before a folder is made.
+    with (
+        atomic(path) as partial,
+        pq.ParquetWriter(partial, _as_stored(piece, 0).schema, **_PARQUET) as writer,
+        ThreadPoolExecutor(1) as beside,
+    ):
+        writing = beside.submit(writer.write_table, _as_stored(piece), _ROW_GROUP)
+        for piece in pieces:  # which is merged while the one before it is written
+            writing.result()
+            writing = beside.submit(writer.write_table, _as_stored(piece), _ROW_GROUP)
         writing.result()
         simulation = None if piece.simulation is None else dict(piece.simulation)
         header = {"calendar": piece.calendar, "simulation": simulation, "doubts": piece.doubts}
@@ -211,6 +212,10 @@ def piece_numbers(counts: Iterable[int], rows: int) -> np.ndarray:
         numbers.append(piece)
         filled += count
     return np.array(numbers, int)
+
+
+def _as_stored(bars: Bars, rows: int | None = None) -> pa.Table:
+    return bars.frame.slice(0, rows).select(COLUMNS).cast({"symbol": pl.String}).to_arrow()
 
 
 def _piece_spans(counts: pl.Series, rows: int) -> Iterator[tuple[int, int]]:

@@ -30,6 +30,7 @@ from softtape.data.vendors.merging import Merger
 from softtape.data.vendors.parts import Part, Rows
 from softtape.data.vendors.rows import FRAME, NO_SYMBOL, NO_TIME, read_part
 from softtape.data.vendors.stamps import decide_stamps
+from softtape.data.vendors.symbols import warn_of_lookalikes
 from softtape.errors import noting_warnings, require, warn
 from softtape.io.tables.reader import Frame, Table, frame_table, open_tables
 from softtape.io.tables.sources import PACKED, find_files
@@ -182,6 +183,7 @@ class Reading:
         # A price is often missing where nothing traded, but a symbol or a time should never be.
         if quality.unusable[NO_SYMBOL] + quality.unusable[NO_TIME] > sum(map(len, parts)) / 100:
             warn(f"Many rows of {where} are left out as unusable: {faults}.")
+        warn_of_lookalikes(rows.codes)
         return parts
 
 

@@ -11,7 +11,8 @@ import numpy as np
 _STEP = 30  # minutes
 _QUIET = 0.4  # of the usual root of volume, so about a sixth of the usual volume
 _DENSE = 0.8  # of the minutes have a bar
-_NEAR = 5  # minutes on each side of the step
+# Minutes on each side of the step. Large trades are still reported just after a close.
+_BEFORE, _AFTER = 15, 5
 
 
 def shifted_days(roots: np.ndarray, moves: np.ndarray) -> Iterator[tuple[int, int]]:
@@ -36,15 +37,20 @@ def _quiet_starts(roots: np.ndarray, moves: np.ndarray) -> Iterator[tuple[int, i
         return
     level = busy / usual
     for day in np.flatnonzero(level[:, 0] < _QUIET):
-        step = 1 + int(np.argmax((level[day, 1:] + 0.05) / (level[day, :-1] + 0.05)))
-        start, root = step * _STEP, np.nan_to_num(roots[day])
-        present = ~np.isnan(roots[day])
-        quiet = level[day, :step].mean() < _QUIET * min(1, level[day, step:].mean())
-        sudden = np.median(root[start - _NEAR : start]) < _QUIET * np.median(root[start:][:_NEAR])
-        if present[:start].any():
-            plausible = moves[day, :start].sum() > 1  # unlike a stock held at its price limit
-        else:
-            # A download may begin or end in the middle of its first or last day.
-            plausible = present[start] and 0 < day < days - 1
-        if quiet and sudden and plausible and present[start:].mean() >= _DENSE:
-            yield int(day), start
+        root, present = np.nan_to_num(roots[day]), ~np.isnan(roots[day])
+        for step in np.argsort(-np.diff(level[day]))[:3] + 1:  # the steepest rises
+            start = step * _STEP
+            quiet = level[day, :step].mean() < _QUIET * min(1, level[day, step:].mean())
+            before, after = (
+                np.median(root[start - _BEFORE : start]),
+                np.median(root[start:][:_AFTER]),
+            )
+            if present[:start].any():
+                # A stock that is halted, or held at its price limit, does not move.
+                plausible = moves[day, : start - _BEFORE].sum() > 1
+            else:
+                # A download may begin or end in the middle of its first or last day.
+                plausible = present[start] and 0 < day < days - 1
+            if quiet and before < _QUIET * after and plausible and present[start:].mean() >= _DENSE:
+                yield int(day), int(start)
+                break

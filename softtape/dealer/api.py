@@ -13,6 +13,7 @@ from softtape.dealer.settings import DealerMarket, Protocol
 from softtape.dealer.testbed import Testbed
 from softtape.errors import require
 from softtape.io.formats import write_document, write_table
+from softtape.io.lock import holding
 
 
 def audit_dealer(
@@ -46,7 +47,7 @@ def audit_dealer(
         require(part is None or callable(part), f"The {role} must be a function, not {part!r}.")
     market = DealerMarket() if market is None else market
     require(isinstance(market, DealerMarket), f"market must be a DealerMarket, not {market!r}.")
-    folder = None if out is None else Path(out)
+    folder = None if out is None else Path(out).expanduser()
     # A function cannot be fingerprinted, so there is no telling whether a folder is this run's.
     require(
         folder is None or not folder.exists() or (folder.is_dir() and not any(folder.iterdir())),
@@ -54,12 +55,13 @@ def audit_dealer(
     )
 
     testbed = Testbed(market, Protocol(**protocol))
-    runs = [Run(testbed, number, actor, critic) for number in range(testbed.protocol.runs)]
-    scores = pl.concat(run.experiments() for run in runs)
-    results = summarise(testbed, scores, [run.effective_step() for run in runs])
-    results["parts"] = {"actor": _name(actor), "critic": _name(critic)}
-    if folder is not None:
-        publish(results, scores, folder)
+    with holding(folder, "dealer"):
+        runs = [Run(testbed, number, actor, critic) for number in range(testbed.protocol.runs)]
+        scores = pl.concat(run.experiments() for run in runs)
+        results = summarise(testbed, scores, [run.effective_step() for run in runs])
+        results["parts"] = {"actor": _name(actor), "critic": _name(critic)}
+        if folder is not None:
+            publish(results, scores, folder)
     return results
 
 

@@ -60,7 +60,7 @@ def test_dates_with_a_shifted_clock_are_named(read, hours, extend):
     [
         WEEKS.with_columns(volume=where((DAY == 4) & (TIME.dt.hour() > 9), 30 * VOLUME, VOLUME)),
         WEEKS.with_columns(volume=where(DAY == 4, VOLUME / 30, VOLUME)),
-        WEEKS.filter((DAY != 4) | (ROW % 390 > 97)),
+        WEEKS.filter((DAY != 4) | (ROW % 390 > 115)),
         WEEKS[90:-120],
         WEEKS.with_columns(volume=500.0),
         WEEKS.with_columns(volume=None),
@@ -137,11 +137,23 @@ def test_an_epochs_unit_may_change(read, header):
     assert_same(read(BARS.select(epochs, *VALUES).write_csv(include_header=header)), BARS)
 
 
+@pytest.mark.parametrize("change", [5, 500])
+def test_epochs_may_give_way_to_times_with_an_offset(read, change):
+    times = where(change > ROW, TIME.dt.epoch("ms").cast(pl.String), clock("%FT%T%z"))
+    assert_same(read(BARS.select(times, *VALUES).write_csv()), BARS)
+
+
 def test_rows_that_lost_their_symbol_are_a_doubt(read):
     # As pandas leaves the ticker NA, once it has read and written the file.
     lost = pl.concat([BARS, BARS.with_columns(symbol=None)]).with_columns(clock())
     with pytest.warns(SofttapeWarning, match="780 with no symbol"):
         assert_same(read(lost.write_csv()), BARS)
+
+
+@pytest.mark.parametrize("other", ["abc", "ABC.", "\uff21BC"])
+def test_one_stock_under_two_spellings_is_a_doubt(read, other):
+    with pytest.warns(SofttapeWarning, match="The symbols 'ABC' and .* are kept apart"):
+        read(pl.concat([BARS, make_bars(other)]).write_csv())
 
 
 def test_a_zero_open_takes_the_auctions_price_and_the_close_before_lunch(read):

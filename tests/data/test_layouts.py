@@ -180,6 +180,7 @@ def test_chinese_days_of_241_rows(tmp_path, name, header, columns, encoding):
     found, quality = read_with_quality(tmp_path, ReadOptions())
     assert_same(found, bars)
     assert (found.calendar, quality.outside_hours) == ("XSHG", 2)
+    assert ("read as gb18030" in str(quality.decisions())) == (encoding == "gbk")
 
 
 @pytest.mark.parametrize(

@@ -60,6 +60,9 @@ def test_json_names_its_broken_line_and_its_limit(tmp_path, monkeypatch):
     (tmp_path / "bars.jsonl").write_text("\n" + LINES[:-20])
     with pytest.raises(SofttapeError, match="line 391 is cut-off or invalid JSON"):
         read_bars(tmp_path)
+    (tmp_path / "bars.jsonl").write_text("// Monday\n" + LINES)
+    with pytest.raises(SofttapeError, match="line 1 is cut-off or invalid JSON"):
+        read_bars(tmp_path)
     monkeypatch.setattr(records, "MAX_JSON_BYTES", 1000)
     with pytest.raises(SofttapeError, match=r"larger than the limit.*CSV"):
         read_bars(tmp_path)

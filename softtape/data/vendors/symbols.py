@@ -1,8 +1,11 @@
-"""Find a stock's symbol in the name of its sheet, its file or its folder."""
+"""Find a stock's symbol in the name of its sheet, file or folder, and doubt its spelling."""
 
 import re
+import unicodedata
+from collections.abc import Iterable
 from pathlib import Path
 
+from softtape.errors import warn
 from softtape.io.tables.sources import SUFFIXES
 
 _SUFFIXES = re.compile("(" + "|".join(map(re.escape, (*SUFFIXES, ".last"))) + ")+$", re.I)
@@ -25,6 +28,20 @@ def symbol_of(name: str) -> str:
     name = re.sub(r"(?i:(\.xlsx(\.\w+)?))/[^/]*[^/A-Z0-9.^_ -][^/]*$", r"\1", name)
     parts = [_SUFFIXES.sub("", part) for part in reversed(Path(name).absolute().parts[1:])]
     return _word_ticker(*parts[:2]) or next(filter(None, map(_symbol_in, parts)), parts[0])
+
+
+def warn_of_lookalikes(symbols: Iterable[str]) -> None:
+    """Warn of one stock under two spellings. Mixed case is meant: TpC and TPC are two stocks."""
+    seen: dict[str, str] = {}
+    for symbol in sorted(symbols):
+        plain = unicodedata.normalize("NFKC", symbol).rstrip(".")
+        first = seen.setdefault(plain.upper() if plain.islower() else plain, symbol)
+        if first != symbol:
+            warn(
+                f"The symbols {first!a} and {symbol!a} are kept apart. If they are one stock, "
+                "spell them alike."
+            )
+            return
 
 
 def _word_ticker(stem: str, folder: str = "") -> str | None:

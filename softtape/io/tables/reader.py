@@ -15,7 +15,7 @@ from softtape.io.files import encoding_of
 from softtape.io.tables.archives import HEAD_BYTES, PARQUET, ZIP, open_sources
 from softtape.io.tables.delimited import text_table
 from softtape.io.tables.frames import Frame, frame_table, parquet_table
-from softtape.io.tables.records import JSON_START, json_table
+from softtape.io.tables.records import is_json, json_table
 from softtape.io.tables.sheets import sheets_as_csv
 from softtape.io.tables.table import LINE, HeaderTest, NoTableError, Table
 
@@ -56,8 +56,9 @@ def open_tables(file: Path, is_header: HeaderTest, *, alone: bool = True) -> Ite
             ends = (end for end in range(len(head), 0, -4) if head[end - 1] < ord("0"))
             encoding = encoding_of(head[: next(ends, None)] if len(head) == HEAD_BYTES else head)
             text = io.TextIOWrapper(stream, encoding, "replace")
-            if JSON_START.match(head[:4096].decode(encoding, "replace")):
+            if is_json(head[:4096].decode(encoding, "replace"), name):
                 yield from unless_notes(json_table, text, name, only)
             else:
-                yield text_table(text, name, is_header)
+                code_page = None if encoding.startswith("utf") else encoding
+                yield replace(text_table(text, name, is_header), code_page=code_page)
             text.detach()

@@ -15,9 +15,14 @@ from softtape.io.tables.frames import frame_table
 from softtape.io.tables.table import LINE, HeaderTest, NoTableError, Table
 
 MAX_JSON_BYTES = 10**9
-JSON_START = re.compile(r'\ufeff?\s*(\[?\s*\{\s*["}]|\[\s*[][])')
-_TWO_RECORDS = re.compile(r"\s*\{.*\}[ \t]*\n\s*\{")
+_START = re.compile(r'\ufeff?\s*(\[?\s*\{\s*["}]|\[\s*[][])')
+_RECORD_A_LINE = re.compile(r"\s*\{.*\}[ \t]*\n\s*\{")
 _WAY_ON = "Split it, or save it as CSV or Parquet."
+
+
+def is_json(start: str, name: str) -> bool:
+    """A file that is named as JSON, and begins with something else, is reported as invalid JSON."""
+    return bool(_START.match(start)) or (".json" in name[-10:].lower() and "{" in start)
 
 
 def json_table(stream: IO[str], name: str, is_header: HeaderTest) -> Table:
@@ -25,7 +30,7 @@ def json_table(stream: IO[str], name: str, is_header: HeaderTest) -> Table:
     limit = f"the limit of {MAX_JSON_BYTES / 1e9:g} GB of JSON"
     require(len(text) <= MAX_JSON_BYTES, f"{name} is larger than {limit}. {_WAY_ON}")
     require_memory(12 * len(text), f"Reading {name}", _WAY_ON)
-    by_line = bool(_TWO_RECORDS.match(text)) or name.lower().endswith((".jsonl", ".ndjson"))
+    by_line = bool(_RECORD_A_LINE.match(text)) or (name.endswith(".jsonl") and text[0] == "{")
     texts = enumerate(text.split("\n") if by_line else [text], 1)
     parsed = {line: _parse(row, name, line) for line, row in texts if row.strip()}
     try:

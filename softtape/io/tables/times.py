@@ -5,6 +5,7 @@ A column has few distinct dates and times of day, so each is read once and then 
 
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 from functools import cache, lru_cache
@@ -90,15 +91,25 @@ def _moments(column: pl.Series, date_order: DateOrder | None) -> Times:
         return _from_numbers(column.cast(pl.Float64), date_order)
     if column.dtype != pl.String:
         return Times(written=pl.repeat(None, len(column), dtype=_MOMENT, eager=True))
-    sample = column.gather_every(len(column) // 50 + 1).drop_nulls()
+    sample = column.drop_nulls().gather_every(column.count() // 50 + 1)
     if _mostly(sample, r"^\d{4}-\d\d-\d\d \d\d:\d\d:\d\d$"):
         plain = column.str.strptime(_MOMENT, "%Y-%m-%d %H:%M:%S", strict=False, cache=False)
         if not (plain := _plausible(plain)).has_nulls():
             return Times(written=plain)
     if _mostly(sample, r"^\s*\d+([.,]\d+)?([eE]\+?\d+)?\s*$"):
         numbers = column.str.strip_chars().str.replace(",", ".", literal=True)
-        return _from_numbers(numbers.cast(pl.Float64, strict=False), date_order)
-    return _from_text(column, date_order, compact=_mostly(sample, r"^\s*\d{8}"))
+        times = _from_numbers(numbers.cast(pl.Float64, strict=False), date_order)
+    else:
+        times = _from_text(column, date_order, compact=_mostly(sample, r"^\s*\d{8}"))
+    if times.utc is None or not 0 < times.utc.count() < column.count():
+        return times
+    # Epochs and times with an offset both name instants, so one may follow the other.
+    with suppress(SofttapeError):  # The other cells are no times.
+        rest = _moments(column.set(times.utc.is_not_null(), None), date_order)
+        if rest.utc is not None and not rest.ambiguous:
+            written, utc = times.written.fill_null(rest.written), times.utc.fill_null(rest.utc)
+            return replace(times, written=written, utc=utc)
+    return times
 
 
 def _mostly(sample: pl.Series, pattern: str) -> bool:
@@ -112,7 +123,8 @@ def _plausible(moments: pl.Series) -> pl.Series:
 
 def _from_numbers(numbers: pl.Series, date_order: DateOrder | None) -> Times:
     """Tell epochs, serial days and digits run together, as in 20240102, apart by their size."""
-    usual = numbers.gather_every(len(numbers) // 50 + 1).fill_nan(None).quantile(0.5) or 0.0
+    usual = numbers.drop_nulls().gather_every(numbers.count() // 50 + 1).drop_nans().quantile(0.5)
+    usual = usual or 0.0
     if any(_SECONDS[0] <= usual / 1000**power < _SECONDS[1] for power in range(4)):
         # Each number has its own unit, since a vendor may change it from one day to the next.
         powers = ((numbers / _SECONDS[0]).log(1000) + 1e-9).floor().clip(0, 3)
