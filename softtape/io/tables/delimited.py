@@ -80,10 +80,10 @@ def _whole_lines(stream: IO[str], name: str) -> Iterator[str]:
 def _one_ahead(blocks: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     """Split the next block on another core while the caller works on this one."""
     with ThreadPoolExecutor(1) as worker:
-        step = partial(worker.submit, copy_context().run, lambda: next(blocks, None))
-        coming = step()
+        step = partial(copy_context().run, lambda: next(blocks, None))
+        coming = worker.submit(step)
         while (block := coming.result()) is not None:
-            coming = step()
+            coming = worker.submit(step)
             yield block
 
 
