@@ -2,6 +2,10 @@
 
 Left to the decision alone, training pulls whichever word moves the model's answer, and a sharp rise
 may read as "bust". Grounded words mean what they say, so other models can read them too.
+
+A model's Long and Flat also respond to words that should not move them, such as "calm". So a small
+share of each token goes to spare words, which state no fact, and which decisions may choose freely.
+Without them, training silences such a response by making the word untrue.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,8 +16,10 @@ import torch
 from softtape_adapter.adapter import Adapter
 from softtape_adapter.facts import Fact
 from softtape_adapter.objectives import Examples, Objective
+from softtape_adapter.words import STANCE_WORDS
 
 SHARPNESS, CLIP_STDS = 2.0, 2.5
+SPARE_SHARE = 0.15
 _LOGIT_RMS = 2.0
 _STEPS, _BATCH, _LEARNING_RATE = 600, 512, 1e-2
 
@@ -38,6 +44,9 @@ class Grounding:
         self.signs = np.array(
             [[(word in f.high) - (word in f.low) for word in words] for f in facts.values()]
         )  # (fact, word)
+        unsaid = ~self.signs.any(axis=0)
+        stance = unsaid & np.isin(words, STANCE_WORDS)
+        self.spare = torch.from_numpy(stance if stance.any() else unsaid)  # (word,)
         self._holds = np.zeros((tokens, len(facts)))
         for turn, fact in enumerate(facts.values()):
             self._holds[(turn if fact.token is None else fact.token) % tokens, turn] = fact.share
@@ -52,7 +61,13 @@ class Grounding:
         """(example, fact) -> (example, token, word). A token speaks most of its clearest fact."""
         scores = SHARPNESS * self.standardised(values)[..., None] * self.signs
         weights = self._holds @ (np.exp(scores) * np.abs(self.signs))
-        return torch.tensor(weights / weights.sum(axis=-1, keepdims=True), dtype=torch.float32)
+        said = torch.tensor(weights / weights.sum(axis=-1, keepdims=True), dtype=torch.float32)
+        return said.lerp(self.spare / self.spare.sum(), SPARE_SHARE) if self.spare.any() else said
+
+    def pooled(self, weights: torch.Tensor) -> torch.Tensor:
+        """(..., word) with the spare words as one, so that only their total is held to a target."""
+        spare = self.spare.to(weights.device)
+        return torch.cat([weights * ~spare, (weights * spare).sum(-1, keepdim=True)], dim=-1)
 
 
 def grounding_loss(word_weights: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
@@ -84,7 +99,8 @@ class Grounded:
         own, words = targets.tensor_split([-word_weights[0].numel()], dim=1)
         scaled = _LOGIT_RMS * logits / (logits.square().mean() + 1e-6).sqrt()
         fit = self._objective.loss(scaled, word_weights, own.squeeze(1))
-        return fit + self._weight * grounding_loss(word_weights, words.view_as(word_weights))
+        said, true = map(self._grounding.pooled, (word_weights, words.view_as(word_weights)))
+        return fit + self._weight * grounding_loss(said, true)
 
 
 def ground(adapter: Adapter, states: torch.Tensor, targets: torch.Tensor, seed: int) -> None:

@@ -22,3 +22,9 @@ OPPOSITES = (
 )  # fmt: skip
 
 MARKET_WORDS = tuple(word for pair in OPPOSITES for word in pair)
+
+# Those that state no fact about the day's prices.
+STANCE_WORDS = (
+    *("strong", "weak", "fast", "slow", "accelerating", "fading", "sharp", "gentle"),
+    *MARKET_WORDS[MARKET_WORDS.index("bullish") :],
+)

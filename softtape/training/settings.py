@@ -134,7 +134,7 @@ class Finetune(Schedule):
     words: str | Path | Sequence[str] | None = setting(None, flag=Path | None, fingerprinted=True)
     """A text file with one word on each line, in place of the 92 market words. In Python, it may
     also be a list of words."""
-    grounding: float = 0.04
+    grounding: float = 1.0
     """The weight of the loss that keeps the words true to facts about the day. Above 0, the
     adapter first learns to say those facts, with no model. 0 trains on decisions alone."""
     facts: dict[str, Any] | None = None

@@ -161,6 +161,10 @@ def study(settings: StudySettings) -> Study:
         evaluator = Evaluator(days=days, runtime=runtime, settings=settings, seed=seed)
         arms = evaluator.play_all(_main_arms(channel, days), run.path / "arms")
         illustrations = _illustrate(evaluator, run.path, channel) if illustrated else []
+        told: dict[str, Condition] = {
+            c: Condition(adapter=channel, tell=_TOLD[c]) for c in begun.controls if c in _TOLD
+        }
+        arms += evaluator.play_all(told, run.path / "arms")
         for control, own_trainer in controls.items():
             home, own_encoder = run.path / "controls" / control, encoder
             if untrained := control == "untrained_encoder":
@@ -172,11 +176,6 @@ def study(settings: StudySettings) -> Study:
             arms += evaluator.play_all(
                 {control: Condition(adapter=own), **probe}, run.path / "arms"
             )
-
-        told: dict[str, Condition] = {
-            c: Condition(adapter=channel, tell=_TOLD[c]) for c in begun.controls if c in _TOLD
-        }
-        arms += evaluator.play_all(told, run.path / "arms")
 
         card = _scorecard(encoder, split, settings, runtime)
         findings = audit_arms(arms + illustrations, seed=seed, draws=settings.draws)

@@ -8,7 +8,7 @@ from softtape_adapter.adapter import Adapter
 from softtape_adapter.facts import FACTS, Fact, measure_facts
 from softtape_adapter.grounding import Grounded, Grounding, ground, grounding_loss
 from softtape_adapter.objectives import Distillation, Examples
-from softtape_adapter.words import MARKET_WORDS
+from softtape_adapter.words import MARKET_WORDS, STANCE_WORDS
 from tests.encoder.paths import random_prices
 
 UNIT = dict.fromkeys(FACTS, (0, 1))
@@ -33,14 +33,20 @@ def test_a_target_is_the_softmax_of_twice_the_clipped_facts():
     }
     grounding = Grounding(facts, {"a": (1, 2), "b": (0, 1)}, ["up", "down", "top", "low", "x"], 1)
     weights = np.array([np.exp(2), np.exp(-2), 0.5 * np.exp(-5), 0.5 * np.exp(5), 0])
-    assert_allclose(grounding.targets(np.array([[3, -9]]))[0, 0], weights / weights.sum(), 1e-6)
+    assert_allclose(
+        grounding.targets(np.array([[3, -9]]))[0, 0],
+        0.85 * weights / weights.sum() + [0, 0, 0, 0, 0.15],
+        1e-6,
+    )
 
 
 @pytest.mark.parametrize("tokens", [1, 2, 4, 7])
 def test_every_token_has_a_fact_and_every_fact_a_token(tokens):
     targets = Grounding(FACTS, UNIT, MARKET_WORDS, tokens).targets(np.zeros((1, 5)))[0]
     spoken = {word for word, weight in zip(MARKET_WORDS, targets.sum(0), strict=True) if weight}
-    assert spoken == {word for fact in FACTS.values() for word in (*fact.high, *fact.low)}
+    assert spoken - set(STANCE_WORDS) == {
+        word for fact in FACTS.values() for word in (*fact.high, *fact.low)
+    }
     assert_allclose(targets.sum(-1), 1, 1e-6)
 
 
@@ -61,7 +67,8 @@ def test_the_grounded_loss_ignores_the_logits_scale_and_adds_the_words_divergenc
     logits = torch.tensor([2, -2, 2, 2.0])
     plain = Distillation().loss(logits, None, forecasts)
     assert objective.loss(logits / 7, true, targets) == pytest.approx(plain, rel=1e-4)
-    divergence = np.log(92) - torch.special.entr(true).sum(-1).mean()
+    said = true[..., ~grounding.spare]  # The 28 spare words count as one.
+    divergence = torch.xlogy(said, 92 * said).sum(-1).mean() + 0.15 * np.log(0.15 * 92 / 28)
     assert objective.loss(logits, even, targets) == pytest.approx(plain + 0.5 * divergence, 1e-4)
 
 
