@@ -13,7 +13,7 @@ import polars as pl
 from softtape.errors import SofttapeError, require, warn
 from softtape.io.tables.reader import LINE
 from softtape.io.tables.values import DateOrder, Times, decimal_mark, parse_numbers, parse_times
-from softtape.settings import Settings, require_at_least, setting
+from softtape.settings import Settings, require_at_least, require_choice, setting
 
 Unit = Literal["bps", "percent", "fraction"]
 BPS_PER = {"bps": 1.0, "percent": 100.0, "fraction": 10_000.0}
@@ -53,6 +53,7 @@ class LogOptions(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_at_least(1, self, "interval")
+        require_choice("unit", self.unit or "bps", BPS_PER)
         for role in self.columns:
             require(
                 role in (*_NAMES, "return_bps"),
