@@ -5,8 +5,8 @@ import pandas as pd
 
 from benchmarks.calibration import STEPS, above_open, decisions_table, market
 from benchmarks.harness import Comparison
+from softtape.audit.decisions import Ledger
 from softtape.audit.estimates import Totals, estimate
-from softtape.audit.ledger import Ledger
 from softtape.audit.scores import DayScores
 
 DATES, SYMBOLS, DRAWS = 300, 100, 3000

@@ -12,8 +12,8 @@ import numpy as np
 import polars as pl
 
 from softtape.audit.arms import DRAWS
+from softtape.audit.decisions import Ledger
 from softtape.audit.estimates import estimate
-from softtape.audit.ledger import Ledger
 from softtape.audit.scores import DayScores, strict_predictive
 from softtape.audit.verdict import JointTest
 

@@ -1,1 +1,1 @@
-"""Timing, its split into skill and reaction, and their intervals. No torch here."""
+"""Score decisions, split their timing into skill and reaction, and give a verdict."""

@@ -10,6 +10,7 @@ import numpy as np
 from softtape.audit.decisions import Arm
 from softtape.audit.estimates import Totals, estimate, holm
 from softtape.audit.results import Audit, Difference
+from softtape.audit.scores import headline_scores
 from softtape.audit.scoring import ScoredArm, score_arm
 from softtape.audit.verdict import MINIMUM_DATES, RELIABLE_DATES
 from softtape.audit.wording import alignment_warning
@@ -17,7 +18,6 @@ from softtape.errors import require, warn
 
 DRAWS = 3000
 MINIMUM_DRAWS = 100
-_COMPARED = ("timing", "predictive", "feedback", "predictive_strict")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -32,15 +32,16 @@ class Findings:
         return {name: scored.audit for name, scored in self.scored.items()}
 
     def difference(self, arm: str, reference: str) -> Difference:
-        """`arm` less `reference`, paired on the stock-days that both played."""
+        """Return `arm` less `reference`, paired on the stock-days that both played."""
         both = self.scored[arm].days.join(
             self.scored[reference].days, on=["symbol", "date"], maintain_order="left"
         )
         dates, index = np.unique(both["date"].to_numpy(), return_inverse=True)
-        gaps = [(both[name] - both[f"{name}_right"]).to_numpy() for name in _COMPARED]
+        names = list(headline_scores())
+        gaps = [(both[name] - both[f"{name}_right"]).to_numpy() for name in names]
         totals = [Totals.of(gap, index, len(dates)) for gap in gaps]
-        found = estimate(totals, seed=self.seed, draws=self.draws)
-        return Difference(arm=arm, reference=reference, **dict(zip(_COMPARED, found, strict=True)))
+        found = dict(zip(names, estimate(totals, seed=self.seed, draws=self.draws), strict=True))
+        return Difference(arm=arm, reference=reference, **Difference.keywords(found))
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -52,7 +53,7 @@ class Findings:
 def audit_arms(
     arms: Sequence[Arm], *, seed: int = 0, draws: int = DRAWS, reference: str | None = None
 ) -> Findings:
-    """Each arm is also compared with `reference`: by default the first that is no illustration."""
+    """Audit each arm, and compare it with `reference`, by default the first that is tested."""
     names = [arm.name for arm in arms]
     tested = [arm.name for arm in arms if not arm.illustration]
     repeated = [name for name, count in Counter(names).items() if count > 1]

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from softtape.audit.decisions import Ledger, compact
 from softtape.audit.estimates import Estimate, Totals
-from softtape.audit.ledger import Ledger, compact
 from softtape.audit.results import Behaviour, Response
 
 _BINS = 9

@@ -42,7 +42,7 @@ class Totals:
 
     @classmethod
     def of(cls, values: np.ndarray, date_index: np.ndarray, dates: int) -> "Totals":
-        """NaN marks an observation that the measure leaves out."""
+        """Sum values by date. NaN marks an observation that the measure leaves out."""
         kept = ~np.isnan(values)
         sums = np.bincount(date_index, np.where(kept, values, 0.0), dates)
         return cls(sums, np.bincount(date_index, kept, dates))
@@ -64,9 +64,9 @@ class Totals:
 
 
 def resample(measures: Sequence[Totals], *, seed: int, draws: int) -> np.ndarray:
-    """Each measure's mean on the same resampled dates, (measure, draw).
+    """Return each measure's mean on the same resampled dates, as (measure, draw).
 
-    NaN where a draw holds none of a measure's observations, or they all fall on one date.
+    A mean is NaN if the draw holds none of the observations, or they all fall on one date.
     """
     columns = np.array([[m.sums for m in measures], [m.counts for m in measures]], dtype=float)
     dates = columns.shape[-1]
@@ -102,7 +102,7 @@ def estimate(measures: Sequence[Totals], *, seed: int, draws: int) -> list[Estim
 
 @dataclass(frozen=True)
 class TTest:
-    """A mean against zero, with its standard error clustered by date."""
+    """A t test of a mean against zero, with its standard error clustered by date."""
 
     mean: float
     standard_error: float

@@ -1,11 +1,37 @@
 """What an audit finds. Scores are in bps per stock-day, and None is what cannot be estimated."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal
 
 from softtape.audit import wording
 from softtape.audit.estimates import Estimate
 from softtape.audit.verdict import Verdict
+
+
+@dataclass(frozen=True, kw_only=True)
+class _WithScores:
+    """A result in which every score is an attribute and a JSON key, whether or not a field."""
+
+    other_scores: Mapping[str, Estimate] = field(default_factory=dict, hash=False, repr=False)
+
+    @classmethod
+    def keywords(cls, scores: Mapping[str, Estimate]) -> dict[str, Any]:
+        """Return the constructor's keywords for these scores."""
+        named = {member.name for member in fields(cls)}
+        others = {name: found for name, found in scores.items() if name not in named}
+        return {name: scores[name] for name in named & set(scores)} | {"other_scores": others}
+
+    def __getattr__(self, name: str) -> Estimate:
+        if name not in vars(self).get("other_scores", ()):
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return self.other_scores[name]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return plain JSON values, as `softtape audit --json` prints them."""
+        values = asdict(self, dict_factory=_with_lists)
+        others = values.pop("other_scores")
+        return values | others
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,12 +79,12 @@ class Response:
 class Behaviour:
     exposure: float | None
     position_changes: float | None
-    """Between consecutive valid decisions, per played stock-day."""
+    """The changes between consecutive valid decisions, per played stock-day."""
     long_holding: float | None
     """The mean length of a run of long decisions."""
     flat_holding: float | None
     cross_sectional_correlation: Estimate
-    """Of actions with coming returns, across the stocks at one step of one date."""
+    """The correlation of actions with coming returns, across the stocks at one moment."""
     last_return: Response | None
     since_open: Response | None
 
@@ -66,7 +92,7 @@ class Behaviour:
 @dataclass(frozen=True, kw_only=True)
 class Frictions:
     predictive_delayed: Estimate
-    """With each position taken and left one minute late."""
+    """The predictive score with each position taken and left one minute late."""
     break_even_bps: float | None
     """The cost of a position change that would use up a positive predictive score."""
     locked_intervals: int | None
@@ -77,7 +103,7 @@ class Alignment:
     """Whether each action was really taken before the return in its row."""
 
     correlation: float | None
-    """Of an action with the sign of its own row's return."""
+    """The correlation of an action with the sign of its own row's return."""
     suspect: bool
     previous_return: Estimate
     """The predictive score with each action moved to the step before."""
@@ -98,7 +124,7 @@ class Mirror:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Audit:
+class Audit(_WithScores):
     """One arm's audit. Intervals are 95% percentile intervals from resampling dates."""
 
     verdict: Verdict
@@ -124,16 +150,12 @@ class Audit:
     alignment: Alignment
     notes: tuple[str, ...]
 
-    def to_dict(self) -> dict[str, Any]:
-        """Plain JSON values, as `softtape audit --json` prints them."""
-        return asdict(self, dict_factory=_with_lists)
-
     def __str__(self) -> str:
         return "\n\n".join([f"Verdict: {wording.headline(self)}.", *wording.explanation(self)])
 
 
 @dataclass(frozen=True, kw_only=True)
-class Difference:
+class Difference(_WithScores):
     """An arm less its reference, on the stock-days that count for both."""
 
     arm: str
@@ -142,9 +164,6 @@ class Difference:
     predictive: Estimate
     feedback: Estimate
     predictive_strict: Estimate
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
 
 
 def _with_lists(items: list[tuple[str, Any]]) -> dict[str, Any]:

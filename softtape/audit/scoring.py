@@ -1,33 +1,20 @@
-"""Everything that can be said of one arm without looking at the others."""
+"""Score one arm: everything that can be said of it without looking at the other arms."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from softtape.audit import alignment, behaviour, scores
-from softtape.audit.decisions import Arm
+from softtape.audit import behaviour, scores, verdict
+from softtape.audit.decisions import Arm, Ledger
 from softtape.audit.estimates import Estimate, Totals, percentile_estimate, resample
-from softtape.audit.ledger import Ledger
 from softtape.audit.results import Alignment, Audit, Evidence, Flow, Frictions, Mirror
-from softtape.audit.scores import DayScores
+from softtape.audit.scores import SCORES, DayScores
 from softtape.audit.verdict import JointTest
 
 _CHINESE_CALENDARS = {"XSHG", "XSHE", "SSE", "SZSE"}
 _CHINESE_SYMBOL = re.compile(r"\d{6}\.(SH|SS|SZ|BJ|XSHG|XSHE)|(SH|SZ|BJ)\.?\d{6}", re.IGNORECASE)
-_MEANS = (
-    "timing",
-    "predictive",
-    "feedback",
-    "predictive_strict",
-    "same_day_shuffle",
-    "global_shuffle",
-    "timing_played",
-    "exposure_return",
-    "earned",
-)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -42,12 +29,11 @@ class ScoredArm:
 
 
 def score_arm(arm: Arm, *, seed: int, draws: int) -> ScoredArm:
-    """The audit's verdict and evidence are left for `audit_arms`, which sees every arm."""
+    """Estimate an arm's scores. The verdict is left for `audit_arms`, which sees every arm."""
     ledger = Ledger(arm.decisions)
-    day = DayScores(ledger)
-    daily, spreads = _daily_measures(ledger, day), {}
-    for name, actions in _shuffles(ledger, seed):
-        daily[name], spreads[name] = day.timing_of(actions), day.shuffle_spread(actions)
+    day = DayScores(ledger, seed)
+    daily = _daily_measures(ledger, day)
+    spreads = {name: day.shuffle_spread(actions) for name, actions in day.shuffles.items()}
     totals = {name: ledger.by_date(values) for name, values in daily.items()}
     totals["correlation"] = behaviour.cross_sectional_correlations(ledger)
     mirrored, replays = _mirrored_totals(arm, ledger.dates)
@@ -59,11 +45,11 @@ def score_arm(arm: Arm, *, seed: int, draws: int) -> ScoredArm:
     found = {name: percentile_estimate(t.mean, resampled[name], t.n) for name, t in totals.items()}
 
     conduct = behaviour.describe(ledger, found["correlation"])
-    correlation = alignment.own_row_correlation(ledger)
+    correlation = verdict.own_row_correlation(ledger)
     locked = ledger.column("locked")
     audit = Audit(
         verdict="too few dates",
-        **{name: found[name] for name in _MEANS},
+        **Audit.keywords({name: found[name] for name in SCORES}),
         complement=_negated(found["timing"]),
         mirror=_mirror(found, resampled, replays) if mirrored else None,
         evidence=Evidence(
@@ -82,7 +68,7 @@ def score_arm(arm: Arm, *, seed: int, draws: int) -> ScoredArm:
         ),
         alignment=Alignment(
             correlation=correlation,
-            suspect=arm.foreign and alignment.is_implausible(correlation, ledger),
+            suspect=arm.foreign and verdict.is_implausible(correlation, ledger),
             previous_return=found["previous_return"],
             next_return=found["next_return"],
         ),
@@ -91,38 +77,23 @@ def score_arm(arm: Arm, *, seed: int, draws: int) -> ScoredArm:
     days = pl.DataFrame(
         {"symbol": ledger.symbols, "date": ledger.dates[ledger.date_index]}
         | {"usual_exposure": day.usual_exposure, "decisions": ledger.counts}
-        | {name: daily[name] for name in _MEANS}
+        | {name: daily[name] for name in SCORES}
     )
     test = JointTest.of(totals["predictive"], totals["predictive_strict"])
     return ScoredArm(arm=arm, audit=audit, test=test, days=days, shuffle_spreads=spreads)
 
 
-def _shuffles(ledger: Ledger, seed: int) -> Iterator[tuple[str, np.ndarray]]:
-    within, across = np.random.default_rng(seed).spawn(2)
-    yield "same_day_shuffle", scores.shuffled_within_days(ledger, within)
-    yield "global_shuffle", across.permutation(ledger.actions)
-
-
 def _daily_measures(ledger: Ledger, day: DayScores) -> dict[str, np.ndarray]:
     before, after = ledger.neighbouring_returns()
-    daily = {
-        "timing": day.timing,
-        "predictive": day.predictive,
-        "feedback": day.feedback,
-        "predictive_strict": scores.strict_predictive(ledger),
-        "timing_played": day.timing_played,
-        "exposure_return": day.exposure * day.day_return,
-        "earned": day.earned,
-        "previous_return": day.predictive_on(before),
-        "next_return": day.predictive_on(after),
-    }
+    daily = {name: score.of(day) for name, score in SCORES.items()}
+    daily |= {"previous_return": day.predictive_on(before), "next_return": day.predictive_on(after)}
     if (delayed := ledger.column("delayed_return_bps")) is not None:
         daily["delayed"] = day.predictive_on(delayed)
     return daily
 
 
 def _mirrored_totals(arm: Arm, dates: np.ndarray) -> tuple[dict[str, Totals], list[float]]:
-    """The replays pooled on the arm's own dates, so that both meet the same resampled dates."""
+    """Pool the replays on the arm's own dates, so that both meet the same resampled dates."""
     pooled: dict[str, Totals] = {}
     replays = []
     for table in arm.mirrored:

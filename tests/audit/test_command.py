@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 from softtape.audit.decisions import write_decisions, write_mirrored
+from softtape.audit.scores import SCORES, Score
 from softtape.cli import main
 from softtape.io.formats import VERSIONS
 from tests.audit.tables import above_open, audit_of, informed, noise, table_of
@@ -66,6 +67,23 @@ def test_run_folders_name_their_arms_and_bring_their_replays(audit, tmp_path):
         "study/arms/rule",
         "rule.csv",
     ]
+
+
+def test_one_entry_in_the_table_adds_a_score_everywhere(audit, tmp_path, monkeypatch):
+    turnover = Score(lambda day: day.ledger.by_day(abs(day.ledger.returns)), "Path", "its length")
+    monkeypatch.setitem(SCORES, "path", turnover)
+    REACTIVE.with_columns(pl.col("return_bps") * 3).write_csv("wild.csv")
+    expected = abs(RETURNS).sum(axis=-1).mean()
+    printed = audit("rule.csv", "wild.csv", "--out", "out")
+    assert "Path" in printed
+    assert f"{expected:.1f}" in printed
+    found = json.loads((tmp_path / "out/results.json").read_text())
+    assert found["arms"]["rule"]["path"]["mean"] == pytest.approx(expected)
+    assert found["differences"][0]["path"]["mean"] == pytest.approx(2 * expected)
+    assert pl.read_csv("out/tables/scores.csv")["Path"][0] == pytest.approx(expected)
+    assert "its length" in (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    assert ">path<" in (tmp_path / "out/figures/forest.svg").read_text(encoding="utf-8")
+    assert audit_of(REACTIVE).path.mean == pytest.approx(expected)
 
 
 def test_a_newer_format_is_refused(audit, tmp_path, monkeypatch):

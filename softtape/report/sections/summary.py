@@ -4,19 +4,18 @@ from collections.abc import Sequence
 
 from softtape.audit.arms import Findings
 from softtape.report.blocks import Block, Cell, Paragraph, Table
-from softtape.report.sections.timing_tables import differences_table, verdict_label
+from softtape.report.sections.timing_tables import differences_table, score_columns, verdict_label
 
 
 def summary_blocks(findings: Findings, names: Sequence[str]) -> list[Block]:
     """A row for each arm; then the verdict in words for one arm, or the differences for several."""
     audits = {name: findings.audits[name] for name in names}
+    columns = score_columns()
     rows: list[list[Cell]] = []
     for name, audit in audits.items():
         label = f"{name}\n{verdict_label(findings.scored[name])}"
-        rows.append(
-            [label, audit.timing, audit.predictive, audit.predictive_strict, audit.feedback]
-        )
-    header = ["Arm, verdict", "Timing", "Predictive", "Strict", "Feedback"]
+        rows.append([label, *(cell(audit) for cell in columns.values())])
+    header = ["Arm, verdict", *columns]
     caption = "Bps per stock-day, with 95% intervals and the number of stock-days."
     blocks: list[Block] = [Table("scores", header, rows, caption, counts=True)]
     if len(audits) == 1:

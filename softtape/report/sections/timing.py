@@ -132,7 +132,7 @@ def _explorer(findings: Findings) -> list[Block]:
 
 def _method(findings: Findings) -> list[Block]:
     return [
-        tables.GLOSSARY,
+        tables.glossary(),
         Paragraph(
             f"Intervals are percentiles of {findings.draws:,} resamplings of whole trading dates "
             f"(seed {findings.seed}). A verdict is positive or adverse only when both predictive "

@@ -6,6 +6,7 @@ from matplotlib.ticker import PercentFormatter
 
 from softtape.audit.arms import Findings
 from softtape.audit.results import Audit
+from softtape.audit.scores import headline_scores
 from softtape.report.blocks import Plot
 from softtape.report.forest import forest_plot, label_rows
 from softtape.report.style import (
@@ -25,6 +26,7 @@ from softtape.report.style import (
 _UNIT = "bps per stock-day"
 _FLOW = {"scored": BLUE, "always_long": GREEN, "always_flat": ORANGE, "too_few_valid": PURPLE}
 _FILL = {"alpha": 0.45, "linewidth": 0}
+_FOREST = (INK, BLUE, SKY, GREEN, PURPLE)
 _LINES = ("-", "--", ":", "-.")
 
 
@@ -33,11 +35,11 @@ def forest(findings: Findings) -> list[Plot]:
     if not audits:
         return []
     series = {
-        "timing": [audit.timing for audit in audits.values()],
-        "predictive": [audit.predictive for audit in audits.values()],
-        "strict": [audit.predictive_strict for audit in audits.values()],
+        score.label.lower(): [getattr(audit, name) for audit in audits.values()]
+        for name, score in headline_scores().items()
+        if name != "feedback"  # It has a figure of its own.
     }
-    figure = forest_plot(list(audits), series, axis_label=_UNIT, colours=(INK, BLUE, SKY))
+    figure = forest_plot(list(audits), series, axis_label=_UNIT, colours=_FOREST)
     caption = "Means and 95% intervals. Skill puts both blue intervals clear of zero."
     return [Plot("forest", figure, caption)]
 

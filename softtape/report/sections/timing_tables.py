@@ -1,45 +1,43 @@
 """The tables of a timing report, each with a row for an arm."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from operator import attrgetter
 
 import polars as pl
 
 from softtape.audit.arms import Findings
 from softtape.audit.results import Audit, Difference, Response
-from softtape.audit.scores import MINIMUM_DECISIONS
+from softtape.audit.scores import MINIMUM_DECISIONS, SCORES, headline_scores
 from softtape.audit.scoring import ScoredArm
 from softtape.report.blocks import Cell, Table
 
 Columns = dict[str, Callable[[Audit], Cell]]
 _COMMONEST_FAILURES = 5
 
-GLOSSARY = Table(
-    "definitions",
-    ["Score", "On one stock-day", "Mean over"],
-    [
-        ["timing", "the sum of (action - the day's exposure) times return", "scored stock-days"],
-        ["predictive", "the sum of (action - usual exposure) times return", "played stock-days"],
-        ["feedback", "(usual exposure - the day's exposure) times its return", "played stock-days"],
-        [
-            "strict",
-            "predictive, with the usual exposure of that symbol at that step on earlier dates",
-            "played stock-days with such a history",
-        ],
-    ],
-    "An action is 1 for long and 0 for flat, and exposure is the share of long decisions. "
-    "The usual exposure is the policy's on all other dates.",
-)
+
+def glossary() -> Table:
+    rows = [[s.label.lower(), s.definition, s.over] for s in headline_scores().values()]
+    caption = (
+        "An action is 1 for long and 0 for flat, and exposure is the share of long decisions. "
+        "The usual exposure is the policy's on all other dates."
+    )
+    return Table("definitions", ["Score", "On one stock-day", "Mean over"], rows, caption)
+
+
+def score_columns(*names: str) -> dict[str, Callable[[Audit | Difference], Cell]]:
+    """Return a column for each named score, or else for each headline score."""
+    return {SCORES[name].label: attrgetter(name) for name in names or headline_scores()}
 
 
 def scores_table(findings: Findings) -> Table:
+    columns = score_columns()
     rows: list[list[Cell]] = []
     for name, scored in findings.scored.items():
-        audit = scored.audit
-        scores = [audit.timing, audit.predictive, audit.predictive_strict, audit.feedback]
-        rows.append([name, verdict_label(scored), *scores, audit.evidence.detectable_bps])
+        scores = [cell(scored.audit) for cell in columns.values()]
+        rows.append([name, verdict_label(scored), *scores, scored.audit.evidence.detectable_bps])
     return Table(
         "scores",
-        ["Arm", "Verdict", "Timing", "Predictive", "Strict", "Feedback", "Detectable"],
+        ["Arm", "Verdict", *columns, "Detectable"],
         rows,
         "Bps per stock-day, with 95% intervals and the number of stock-days. Timing counts only "
         "scored stock-days, so it is not the sum of the predictive and feedback columns.",
@@ -48,15 +46,15 @@ def scores_table(findings: Findings) -> Table:
 
 
 def differences_table(differences: Sequence[Difference]) -> Table:
-    references = {difference.reference for difference in differences}
+    references, columns = {difference.reference for difference in differences}, score_columns()
     shared = references.pop() if len(references) == 1 else None
     rows: list[list[Cell]] = []
     for d in differences:
         pair = d.arm if shared else f"{d.arm} less {d.reference}"
-        rows.append([pair, d.timing, d.predictive, d.predictive_strict, d.feedback])
+        rows.append([pair, *(cell(d) for cell in columns.values())])
     return Table(
         "differences",
-        [f"Arm, less {shared}" if shared else "Pair", "Timing", "Predictive", "Strict", "Feedback"],
+        [f"Arm, less {shared}" if shared else "Pair", *columns],
         rows,
         "Paired differences in bps, on the stock-days that count for both arms. These intervals "
         "are not adjusted for the number of comparisons.",
@@ -65,13 +63,7 @@ def differences_table(differences: Sequence[Difference]) -> Table:
 
 
 def split_table(findings: Findings) -> Table:
-    columns: Columns = {
-        "Predictive": lambda audit: audit.predictive,
-        "Feedback": lambda audit: audit.feedback,
-        "Timing, all played": lambda audit: audit.timing_played,
-        "Exposure return": lambda audit: audit.exposure_return,
-        "Earned": lambda audit: audit.earned,
-    }
+    columns = score_columns("predictive", "feedback", "timing_played", "exposure_return", "earned")
     caption = (
         "Over all played stock-days, predictive plus feedback is timing. Adding the return of "
         "holding the day's exposure throughout gives what the long intervals earned."
@@ -83,8 +75,7 @@ def nulls_table(findings: Findings) -> Table:
     columns: Columns = {
         "Timing": lambda audit: audit.timing,
         "Opposite actions": lambda audit: audit.complement,
-        "Same-day shuffle": lambda audit: audit.same_day_shuffle,
-        "Global shuffle": lambda audit: audit.global_shuffle,
+        **score_columns("same_day_shuffle", "global_shuffle"),
     }
     if any(audit.mirror for audit in findings.audits.values()):
         columns["Mirrored"] = lambda a: a.mirror.timing if a.mirror else None
@@ -168,7 +159,7 @@ def failures_table(findings: Findings) -> list[Table]:
 def _by_arm(
     name: str,
     findings: Findings,
-    columns: Columns,
+    columns: Mapping[str, Callable[[Audit], Cell]],
     caption: str,
     *,
     digits: int | Sequence[int] = 1,
