@@ -13,8 +13,9 @@ import polars as pl
 
 from softtape import progress
 from softtape.agent.observation import Choices, Observation, Policy, anonymous, day_keys
+from softtape.data.labels import labels
 from softtape.data.mirror import mirrored
-from softtape.data.panel import HIGH, LOW, Panel
+from softtape.data.panel import Panel
 from softtape.errors import SofttapeError, require
 from softtape.io.formats import read_table_header, write_table
 from softtape.runtime import Runtime
@@ -75,22 +76,21 @@ def play_batch(
         records.append(pl.DataFrame(dict(choices.records), nan_to_null=True))
         for earlier, note in zip(notes, choices.records.get("note", ()), strict=False):
             earlier += [note] if note else []
-    return _table(days, interval, actions, seen.closes).hstack(pl.concat(records).get_columns())
+    return _table(days, interval, actions).hstack(pl.concat(records).get_columns())
 
 
-def _table(days: Panel, interval: int, actions: np.ndarray, closes: np.ndarray) -> pl.DataFrame:
+def _table(days: Panel, interval: int, actions: np.ndarray) -> pl.DataFrame:
     """A row for each decision, step by step. The labels are joined only now, after the day."""
     steps = actions.shape[1]
-    starts = np.stack([days.minute_starts[date][: (steps + 1) * interval] for date in days.dates])
-    coming = days.prices[:, interval : (steps + 1) * interval].reshape(len(days), steps, -1, 4)
+    start = np.arange(1, steps + 1) * interval
+    rows = np.arange(len(days))[:, None]
+    found = labels(days, rows, start - interval, start, start + interval)
+    last_seen = np.stack([days.minute_starts[date][start - 1] for date in days.dates])
     columns = {  # each (stock_day, step)
         "action": actions,
-        "return_bps": days.returns_bps(interval)[:, :steps],
-        "timestamp": starts[:, interval - 1 : -1 : interval] + np.timedelta64(1, "m"),
-        "delayed_return_bps": days.returns_bps(interval, delay=1)[:, :steps],
-        "since_open_bps": 1e4 * (closes[:, 1:] - 1),
-        "last_return_bps": 1e4 * (closes[:, 1:] / closes[:, :-1] - 1),
-        "locked": coming[..., HIGH].max(axis=2) == coming[..., LOW].min(axis=2),
+        "return_bps": found.pop("return_bps"),
+        "timestamp": last_seen + np.timedelta64(1, "m"),
+        **found,
     }
     each_day = pl.DataFrame({"symbol": days.symbols.tolist(), "date": days.dates})
     return (

@@ -71,16 +71,11 @@ class Panel:
         """Decisions on each stock-day: its whole intervals, less the first, which is only seen."""
         return np.maximum(self.lengths // interval - 1, 0)
 
-    def returns_bps(self, interval: int, *, delay: int = 0) -> np.ndarray:
-        """The label of each decision, (stock_day, step); NaN after a short day's last one.
+    def returns_bps(self, interval: int) -> np.ndarray:
+        """The label of each decision, (stock_day, step); NaN after a short day's last one."""
+        from softtape.data.labels import interval_returns_bps
 
-        With a `delay`, the position is taken and left that many minutes late, and by the close.
-        """
-        ends = np.arange(1, self.prices.shape[1] // interval + 1) * interval - 1 + delay
-        closes = self.prices[:, np.minimum(ends, self.prices.shape[1] - 1), CLOSE]
-        returns = (closes[:, 1:] / closes[:, :-1] - 1) * 1e4
-        played = np.arange(returns.shape[1]) < self.decision_counts(interval)[:, None]
-        return np.where(played, returns, np.nan)
+        return interval_returns_bps(self, interval)
 
     @cached_property
     def fingerprint(self) -> str:

@@ -16,7 +16,7 @@ from softtape.data.logs.columns import (
     find_columns,
     looks_like_header,
 )
-from softtape.data.logs.labels import with_returns
+from softtape.data.logs.minutes import with_returns
 from softtape.data.panel import Panel
 from softtape.data.read_options import ReadOptions
 from softtape.errors import SofttapeError, require, warn

@@ -7,7 +7,8 @@ that the agent could have seen whole. It ends where the next decision's starts, 
 import numpy as np
 import polars as pl
 
-from softtape.data.panel import CLOSE, HIGH, LOW, OPEN, Panel
+from softtape.data.labels import labels
+from softtape.data.panel import Panel
 from softtape.errors import require, warn
 
 _MINUTE = np.timedelta64(1, "m")
@@ -31,22 +32,15 @@ def with_returns(table: pl.DataFrame, panel: Panel, interval: int | None, log: s
     usable = found & in_hours & (end > start)
     earlier = np.where(np.roll(continues, 1), np.roll(start, 1), 0)
 
-    def price(minutes: np.ndarray) -> np.ndarray:
-        """After so many of the session's minutes; after none, the day's open."""
-        last = np.clip(minutes, 1, length) - 1
-        return np.where(minutes > 0, panel.prices[day, last, CLOSE], panel.prices[day, 0, OPEN])
-
-    def change_bps(first: np.ndarray, last: np.ndarray) -> pl.Series:
-        change = (price(last) / price(first) - 1) * 1e4
-        return pl.Series(np.where(usable, change, np.nan), nan_to_null=True)
-
+    columns = labels(panel, day, earlier, start, end)
+    locked = columns.pop("locked") & usable
     return table.drop("day").with_columns(
+        *(
+            pl.Series(name, np.where(usable, v, np.nan), nan_to_null=True)
+            for name, v in columns.items()
+        ),
         minute=pl.Series(start).set(pl.Series(~(found & in_hours)), None),
-        return_bps=change_bps(start, end),
-        delayed_return_bps=change_bps(start + 1, end + 1),
-        since_open_bps=change_bps(np.zeros_like(start), start),
-        last_return_bps=change_bps(earlier, start),
-        locked=_locked(panel, day, start, end) & usable,
+        locked=locked,
     )
 
 
@@ -62,16 +56,6 @@ def _completed_minutes(
     completed = np.clip(np.searchsorted(ends, instants, side="right") - firsts, 0, length)
     in_hours = (instants >= ends[firsts] - _MINUTE) & (instants <= ends[firsts + length - 1])
     return completed, in_hours
-
-
-def _locked(panel: Panel, day: np.ndarray, start: np.ndarray, end: np.ndarray) -> np.ndarray:
-    high, low = panel.prices[:, :, HIGH], panel.prices[:, :, LOW]
-    ranged = np.pad(np.cumsum(high != low, axis=1, dtype=np.int16), ((0, 0), (1, 0)))
-    jumped = np.pad(
-        np.cumsum(high[:, 1:] != high[:, :-1], axis=1, dtype=np.int16), ((0, 0), (1, 1))
-    )
-    one_price_each = ranged[day, end] == ranged[day, start]
-    return one_price_each & (jumped[day, end - 1] == jumped[day, start])
 
 
 def _report_strays(
