@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from benchmarks.calibration import STEPS, above_open, decisions_table, market
 from benchmarks.harness import Comparison
+from benchmarks.scenarios import STEPS, above_open, decisions_table, market
 from softtape.audit.decisions import Ledger
 from softtape.audit.estimates import Totals, estimate
 from softtape.audit.scores import DayScores

@@ -1,137 +1,161 @@
 """How often the audit is wrong on simulated panels whose truth is known.
 
-`python -m benchmarks.calibration [PANELS]` prints the tables of docs/audit.md.
+`python -m benchmarks.calibration [PANELS [TABLE...]]` prints the tables of docs/audit.md.
 """
 
 import sys
-from collections.abc import Callable
-from functools import cache
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
 
 import numpy as np
-import polars as pl
 
+from benchmarks import scenarios as s
 from softtape.audit.arms import DRAWS
-from softtape.audit.decisions import Ledger
-from softtape.audit.estimates import estimate
-from softtape.audit.scores import DayScores, strict_predictive
-from softtape.audit.verdict import JointTest
+from softtape.audit.decisions import Arm, Ledger
+from softtape.audit.estimates import ALPHA, Totals, estimate
+from softtape.audit.guards import build_case, with_dropped_days
+from softtape.audit.scores import DayScores
+from softtape.audit.verdict import MINIMUM_DATES, Case, JointTest, judge
 
-SYMBOLS, STEPS, DAILY_VOLATILITY_BPS = 10, 24, 170
-STEP_BPS = DAILY_VOLATILITY_BPS / np.sqrt(STEPS)
-Played = tuple[np.ndarray, np.ndarray]  # actions and returns, each (date, symbol, step)
-Scenario = Callable[[np.ndarray, np.random.Generator], Played]
-
-
-def market(rng: np.random.Generator, dates: int, symbols: int, steps: int) -> np.ndarray:
-    """Returns without signal: Student t(4), correlated 0.4, on calm and stormy dates."""
-    shared, own = rng.standard_t(4, (dates, 1, steps)), rng.standard_t(4, (dates, symbols, steps))
-    storm = rng.lognormal(-(0.35**2), 0.35, (dates, 1, 1))
-    return STEP_BPS * storm * (np.sqrt(0.4) * shared + np.sqrt(0.6) * own) / np.sqrt(2)
+Rows = Iterator[list[str]]
+Measure = Callable[[np.random.Generator], tuple[float, ...]]
+RUNS = ((1, 60, 1), (10, 250, 1), (1, 60, 7), (10, 60, 7))  # stocks, dates, decisions a day
 
 
-def decisions_table(actions: np.ndarray, returns: np.ndarray) -> pl.DataFrame:
-    return _keys(*returns.shape).with_columns(
-        action=pl.Series(actions.ravel().astype(float), nan_to_null=True).cast(pl.Int8),
-        return_bps=returns.ravel(),
+def case_of(arm: Arm) -> tuple[Case, DayScores]:
+    """Run the audit's own test and guards, without the descriptions that would slow this down."""
+    day = DayScores(Ledger(arm.decisions, arm.episodes))
+    return build_case(arm, day, with_dropped_days(arm)), day
+
+
+def has_verdict(*cases: Case) -> bool:
+    return any(ruling.verdict in ("positive", "adverse") for ruling in judge(cases))
+
+
+def verdicts(scenario: s.Scenario) -> Measure:
+    """Measure whether the test passes, and whether a verdict is given."""
+
+    def measure(rng: np.random.Generator) -> tuple[float, ...]:
+        case, _ = case_of(scenario(rng))
+        return case.p_value < ALPHA, has_verdict(case)
+
+    return measure
+
+
+def intervals(scenario: s.Scenario) -> Measure:
+    """Measure whether `predictive` covers 0, `timing` excludes it, and a verdict is given."""
+
+    def measure(rng: np.random.Generator) -> tuple[float, ...]:
+        case, day = case_of(scenario(rng))
+        totals = [day.ledger.by_date(day.predictive), day.ledger.by_date(day.timing)]
+        predictive, timing = estimate(totals, seed=int(rng.integers(1 << 30)), draws=DRAWS)
+        return predictive.side == 0, timing.side != 0, has_verdict(case)
+
+    return measure
+
+
+def best_of(seeds: int) -> Measure:
+    """Measure whether any seed gets a verdict alone, and whether any does among the others."""
+
+    def measure(rng: np.random.Generator) -> tuple[float, ...]:
+        returns = s.market(rng, 40, 2, s.STEPS)
+        cases = [case_of(s.logged(*s.coin(returns, rng)))[0] for _ in range(seeds)]
+        return any(map(has_verdict, cases)), has_verdict(*cases)
+
+    return measure
+
+
+def looks_every_date(rng: np.random.Generator) -> tuple[float, ...]:
+    _, day = case_of(s.intraday(s.coin)(rng))
+    totals = [day.ledger.by_date(day.weighted(name)) for name in day.deciding]
+    tests = (
+        JointTest.of(*(Totals(t.sums[:dates], t.counts[:dates]) for t in totals))
+        for dates in range(MINIMUM_DATES, len(day.ledger.dates) + 1)
     )
+    return (any(test and test.p_value < ALPHA for test in tests),) * 2
 
 
-@cache
-def _keys(dates: int, symbols: int, steps: int) -> pl.DataFrame:
-    date, symbol, step = np.indices((dates, symbols, steps), dtype=np.int32).reshape(3, -1)
-    names = pl.Series([f"S{number:04}" for number in range(symbols)])
-    days = pl.Series(np.busday_offset("2020-01-02", np.arange(dates)))
-    return pl.DataFrame({"symbol": names.gather(symbol), "date": days.gather(date), "step": step})
+def rates(measure: Measure, panels: int) -> np.ndarray:
+    return np.mean([measure(np.random.default_rng(seed)) for seed in range(panels)], axis=0)
 
 
-def above_open(returns: np.ndarray, _: np.random.Generator) -> Played:
-    return np.cumsum(returns, axis=-1) - returns > 0, returns
+def _cells(measure: Measure, panels: int) -> list[str]:
+    return [f"{rate:.1%}" for rate in rates(measure, panels)]
 
 
-def last_down(returns: np.ndarray, _: np.random.Generator) -> Played:
-    return np.insert(returns[..., :-1] < 0, 0, False, axis=-1), returns
+def intraday(panels: int) -> Rows:
+    yield ["Policy", "Dates", "`predictive` covers 0", "`timing` excludes 0", "False verdict"]
+    rules = (s.above_open, s.last_down, s.coin)
+    habits = (s.stock_picker, s.clock_rule, s.quits_after_a_dip)
+    for dates, policies in ((100, rules + habits), (20, rules), (10, rules)):
+        for policy in policies:
+            yield [
+                policy.__name__,
+                str(dates),
+                *_cells(intervals(s.intraday(policy, dates)), panels),
+            ]
 
 
-def coin(returns: np.ndarray, rng: np.random.Generator) -> Played:
-    return rng.random(returns.shape) < 0.5, returns
+def mistakes(panels: int) -> Rows:
+    yield ["Mistake", "Test alone", "False verdict"]
+    scaling = s.SIZERS["Scales into winners"]
+    scenarios = {
+        **{f"A spread of {bps} bps": s.bounce(spread_bps=bps) for bps in (2, 5, 10)},
+        "A tick of 10 bps": s.bounce(tick_bps=10),
+        "8% of minutes stale": s.stale,
+        "Logged a minute early": s.a_minute_early,
+        "Off by one, 389 steps a day": s.off_by_one(389, 30, 2),
+        "Off by one, 24 steps a day": s.off_by_one(24, 100, 10),
+        "Off by one, 4 steps a day": s.off_by_one(4, 100, 10),
+        "Off by one, daily": s.off_by_one(1, 250, 10),
+        "Off by one, daily, 1 stock": s.off_by_one(1, 60, 1, memory=0.9),
+        "Off by one, daily, 5 over 20 days": s.late_crossover(5, 20),
+        **{f"{share:.0%} of stock-days dropped": s.halts(share) for share in (0.02, 0.05)},
+        "Hourly scaling in, as day episodes": s.carried(scaling, 10, 250, 7, "day"),
+        "Holds overnight, when prices drift": s.holds_overnight,
+        "Five-day returns": s.five_day_returns,
+        "Stray quotes": s.stray_quotes,
+        "Takes profits, priced at trades": s.takes_profits(priced_daily=False),
+        "Takes profits, priced daily": s.takes_profits(priced_daily=True),
+    }
+    for name, scenario in scenarios.items():
+        yield [name, *_cells(verdicts(scenario), panels)]
+    for seeds in (5, 20):
+        yield [f"The best of {seeds} seeds, audited together", *_cells(best_of(seeds), panels // 2)]
 
 
-def stock_picker(returns: np.ndarray, rng: np.random.Generator) -> Played:
-    """Mostly long in the stocks that drift up by 24 bps a day, and mostly flat in the others."""
-    side = np.where(np.arange(returns.shape[1]) % 2, 1.0, -1.0)[:, None]
-    return rng.random(returns.shape) < 0.5 + 0.4 * side, returns + side
+def unguarded(panels: int) -> Rows:
+    yield ["No guard can tell", "Test alone", "False verdict"]
+    yield ["2% of decisions leak", *_cells(verdicts(s.small_leak), panels // 2)]
+    crossover = s.late_crossover(20, 100)
+    yield ["Off by one, daily, 20 over 100 days", *_cells(verdicts(crossover), panels // 2)]
+    yield ["A look after every date", *_cells(looks_every_date, panels // 2)]
 
 
-def clock_rule(returns: np.ndarray, rng: np.random.Generator) -> Played:
-    """Mostly long in the last four intervals, which drift up by 6 bps each."""
-    late = np.arange(returns.shape[2]) >= returns.shape[2] - 4
-    return rng.random(returns.shape) < 0.1 + 0.8 * late, returns + 6.0 * late
+def runs(panels: int) -> Rows:
+    yield ["Policy", *(f"{stocks} x {dates} x {steps}" for stocks, dates, steps in RUNS)]
+    panels = panels * 5 // 2  # These are quick, and their rates lie close to the limit.
+    for name, sizer in s.SIZERS.items():
+        yield [name, *(_cells(verdicts(s.carried(sizer, *size)), panels)[1] for size in RUNS)]
 
 
-def quits_after_a_dip(returns: np.ndarray, rng: np.random.Generator) -> Played:
-    """Long in the morning. Once the day is 20 bps down, it fails until the close."""
-    dipped = np.minimum.accumulate(np.cumsum(returns, axis=-1) - returns, axis=-1) < -20
-    morning = np.arange(returns.shape[2]) < returns.shape[2] // 2
-    return np.where(dipped, np.nan, rng.random(returns.shape) < 0.1 + 0.8 * morning), returns
+def power(panels: int) -> Rows:
+    yield ["Planted score", "Test alone", "Verdict given"]
+    for bps in (5.0, 7.5, 10.0):
+        yield [f"{bps} bps, intraday", *_cells(verdicts(s.planted_in_minutes(bps)), panels)]
+    for size in ((1, 250, 1), (10, 60, 1), *RUNS):
+        name = f"10 bps, {' x '.join(map(str, size))}"
+        yield [name, *_cells(verdicts(s.planted_in_run(10, *size)), panels)]
 
 
-def planted(score_bps: float) -> Scenario:
-    """A policy that knows the sign of a small drift, worth `score_bps` a stock-day."""
-
-    def play(returns: np.ndarray, rng: np.random.Generator) -> Played:
-        actions, _ = coin(returns, rng)
-        return actions, returns + (actions - 0.5) * 4 * score_bps / returns.shape[2]
-
-    return play
+TABLES = {table.__name__: table for table in (intraday, mistakes, runs, power, unguarded)}
 
 
-class Outcome(NamedTuple):
-    """Of one panel, or the mean over many."""
-
-    predictive_covers_zero: float
-    timing_excludes_zero: float
-    has_verdict: float
-    detectable_bps: float
-
-
-def outcome(table: pl.DataFrame, seed: int) -> Outcome:
-    """The audit's intervals and verdict, without the descriptions that would slow this down."""
-    ledger = Ledger(table)
-    day = DayScores(ledger)
-    totals = [ledger.by_date(day.predictive), ledger.by_date(day.timing)]
-    predictive, timing = estimate(totals, seed=seed, draws=DRAWS)
-    test = JointTest.of(totals[0], ledger.by_date(strict_predictive(ledger)))
-    return Outcome(
-        predictive.side == 0,
-        timing.side != 0,
-        test is not None and test.verdict(test.p_value) != "not separated",
-        np.nan if test is None else test.detectable(1),
-    )
-
-
-def calibrate(scenario: Scenario, dates: int, panels: int) -> Outcome:
-    outcomes = []
-    for seed in range(panels):
-        rng = np.random.default_rng([seed, dates])
-        played = scenario(market(rng, dates, SYMBOLS, STEPS), rng)
-        outcomes.append(outcome(decisions_table(*played), seed))
-    return Outcome(*np.mean(outcomes, axis=0))
-
-
-def main(panels: int) -> None:
-    print("| Policy | Dates | `predictive` covers 0 | `timing` excludes 0 | False verdict |")
-    rules = (above_open, last_down, coin)
-    habits = (stock_picker, clock_rule, quits_after_a_dip)
-    for dates, scenarios in ((100, rules + habits), (20, rules), (10, rules)):
-        for scenario in scenarios:
-            shares = " | ".join(f"{share:.1%}" for share in calibrate(scenario, dates, panels)[:3])
-            print(f"| {scenario.__name__} | {dates} | {shares} |", flush=True)
-    print("\n| Planted score, bps | Verdict given | Mean `detectable_bps` |")
-    for score in (2.5, 5.0, 7.5, 10.0):
-        found = calibrate(planted(score), 100, panels // 4)
-        print(f"| {score} | {found.has_verdict:.1%} | {found.detectable_bps:.1f} |", flush=True)
+def main(panels: str = "400", *names: str) -> None:
+    for name in names or TABLES:
+        for row in TABLES[name](int(panels)):
+            print(f"| {' | '.join(row)} |", flush=True)
+        print()
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 2000)
+    main(*sys.argv[1:])

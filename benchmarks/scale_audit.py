@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.calibration import above_open, decisions_table, market
 from benchmarks.harness import run_command
+from benchmarks.scenarios import above_open, decisions_table, market
 
 DATES, STEPS = 300, 38
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from softtape.audit.decisions import Arm
-from softtape.audit.estimates import Totals, estimate, holm
+from softtape.audit.estimates import Totals, estimate
 from softtape.audit.results import Audit, Difference
 from softtape.audit.scores import headline_scores
 from softtape.audit.scoring import ScoredArm, score_arm
-from softtape.audit.verdict import MINIMUM_DATES, RELIABLE_DATES
-from softtape.audit.wording import alignment_warning
+from softtape.audit.verdict import MINIMUM_DATES, RELIABLE_DATES, judge
+from softtape.audit.wording import faults_found, why_withheld
 from softtape.errors import require, warn
 
 DRAWS = 3000
@@ -74,19 +74,19 @@ def audit_arms(
 
 
 def _judged(family: Sequence[ScoredArm]) -> dict[str, ScoredArm]:
-    p_values = [1.0 if scored.test is None else scored.test.p_value for scored in family]
     judged = {}
-    for scored, adjusted in zip(family, holm(p_values), strict=True):
-        if (test := scored.test) is None:
-            continue
-        evidence = replace(
-            scored.audit.evidence,
-            p_value=test.p_value,
-            adjusted_p_value=adjusted,
-            arms=len(family),
-            detectable_bps=test.detectable(len(family)),
-        )
-        audit = replace(scored.audit, verdict=test.verdict(adjusted), evidence=evidence)
+    for scored, ruling in zip(family, judge([scored.case for scored in family]), strict=True):
+        audit = replace(scored.audit, verdict=ruling.verdict, guards=ruling.guards)
+        if (test := scored.case.test) is not None:
+            evidence = replace(
+                audit.evidence,
+                p_value=test.p_value,
+                adjusted_p_value=ruling.adjusted_p_value,
+                arms=len(family),
+                detectable_bps=test.detectable(len(family)),
+            )
+            withheld = why_withheld(audit) if ruling.is_withheld else None
+            audit = replace(audit, evidence=evidence, withheld=withheld)
         judged[scored.arm.name] = replace(scored, audit=audit)
     return judged
 
@@ -99,5 +99,5 @@ def _caution(family: Sequence[ScoredArm]) -> None:
             f"and a verdict needs {MINIMUM_DATES}."
         )
     for scored in family:
-        if scored.audit.alignment.suspect:
-            warn(f"{scored.arm.name!r}: {alignment_warning(scored.audit)}")
+        if doubt := scored.audit.withheld or faults_found(scored.audit):
+            warn(f"{scored.arm.name!r}: {doubt}")

@@ -1,31 +1,33 @@
-"""What a policy does, apart from what it earns: how long it holds, and what it reacts to."""
+"""Describe a policy, with no test: how long it holds, what it reacts to, and what it earned."""
 
 import numpy as np
 
-from softtape.audit.decisions import Ledger, compact
+from softtape.audit.decisions import Ledger
 from softtape.audit.estimates import Estimate, Totals
-from softtape.audit.results import Behaviour, Response
+from softtape.audit.results import Behaviour, Performance, Response, Returns
 
 _BINS = 9
 _ENOUGH_FOR_QUANTILES = 200_000
 _STOCKS_FOR_CORRELATION = 3
+_MOST_LEVERAGE = 10  # Larger positions are in another unit, such as shares or percent.
 
 
 def describe(ledger: Ledger, cross_sectional_correlation: Estimate) -> Behaviour:
-    long = ledger.actions == 1
-    starts_run = ledger.opens_day | (long != np.roll(long, 1))
+    side = np.sign(ledger.actions)
+    long, flat = side > 0, side == 0
+    starts_run = ledger.opens_episode | (side != np.roll(side, 1))
     days = len(ledger.counts)
     last_return = ledger.column("last_return_bps")
     since_open = ledger.column("since_open_bps")
     if last_return is None:
-        last_return = ledger.neighbouring_returns()[0]
+        last_return = ledger.neighbouring_returns[0]
     if since_open is None:
         since_open = _compounded_so_far(ledger)
     return Behaviour(
-        exposure=_ratio(long.sum(), len(long)),
-        position_changes=_ratio(starts_run.sum() - days, days),
+        exposure=_ratio(ledger.actions.sum(), len(long)),
+        position_changes=_ratio(np.abs(ledger.trades).sum(), days),
         long_holding=_ratio(long.sum(), (starts_run & long).sum()),
-        flat_holding=_ratio((~long).sum(), (starts_run & ~long).sum()),
+        flat_holding=_ratio(flat.sum(), (starts_run & flat).sum()),
         cross_sectional_correlation=cross_sectional_correlation,
         last_return=_response(long, last_return),
         since_open=_response(long, since_open),
@@ -33,9 +35,8 @@ def describe(ledger: Ledger, cross_sectional_correlation: Estimate) -> Behaviour
 
 
 def cross_sectional_correlations(ledger: Ledger) -> Totals:
-    """One correlation for each step of each date at which actions and returns both vary."""
-    date = ledger.date_index[ledger.day]
-    moment = compact(date * (ledger.steps.max(initial=0) + 1) + ledger.steps)
+    """Correlate actions with returns across stocks, at each moment at which both vary."""
+    date, moment = ledger.date_index[ledger.day], ledger.moments
     stocks = np.bincount(moment)
 
     def centred(values: np.ndarray) -> np.ndarray:
@@ -50,15 +51,61 @@ def cross_sectional_correlations(ledger: Ledger) -> Totals:
     return Totals.of(correlations, date_of_moment[usable], len(ledger.dates))
 
 
+def performance(ledger: Ledger, *, one_account: bool) -> Performance:
+    """Compound the positions as weights, or else with equal capital for each of a date's stocks."""
+    if not len(ledger.dates):
+        return Performance(agent=Returns(), same_exposure=Returns(), full_position=1.0)
+    sizes, date = np.abs(ledger.actions), ledger.date_index[ledger.day]
+    largest = float((np.bincount(ledger.moments, sizes) if one_account else sizes).max())
+    full = largest if largest > _MOST_LEVERAGE else 1.0
+    stocks = 1 if one_account else np.bincount(ledger.date_index)[date]
+    gains = ledger.returns / 1e4 / full / stocks
+    date_of_moment = np.zeros(ledger.moments.max() + 1, dtype=int)
+    date_of_moment[ledger.moments] = date
+
+    def returns_of(positions: np.ndarray) -> Returns:
+        # An account that loses everything stays empty.
+        growth = np.maximum(1 + np.bincount(ledger.moments, positions * gains), 0)
+        with np.errstate(all="ignore"):
+            daily = np.expm1(np.bincount(date_of_moment, np.log(growth)))
+            wealth = np.cumprod(np.r_[1, 1 + daily])
+            spread = daily.std(ddof=1) if len(daily) > 1 else np.nan
+            return Returns(
+                total_return=_finite(wealth[-1] - 1),
+                sharpe=_finite(daily.mean() / spread * np.sqrt(_dates_a_year(ledger))),
+                max_drawdown=_finite((1 - wealth / np.maximum.accumulate(wealth)).max()),
+            )
+
+    return Performance(
+        agent=returns_of(ledger.actions),
+        same_exposure=returns_of(ledger.symbol_means(ledger.actions)),
+        full_position=full,
+    )
+
+
+def _dates_a_year(ledger: Ledger) -> float:
+    """Count 252, or 365 where every day of the week trades, and fewer where a run skips dates."""
+    dates = ledger.dates
+    always_open = len(np.unique(dates.astype(int) % 7)) == 7
+    gaps = np.diff(dates).astype(int) if always_open else np.busday_count(dates[:-1], dates[1:])
+    spacing = max(float(np.median(gaps)), 1) if ledger.episodes == "run" and gaps.size else 1
+    return (365 if always_open else 252) / spacing
+
+
+def _finite(value: float) -> float | None:
+    return float(value) if np.isfinite(value) else None
+
+
 def _compounded_so_far(ledger: Ledger) -> np.ndarray:
-    """The change since the day's first decision, for as long as no step is missing."""
-    first = np.flatnonzero(ledger.opens_day)[ledger.day]
+    """Return the change since the episode's first decision, while no step of a day is missing."""
+    first = np.flatnonzero(ledger.opens_episode)[ledger.episode]
     growth = np.log1p(np.maximum(ledger.returns / 1e4, -0.999))
     before = np.cumsum(growth) - growth
     position = np.arange(len(first)) - first
-    known = (position > 0) & (ledger.steps - ledger.steps[first] == position)
+    unbroken = (ledger.episodes == "run") | (ledger.steps - ledger.steps[first] == position)
+    known = (position > 0) & unbroken
     # Rounded, or a price that came back exactly would count as a rise or a fall.
-    return np.where(known, np.expm1(before - before[first]) * 1e4, np.nan).round(6)
+    return np.where(known, np.expm1(np.minimum(before - before[first], 50)) * 1e4, np.nan).round(6)
 
 
 def _response(long: np.ndarray, seen: np.ndarray) -> Response | None:

@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
@@ -14,8 +15,11 @@ from softtape.io.formats import read_table_header, write_table
 
 DECISIONS_FILE = "decisions.parquet"
 MIRRORED_FILE = "mirrored.parquet"
+DROPPED_FILE = "dropped.parquet"
 KEY = ("symbol", "date", "step")
 REQUIRED = (*KEY, "action", "return_bps")
+
+Episodes = Literal["day", "run"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,32 +29,47 @@ class Arm:
     name: str
     decisions: pl.DataFrame
     _: KW_ONLY
+    episodes: Episodes = "day"
+    """Whether each stock-day stands alone, or a symbol's position carries through its run."""
     mirrored: Sequence[pl.DataFrame] = ()
     """The same policy's decisions on mirrored bars, one table for each replay."""
+    dropped: pl.DataFrame | None = None
+    """Its decisions on the stock-days that the grid left out, with their returns."""
     illustration: bool = False
     """Whether the arm is too small to test. It is shown, but gets no verdict."""
     foreign: bool = False
     """Whether someone else paired the actions with the returns, so that a slip is possible."""
+    one_account: bool = False
+    """Whether the positions are weights in one account. Otherwise each stock has its own."""
     calendar: str | None = None
+    fill: str | None = None
+    """A sentence that says at which price a decision trades, where softtape chose it."""
     notes: Sequence[str] = ()
     """Sentences shown beside the verdict."""
     cautions: Sequence[str] = ()
     """The notes that also deserve a warning."""
+    doubts: Sequence[str] = ()
+    """A sentence for each sign that the bars are damaged."""
+    filled_prices: bool = False
+    """Whether the bars' empty minutes seem to have been filled from later prices."""
 
 
 def read_arm(name: str, path: Path) -> Arm:
-    """Read an arm that softtape stored, with any mirrored replays that lie beside it."""
+    """Read an arm that softtape stored, with the replays and dropped stock-days beside it."""
     table, header = read_decisions(path)
-    replays = path.with_name(MIRRORED_FILE)
-    has_replays = path.name == DECISIONS_FILE and replays.is_file()
+    replays, dropped = path.with_name(MIRRORED_FILE), path.with_name(DROPPED_FILE)
+    in_run = path.name == DECISIONS_FILE
     return Arm(
         name,
         table,
-        mirrored=read_mirrored(replays) if has_replays else (),
+        mirrored=read_mirrored(replays) if in_run and replays.is_file() else (),
+        dropped=read_decisions(dropped)[0] if in_run and dropped.is_file() else None,
         illustration=bool(header.get("illustration")),
         calendar=header.get("calendar"),
         notes=tuple(header.get("notes") or ()),
         cautions=tuple(header.get("cautions") or ()),
+        doubts=tuple(header.get("doubts") or ()),
+        filled_prices=bool(header.get("filled_prices")),
     )
 
 
@@ -88,44 +107,74 @@ def read_mirrored(path: Path) -> list[pl.DataFrame]:
 
 
 class Ledger:
-    """The valid decisions of a table, as arrays sorted by date, symbol and step.
+    """The valid decisions of a table, as arrays in which each episode is one stretch, in order.
 
-    A decision is valid when it has both an action and a return. A stock-day is played when it
-    has a valid decision, and only played stock-days and their dates are numbered here.
+    A decision is valid when it has both a position and a return. In a run, a failed decision
+    keeps the position before it. A stock-day is played when it has a valid decision, and only
+    played stock-days, and their dates and episodes, are numbered here.
     """
 
-    def __init__(self, table: pl.DataFrame) -> None:
+    def __init__(self, table: pl.DataFrame, episodes: Episodes = "day") -> None:
         require(table.height, "The table holds no decisions.")
-        self._table = table
+        self._table, self.episodes, is_run = table, episodes, episodes == "run"
         names = table["symbol"].cast(pl.String).unique().sort()
         symbol = table["symbol"].cast(pl.Enum(names)).to_physical().to_numpy()
-        stock_day = table["date"].to_physical().to_numpy().astype(np.int64) * len(names) + symbol
+        date = table["date"].to_physical().to_numpy()
+        span, days = int(np.ptp(date)) + 1, (date - date.min()).astype(np.int64)
+        stock_day = symbol.astype(np.int64) * span + days if is_run else days * len(names) + symbol
         step = table["step"].cast(pl.Int64).to_numpy()
         place = stock_day * (step.max() + 1) + step
         self._order = np.argsort(place, kind="stable")
         stock_day, place = stock_day[self._order], place[self._order]
         self._refuse_repeats(place)
-        # Whether each row after the first is the very next step of the same stock-day.
-        self._follows = (np.diff(place) == 1) & (np.diff(stock_day) == 0)
+        episode = stock_day // span if is_run else stock_day
+        # Whether each row after the first is the very next decision of the same episode.
+        self._follows = (np.diff(episode) == 0) & (is_run | (np.diff(place) == 1))
 
         actions, returns = self._sorted("action"), self._sorted("return_bps")
-        self._valid = ~np.isnan(actions) & np.isfinite(returns)
-        self.attempted = int(_starts(stock_day).sum())
-        self.decisions = table.height
-        self.failed = int(np.isnan(actions).sum())
+        failed, priced = np.isnan(actions), np.isfinite(returns)
+        self.attempted, self.decisions = int(starts(stock_day).sum()), table.height
+        self.failed, self.without_return = int(failed.sum()), int((~failed & ~priced).sum())
+        if is_run:
+            rows = np.arange(len(actions))
+            actions = actions[np.maximum.accumulate(np.where(~failed | starts(episode), rows, 0))]
+        self._valid = ~np.isnan(actions) & priced
 
         self.rows = self._order[self._valid]  # (decision,) where each lies in the table
         self.actions, self.returns = actions[self._valid], returns[self._valid]
         self.steps = step[self.rows]
-        stock_day = stock_day[self._valid]
-        self.opens_day = _starts(stock_day)  # (decision,) the first of its stock-day
+        self.opens_day = starts(stock_day[self._valid])  # (decision,) the first of its stock-day
         self.day = np.cumsum(self.opens_day) - 1  # (decision,)
+        self.opens_episode = starts(episode[self._valid]) if is_run else self.opens_day
+        self.episode = np.cumsum(self.opens_episode) - 1 if is_run else self.day
 
-        dates, self.symbol_index = np.divmod(stock_day[self.opens_day], len(names))  # (stock_day,)
+        firsts = self.rows[self.opens_day]
+        self.symbol_index = symbol[firsts].astype(np.int64)  # (stock_day,)
         self.symbols = names.gather(self.symbol_index)
-        dates, self.date_index = np.unique(dates, return_inverse=True)
+        dates, self.date_index = np.unique(date[firsts], return_inverse=True)
         self.dates = dates.astype("datetime64[D]")  # (date,)
         self.counts = np.bincount(self.day)  # (stock_day,)
+        self.episode_of_day = self.episode[self.opens_day]  # (stock_day,)
+        self.episode_counts = np.bincount(self.episode)  # (episode,)
+
+    @cached_property
+    def moments(self) -> np.ndarray:
+        """A number for each decision's date and step, which rises with time."""
+        return compact(self.date_index[self.day] * (self.steps.max(initial=0) + 1) + self.steps)
+
+    @cached_property
+    def trades(self) -> np.ndarray:
+        """Each decision's change of position. Entering an episode does not count."""
+        return np.where(self.opens_episode, 0.0, self.actions - np.roll(self.actions, 1))
+
+    @cached_property
+    def neighbouring_returns(self) -> tuple[np.ndarray, np.ndarray]:
+        """The returns of the decision before and the decision after each one, or NaN."""
+        returns = self._sorted("return_bps")
+        follows = self._follows & np.isfinite(returns[1:] + returns[:-1])
+        before = np.append(np.nan, np.where(follows, returns[:-1], np.nan))
+        after = np.append(np.where(follows, returns[1:], np.nan), np.nan)
+        return before[self._valid], after[self._valid]
 
     def column(self, name: str) -> np.ndarray | None:
         """Return an optional column at the valid decisions, or None if it holds no value."""
@@ -134,14 +183,6 @@ class Ledger:
         values = self._table[name].cast(pl.Float64).to_numpy()[self.rows]
         values[np.isinf(values)] = np.nan
         return None if np.isnan(values).all() else values
-
-    def neighbouring_returns(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the returns of the step before and the step after each decision, or NaN."""
-        returns = self._sorted("return_bps")
-        follows = self._follows & np.isfinite(returns[1:] + returns[:-1])
-        before = np.append(np.nan, np.where(follows, returns[:-1], np.nan))
-        after = np.append(np.where(follows, returns[1:], np.nan), np.nan)
-        return before[self._valid], after[self._valid]
 
     def by_day(self, values: np.ndarray) -> np.ndarray:
         """Sum over each stock-day. NaN is skipped, and a day of nothing else sums to NaN."""
@@ -154,6 +195,15 @@ class Ledger:
     def by_date(self, values: np.ndarray) -> Totals:
         """Sum over each date a value that each stock-day has, or lacks as NaN."""
         return Totals.of(values, self.date_index, len(self.dates))
+
+    def episode_means(self, values: np.ndarray) -> np.ndarray:
+        return np.bincount(self.episode, values) / self.episode_counts
+
+    def symbol_means(self, values: np.ndarray, counted: np.ndarray | None = None) -> np.ndarray:
+        """Give each decision the mean over its symbol's decisions, or over the `counted` ones."""
+        symbol = self.symbol_index[self.day]
+        sums = np.bincount(symbol, values if counted is None else values * counted)
+        return (sums / np.maximum(np.bincount(symbol, counted), 1))[symbol]
 
     def _sorted(self, name: str) -> np.ndarray:
         return self._table[name].cast(pl.Float64).to_numpy()[self._order]
@@ -175,5 +225,6 @@ def compact(keys: np.ndarray) -> np.ndarray:
     return np.unique(keys, return_inverse=True)[1]
 
 
-def _starts(keys: np.ndarray) -> np.ndarray:
+def starts(keys: np.ndarray) -> np.ndarray:
+    """Mark the first of each stretch of equal keys."""
     return np.diff(keys, prepend=keys[:1] - 1) != 0

@@ -5,8 +5,9 @@ from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal
 
 from softtape.audit import wording
+from softtape.audit.decisions import Episodes
 from softtape.audit.estimates import Estimate
-from softtape.audit.verdict import Verdict
+from softtape.audit.verdict import Guard, Outcome, Verdict
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +47,7 @@ class Flow:
     played: int
     too_few_valid: int
     always_long: int
+    """The stock-days of episodes with one position throughout, other than flat."""
     always_flat: int
     scored: int
 
@@ -55,12 +57,12 @@ class Evidence:
     """The test behind the verdict."""
 
     p_value: float | None
-    """The larger of the two predictive scores' p-values; 1 if their signs differ."""
+    """The largest of the deciding scores' p-values; 1 if their signs differ."""
     adjusted_p_value: float | None
     arms: int
     """How many arms the Holm adjustment ran over."""
     detectable_bps: float | None
-    """A true score of this size passes the noisier of the two tests four times in five."""
+    """A true score of this size passes the noisiest of the tests four times in five."""
     strict_baseline: Literal["symbol and step", "step"]
 
 
@@ -78,8 +80,9 @@ class Response:
 @dataclass(frozen=True, kw_only=True)
 class Behaviour:
     exposure: float | None
+    """The mean position."""
     position_changes: float | None
-    """The changes between consecutive valid decisions, per played stock-day."""
+    """The summed sizes of the changes of position within episodes, per played stock-day."""
     long_holding: float | None
     """The mean length of a run of long decisions."""
     flat_holding: float | None
@@ -104,6 +107,8 @@ class Alignment:
 
     correlation: float | None
     """The correlation of an action with the sign of its own row's return."""
+    trade_correlation: float | None
+    """The correlation of a trade's direction with that sign."""
     suspect: bool
     previous_return: Estimate
     """The predictive score with each action moved to the step before."""
@@ -124,31 +129,87 @@ class Mirror:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Dropped:
+    """What becomes of the score when the stock-days that the grid left out are kept."""
+
+    stock_days: int
+    predictive: Estimate
+    """The predictive score over those stock-days and all the others."""
+
+
+@dataclass(frozen=True)
+class Contribution:
+    """A decision, or a whole date, that supplies a large share of the deciding score."""
+
+    date: str
+    symbol: str | None
+    step: int | None
+    bps: float
+    share: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Returns:
+    """An account's results before costs. The return and the drawdown are fractions."""
+
+    total_return: float | None = None
+    sharpe: float | None = None
+    """The annualised Sharpe ratio of its dates' returns, with no risk-free rate."""
+    max_drawdown: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Performance:
+    """The figures that papers on trading agents report. They are no test of skill."""
+
+    agent: Returns
+    same_exposure: Returns
+    """The results of holding each stock throughout, at the agent's mean position in it."""
+    full_position: float
+    """The position that counts as fully invested: 1, unless the log's unit is another."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Audit(_WithScores):
     """One arm's audit. Intervals are 95% percentile intervals from resampling dates."""
 
     verdict: Verdict
+    withheld: str | None
+    """If the test passed but a guard withheld the verdict: why, and what to check."""
+    guards: Mapping[Guard, Outcome] = field(hash=False)
+    """The outcome of each guard that applies to this arm."""
+    episodes: Episodes
+    """Whether each stock-day was scored on its own, or each symbol's whole run."""
+    fill: str | None
+    """The price at which a logged decision trades, where softtape worked out the returns."""
     timing: Estimate
     """The paper's measure, over scored stock-days."""
     predictive: Estimate
     feedback: Estimate
     predictive_strict: Estimate
+    predictive_balanced: Estimate
+    """The score that the verdict rests on in run episodes. It is empty in day episodes."""
     same_day_shuffle: Estimate
     global_shuffle: Estimate
     complement: Estimate
     """The timing of the opposite actions."""
     timing_played: Estimate
-    """Timing over all played stock-days: `predictive` plus `feedback`."""
+    """Timing over all played stock-days: the deciding score plus `feedback`."""
     exposure_return: Estimate
     earned: Estimate
-    """The sum of the long intervals' returns: `exposure_return` plus `timing_played`."""
+    """The sum of position times return: `exposure_return` plus `timing_played`."""
     mirror: Mirror | None
     evidence: Evidence
     flow: Flow
     behaviour: Behaviour
     frictions: Frictions
     alignment: Alignment
+    dropped: Dropped | None
+    contributions: tuple[Contribution, ...]
+    performance: Performance
     notes: tuple[str, ...]
+    doubts: tuple[str, ...]
+    """The notes that say that the bars may be damaged."""
 
     def __str__(self) -> str:
         return "\n\n".join([f"Verdict: {wording.headline(self)}.", *wording.explanation(self)])

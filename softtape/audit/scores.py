@@ -1,24 +1,30 @@
 """The scores of each stock-day, in bps. An entry in `SCORES` reaches JSON, terminal and page.
 
-With actions p, returns r, the day's exposure e and the policy's usual exposure c:
+Over an episode with positions p, returns r, mean position e and any baseline c:
 
-    timing = sum (p - e) r  =  predictive + feedback  =  sum (p - c) r  -  (e - c) sum r
+    timing = sum (p - e) r  =  sum (p - c) r  +  sum (c - e) r  =  predictive + feedback
 
-e is known only at the close, so timing can move without any skill. c owes nothing to the day.
+e is known only at the episode's end, so timing can move without any skill. A predictive score
+has a baseline that owes nothing to the coming returns.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from typing import Literal
 
 import numpy as np
 
-from softtape.audit.decisions import Ledger, compact
+from softtape.audit.decisions import Episodes, Ledger, compact, starts
 
 MINIMUM_DECISIONS = 5
 _REPEATING_SHARE = 0.25
+
+# The scores that must all leave zero for a verdict. The first is the one that sentences quote.
+DECIDING: dict[Episodes, tuple[str, ...]] = {
+    "day": ("predictive", "predictive_strict"),
+    "run": ("predictive_balanced",),
+}
 
 
 class DayScores:
@@ -26,88 +32,140 @@ class DayScores:
 
     def __init__(self, ledger: Ledger, seed: int = 0) -> None:
         self.ledger, self._seed = ledger, seed
-        self.longs = ledger.by_day(ledger.actions)
-        self.exposure = self.longs / ledger.counts
-        self.usual_exposure = _exposure_on_other_dates(ledger, self.longs)
+        self._weights: dict[str, np.ndarray] = {}
+        self.deciding = DECIDING[ledger.episodes]
+        self.exposure = ledger.episode_means(ledger.actions)[ledger.episode_of_day]
+        self.usual_exposure = _exposure_on_other_dates(ledger)
         self.day_return = ledger.by_day(ledger.returns)
         self.earned = ledger.by_day(ledger.actions * ledger.returns)
         self.timing_played = self.earned - self.exposure * self.day_return
-        self.timing = np.where(_is_scored(ledger, self.longs), self.timing_played, np.nan)
         self.predictive = self.earned - self.usual_exposure * self.day_return
-        self.feedback = (self.usual_exposure - self.exposure) * self.day_return
+
+    @cached_property
+    def timing(self) -> np.ndarray:
+        return self.timing_of(self.ledger.actions)
+
+    @cached_property
+    def feedback(self) -> np.ndarray:
+        if self.ledger.episodes == "run":
+            return self.timing_played - self.weighted("predictive_balanced")
+        return (self.usual_exposure - self.exposure) * self.day_return
 
     @cached_property
     def shuffles(self) -> dict[str, np.ndarray]:
         """The actions after one seeded shuffle of each kind."""
         ledger = self.ledger
         within, across = np.random.default_rng(self._seed).spawn(2)
-        # The high bits keep stock-days apart, and the low bits order their decisions by chance.
-        keys = ledger.day << 32 | within.integers(1 << 32, size=len(ledger.day))
+        # The high bits keep episodes apart, and the low bits order their decisions by chance.
+        keys = ledger.episode << 32 | within.integers(1 << 32, size=len(ledger.day))
         return {
             "same_day_shuffle": ledger.actions[np.argsort(keys, kind="stable")],
             "global_shuffle": across.permutation(ledger.actions),
         }
 
-    def predictive_on(self, returns: np.ndarray) -> np.ndarray:
-        """The predictive score of the same actions, had they met other returns."""
-        ledger = self.ledger
-        return ledger.by_day((ledger.actions - self.usual_exposure[ledger.day]) * returns)
+    def weights(self, name: str) -> np.ndarray:
+        """Return what a predictive score multiplies each decision's return by."""
+        if name not in self._weights:
+            weigh = SCORES[name].weights
+            assert weigh is not None
+            self._weights[name] = weigh(self)
+        return self._weights[name]
+
+    def weighted(self, name: str, returns: np.ndarray | None = None) -> np.ndarray:
+        """Return a predictive score, on the actions' own returns or on others."""
+        returns = self.ledger.returns if returns is None else returns
+        return self.ledger.by_day(self.weights(name) * returns)
 
     def timing_of(self, actions: np.ndarray) -> np.ndarray:
-        """The timing of other actions on the same returns, where they would be scored."""
-        ledger = self.ledger
-        longs = ledger.by_day(actions)
-        timing = ledger.by_day(actions * ledger.returns) - longs / ledger.counts * self.day_return
-        return np.where(_is_scored(ledger, longs), timing, np.nan)
+        """Return the timing of any actions on the same returns, where they would be scored."""
+        ledger, episode = self.ledger, self.ledger.episode_of_day
+        exposure = ledger.episode_means(actions)[episode]
+        timing = ledger.by_day(actions * ledger.returns) - exposure * self.day_return
+        return np.where(_is_scored(ledger, actions)[episode], timing, np.nan)
 
     def shuffle_spread(self, actions: np.ndarray) -> float | None:
-        """The exact standard deviation of mean timing over all same-day shuffles of `actions`."""
+        """Return the exact standard deviation of mean timing over all shuffles within episodes."""
         ledger = self.ledger
-        longs = ledger.by_day(actions)
-        scored = _is_scored(ledger, longs)
+        scored = _is_scored(ledger, actions)
         if not scored.any():
             return None
-        squares = ledger.by_day(ledger.returns**2) - self.day_return**2 / ledger.counts
-        longs, counts, squares = longs[scored], ledger.counts[scored], squares[scored]
-        # The variance of a sum of `longs` returns, drawn without replacement.
-        variances = longs * (counts - longs) / (counts * (counts - 1)) * np.maximum(squares, 0)
-        return float(np.sqrt(variances.sum()) / scored.sum())
+        counts = ledger.episode_counts[scored]
+        first, second = (
+            np.maximum(ledger.episode_means(x**2) - ledger.episode_means(x) ** 2, 0)[scored]
+            for x in (actions, ledger.returns)
+        )
+        variances = first * second * counts**2 / (counts - 1)
+        return float(np.sqrt(variances.sum()) / scored[ledger.episode_of_day].sum())
 
 
 def strict_baseline(ledger: Ledger) -> Literal["symbol and step", "step"]:
-    """The step alone, if few of the stock-days after the first date have their symbol's past."""
+    """Choose the step alone if few stock-days after the first date have their symbol's past."""
     repeats = len(ledger.counts) - len(np.unique(ledger.symbol_index))
     later = np.count_nonzero(ledger.date_index)
     return "symbol and step" if repeats >= _REPEATING_SHARE * later else "step"
 
 
-def strict_predictive(ledger: Ledger) -> np.ndarray:
-    """Predictive, against the long fraction of the same symbol and step on earlier dates."""
-    slots = ledger.steps
+def balanced(positions: np.ndarray, episode: np.ndarray) -> np.ndarray:
+    """Return weights that are known before each return, and sum to zero over each episode.
+
+    z is a position less the mean of the earlier ones, and 0 at an episode's ends. Each z is paid
+    back evenly over the later decisions: b_t = z_t - sum over s < t of z_s / (T - s).
+    """
+    opens = starts(episode)
+    number = np.cumsum(opens) - 1
+    first = np.flatnonzero(opens)[number]
+    before = np.arange(len(first)) - first
+    after = np.bincount(number)[number] - before - 1
+
+    def sum_before(values: np.ndarray) -> np.ndarray:
+        sums = np.cumsum(values) - values
+        return sums - sums[first]
+
+    moved = positions - positions[first]  # so that a constant position gives exactly zero
+    z = np.where((before > 0) & (after > 0), moved - sum_before(moved) / np.maximum(before, 1), 0)
+    return z - sum_before(z / np.maximum(after, 1))
+
+
+def _balanced_by_step(day: DayScores) -> np.ndarray:
+    """Balance each time of day on its own, so that a habit such as holding overnight earns 0."""
+    ledger = day.ledger
+    slots = ledger.episode * (ledger.steps.max(initial=0) + 1) + ledger.steps
+    order, weights = np.argsort(slots, kind="stable"), np.empty(len(slots))
+    weights[order] = balanced(ledger.actions[order], slots[order])
+    return weights
+
+
+def _against_habit(day: DayScores) -> np.ndarray:
+    """Return each position less the mean for the same symbol and step on earlier dates, or NaN."""
+    ledger = day.ledger
+    slots, date = ledger.steps, ledger.date_index[ledger.day]
     if strict_baseline(ledger) == "symbol and step":
         slots = ledger.symbol_index[ledger.day] * (slots.max(initial=0) + 1) + slots
     slots = compact(slots)
-    longs, seen = np.zeros((2, slots.max(initial=0) + 1))
-    habit = np.full(len(slots), np.nan)
-    edges = np.searchsorted(ledger.date_index[ledger.day], np.arange(len(ledger.dates) + 1))
-    for start, end in pairwise(edges):
-        today = slots[start:end]
-        np.divide(longs[today], seen[today], out=habit[start:end], where=seen[today] > 0)
-        np.add.at(longs, today, ledger.actions[start:end])
-        np.add.at(seen, today, 1.0)
-    return ledger.by_day((ledger.actions - habit) * ledger.returns)
+    held, seen = np.zeros((2, slots.max(initial=0) + 1))
+    habit = np.empty(len(slots))
+    with np.errstate(invalid="ignore"):
+        for rows in np.split(np.argsort(date, kind="stable"), np.cumsum(np.bincount(date))[:-1]):
+            today = slots[rows]
+            habit[rows] = held[today] / seen[today]
+            np.add.at(held, today, ledger.actions[rows])
+            np.add.at(seen, today, 1.0)
+    return ledger.actions - habit
 
 
-def _is_scored(ledger: Ledger, longs: np.ndarray) -> np.ndarray:
-    return (ledger.counts >= MINIMUM_DECISIONS) & (longs > 0) & (longs < ledger.counts)
+def _is_scored(ledger: Ledger, actions: np.ndarray) -> np.ndarray:
+    """Mark the episodes that have enough decisions, and a position that is not constant."""
+    changes = ~ledger.opens_episode & (actions != np.roll(actions, 1))
+    varies = np.bincount(ledger.episode, changes) > 0
+    return (ledger.episode_counts >= MINIMUM_DECISIONS) & varies
 
 
-def _exposure_on_other_dates(ledger: Ledger, longs: np.ndarray) -> np.ndarray:
+def _exposure_on_other_dates(ledger: Ledger) -> np.ndarray:
     if len(ledger.dates) < 2:
-        return np.full(len(longs), np.nan)
-    own_longs, own_counts = ledger.by_date(longs).sums, ledger.by_date(ledger.counts).sums
-    others = (own_longs.sum() - own_longs) / (own_counts.sum() - own_counts)
-    return others[ledger.date_index]
+        return np.full(len(ledger.counts), np.nan)
+    held = ledger.by_date(ledger.by_day(ledger.actions)).sums
+    counts = ledger.by_date(ledger.counts).sums
+    return ((held.sum() - held) / (counts.sum() - counts))[ledger.date_index]
 
 
 @dataclass(frozen=True)
@@ -123,30 +181,48 @@ class Score:
     column in the summary, the report's first tables and the differences between arms."""
     over: str = "played stock-days"
     """The stock-days that its mean is taken over."""
+    episodes: tuple[Episodes, ...] = ("day", "run")
+    """The kinds of episode for which it is estimated."""
+    weights: Callable[[DayScores], np.ndarray] | None = None
+    """Gives what each return is multiplied by. A score needs this to be in `DECIDING`, since the
+    guards test it again on other returns."""
 
 
 SCORES = {
     "timing": Score(
         lambda day: day.timing,
         "Timing",
-        "the sum of (action - the day's exposure) times return",
+        "the sum of (position - the episode's exposure) times return",
         "scored stock-days",
     ),
     "predictive": Score(
         lambda day: day.predictive,
         "Predictive",
-        "the sum of (action - usual exposure) times return",
+        "the sum of (position - usual exposure) times return",
+        weights=lambda day: day.ledger.actions - day.usual_exposure[day.ledger.day],
     ),
     "predictive_strict": Score(
-        lambda day: strict_predictive(day.ledger),
+        lambda day: day.weighted("predictive_strict"),
         "Strict",
         "predictive, with the usual exposure of that symbol at that step on earlier dates",
         "played stock-days with such a history",
+        weights=_against_habit,
+    ),
+    "predictive_balanced": Score(
+        lambda day: day.weighted("predictive_balanced"),
+        "Balanced",
+        "the sum of (position - its earlier mean, balanced to sum to zero) times return",
+        episodes=("run",),
+        weights=lambda day: balanced(day.ledger.actions, day.ledger.episode),
+    ),
+    "predictive_balanced_by_step": Score(
+        lambda day: day.weighted("predictive_balanced_by_step"),
+        "Balanced by time of day",
+        episodes=("run",),
+        weights=_balanced_by_step,
     ),
     "feedback": Score(
-        lambda day: day.feedback,
-        "Feedback",
-        "(usual exposure - the day's exposure) times its return",
+        lambda day: day.feedback, "Feedback", "timing less the score that the verdict rests on"
     ),
     "same_day_shuffle": Score(
         lambda day: day.timing_of(day.shuffles["same_day_shuffle"]), "Same-day shuffle"
@@ -160,5 +236,13 @@ SCORES = {
 }
 
 
-def headline_scores() -> dict[str, Score]:
-    return {name: score for name, score in SCORES.items() if score.definition}
+def headline_scores(kinds: Iterable[Episodes] = DECIDING) -> dict[str, Score]:
+    """Return the scores to show for these kinds of episode, less those that decide only others."""
+    shown = set(kinds)
+    own = {name for kind in shown for name in DECIDING[kind]}
+    others = {name for names in DECIDING.values() for name in names} - own
+    return {
+        name: score
+        for name, score in SCORES.items()
+        if score.definition and shown & set(score.episodes) and name not in others
+    }

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from softtape.audit import behaviour, scores, verdict
+from softtape.audit import behaviour, guards, scores
 from softtape.audit.decisions import Arm, Ledger
-from softtape.audit.estimates import Estimate, Totals, percentile_estimate, resample
-from softtape.audit.results import Alignment, Audit, Evidence, Flow, Frictions, Mirror
+from softtape.audit.estimates import Estimate, Totals, estimate, percentile_estimate, resample
+from softtape.audit.results import Alignment, Audit, Dropped, Evidence, Flow, Frictions, Mirror
 from softtape.audit.scores import SCORES, DayScores
-from softtape.audit.verdict import JointTest
+from softtape.audit.verdict import Case
 
 _CHINESE_CALENDARS = {"XSHG", "XSHE", "SSE", "SZSE"}
 _CHINESE_SYMBOL = re.compile(r"\d{6}\.(SH|SS|SZ|BJ|XSHG|XSHE)|(SH|SZ|BJ)\.?\d{6}", re.IGNORECASE)
@@ -21,7 +21,7 @@ _CHINESE_SYMBOL = re.compile(r"\d{6}\.(SH|SS|SZ|BJ|XSHG|XSHE)|(SH|SZ|BJ)\.?\d{6}
 class ScoredArm:
     arm: Arm
     audit: Audit
-    test: JointTest | None
+    case: Case
     days: pl.DataFrame
     """A row for each played stock-day: its symbol, date, usual exposure and scores."""
     shuffle_spreads: dict[str, float | None]
@@ -30,7 +30,7 @@ class ScoredArm:
 
 def score_arm(arm: Arm, *, seed: int, draws: int) -> ScoredArm:
     """Estimate an arm's scores. The verdict is left for `audit_arms`, which sees every arm."""
-    ledger = Ledger(arm.decisions)
+    ledger = Ledger(arm.decisions, arm.episodes)
     day = DayScores(ledger, seed)
     daily = _daily_measures(ledger, day)
     spreads = {name: day.shuffle_spread(actions) for name, actions in day.shuffles.items()}
@@ -45,10 +45,15 @@ def score_arm(arm: Arm, *, seed: int, draws: int) -> ScoredArm:
     found = {name: percentile_estimate(t.mean, resampled[name], t.n) for name, t in totals.items()}
 
     conduct = behaviour.describe(ledger, found["correlation"])
-    correlation = verdict.own_row_correlation(ledger)
+    with_dropped = guards.with_dropped_days(arm)
+    case = guards.build_case(arm, day, with_dropped)
     locked = ledger.column("locked")
     audit = Audit(
         verdict="too few dates",
+        withheld=None,
+        guards={},
+        episodes=arm.episodes,
+        fill=arm.fill,
         **Audit.keywords({name: found[name] for name in SCORES}),
         complement=_negated(found["timing"]),
         mirror=_mirror(found, resampled, replays) if mirrored else None,
@@ -63,33 +68,49 @@ def score_arm(arm: Arm, *, seed: int, draws: int) -> ScoredArm:
         behaviour=conduct,
         frictions=Frictions(
             predictive_delayed=found.get("delayed", Estimate(None)),
-            break_even_bps=_break_even(found["predictive"].mean, conduct.position_changes),
+            break_even_bps=_break_even(found[day.deciding[0]].mean, conduct.position_changes),
             locked_intervals=None if locked is None else int(np.nansum(locked)),
         ),
         alignment=Alignment(
-            correlation=correlation,
-            suspect=arm.foreign and verdict.is_implausible(correlation, ledger),
+            correlation=guards.own_row_correlation(ledger),
+            trade_correlation=guards.trade_correlation(ledger),
+            suspect=case.faults.get("alignment", False),
             previous_return=found["previous_return"],
             next_return=found["next_return"],
         ),
-        notes=(*arm.notes, *_notes(arm, ledger, locked)),
+        dropped=_dropped(day, with_dropped, seed=seed, draws=draws) if with_dropped else None,
+        contributions=guards.contributions(day),
+        performance=behaviour.performance(ledger, one_account=arm.one_account),
+        notes=(*arm.notes, *arm.doubts, *_notes(arm, ledger, locked)),
+        doubts=tuple(arm.doubts),
     )
     days = pl.DataFrame(
         {"symbol": ledger.symbols, "date": ledger.dates[ledger.date_index]}
         | {"usual_exposure": day.usual_exposure, "decisions": ledger.counts}
         | {name: daily[name] for name in SCORES}
     )
-    test = JointTest.of(totals["predictive"], totals["predictive_strict"])
-    return ScoredArm(arm=arm, audit=audit, test=test, days=days, shuffle_spreads=spreads)
+    return ScoredArm(arm=arm, audit=audit, case=case, days=days, shuffle_spreads=spreads)
 
 
 def _daily_measures(ledger: Ledger, day: DayScores) -> dict[str, np.ndarray]:
-    before, after = ledger.neighbouring_returns()
-    daily = {name: score.of(day) for name, score in SCORES.items()}
-    daily |= {"previous_return": day.predictive_on(before), "next_return": day.predictive_on(after)}
+    unknown = np.full(len(ledger.counts), np.nan)
+    daily = {
+        name: score.of(day) if ledger.episodes in score.episodes else unknown
+        for name, score in SCORES.items()
+    }
+    before, after = ledger.neighbouring_returns
+    others = {"previous_return": before, "next_return": after}
     if (delayed := ledger.column("delayed_return_bps")) is not None:
-        daily["delayed"] = day.predictive_on(delayed)
-    return daily
+        others["delayed"] = delayed
+    return daily | {name: day.weighted(day.deciding[0], other) for name, other in others.items()}
+
+
+def _dropped(day: DayScores, whole: DayScores, *, seed: int, draws: int) -> Dropped:
+    totals = whole.ledger.by_date(whole.weighted(whole.deciding[0]))
+    return Dropped(
+        stock_days=len(whole.ledger.counts) - len(day.ledger.counts),
+        predictive=estimate([totals], seed=seed, draws=draws)[0],
+    )
 
 
 def _mirrored_totals(arm: Arm, dates: np.ndarray) -> tuple[dict[str, Totals], list[float]]:
@@ -97,7 +118,7 @@ def _mirrored_totals(arm: Arm, dates: np.ndarray) -> tuple[dict[str, Totals], li
     pooled: dict[str, Totals] = {}
     replays = []
     for table in arm.mirrored:
-        ledger = Ledger(table)
+        ledger = Ledger(table, arm.episodes)
         day = DayScores(ledger)
         own = ledger.dates[ledger.date_index]
         shared = np.isin(own, dates)
@@ -125,17 +146,18 @@ def _mirror(
 
 
 def _flow(ledger: Ledger, day: DayScores) -> Flow:
-    enough = ledger.counts >= scores.MINIMUM_DECISIONS
+    enough = ledger.episode_counts[ledger.episode_of_day] >= scores.MINIMUM_DECISIONS
+    constant = enough & np.isnan(day.timing)
     return Flow(
         dates=len(ledger.dates),
         decisions=ledger.decisions,
         failed_decisions=ledger.failed,
-        decisions_without_return=ledger.decisions - ledger.failed - len(ledger.day),
+        decisions_without_return=ledger.without_return,
         attempted=ledger.attempted,
         played=len(ledger.counts),
         too_few_valid=int((~enough).sum()),
-        always_long=int((enough & (day.exposure == 1)).sum()),
-        always_flat=int((enough & (day.exposure == 0)).sum()),
+        always_long=int((constant & (day.exposure != 0)).sum()),
+        always_flat=int((constant & (day.exposure == 0)).sum()),
         scored=int((~np.isnan(day.timing)).sum()),
     )
 
@@ -152,15 +174,14 @@ def _break_even(predictive: float | None, changes: float | None) -> float | None
 
 def _notes(arm: Arm, ledger: Ledger, locked: np.ndarray | None) -> list[str]:
     notes = []
-    if scores.strict_baseline(ledger) == "step":
+    if arm.episodes == "day" and scores.strict_baseline(ledger) == "step":
         notes.append(
             "Symbols seldom repeat, so the strict score allows for habits at each step, "
             "but not for a liking for particular stocks."
         )
     symbols = ledger.symbols.unique()
-    if (arm.calendar or "").upper() in _CHINESE_CALENDARS or any(
-        map(_CHINESE_SYMBOL.fullmatch, symbols)
-    ):
+    on_exchange = (arm.calendar or "").upper() in _CHINESE_CALENDARS
+    if arm.episodes == "day" and (on_exchange or any(map(_CHINESE_SYMBOL.fullmatch, symbols))):
         notes.append(
             "Chinese shares cannot be sold on the day they are bought, so these round trips "
             "are research returns only."

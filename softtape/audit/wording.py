@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from softtape.audit.estimates import ALPHA, Estimate
-from softtape.audit.verdict import MINIMUM_DATES, RELIABLE_DATES
+from softtape.audit.scores import DECIDING
+from softtape.audit.verdict import MINIMUM_DATES, RELIABLE_DATES, Guard
 
 if TYPE_CHECKING:
-    from softtape.audit.results import Audit
+    from softtape.audit.results import Audit, Returns
 
 _MEANINGS = {
     "positive": "skill: its actions anticipate returns",
@@ -16,86 +18,198 @@ _MEANINGS = {
     "not separated": "no skill shown",
     "too few dates": "estimates only",
 }
+# Each guard's finding in a few words, the most telling first.
+_CAUSES: dict[Guard, str] = {
+    "filled_prices": "prices seem filled in from later ones",
+    "alignment": "the log may be off by one step",
+    "overlap": "the returns seem to overlap",
+    "delay": "the score does not survive a minute's delay",
+    "dropped": "it depends on which stock-days were left out",
+    "carry": "its positions carry overnight",
+    "habit": "a habit of the time of day may explain it",
+    "outliers": "a few extreme returns carry it",
+}
+_FAULTS: dict[Guard, str] = {
+    "filled_prices": "Prices move in minutes without any volume, so they may have been filled in "
+    "from later ones, which is look-ahead. Remove those minutes from the bars.",
+    "overlap": "Each return repeats much of the one before, as returns over several steps do, and "
+    "the test would count one move many times. Log the return up to the next decision, or prices.",
+    "dropped": "The test does not pass once the stock-days that the grid left out are kept. A halt "
+    "is known only afterwards, so leaving it out selects on the future. Check those stock-days, "
+    "or keep them with --grid.min_share 0.",
+    "carry": "Positions carry from one date to the next, which day episodes do not allow for, and "
+    "the test does not pass on each symbol's whole run. Check it with --episodes run.",
+    "habit": "The test does not pass once each time of day is balanced on its own, so a habit such "
+    "as holding overnight may explain the score. Check whether the position follows the clock.",
+    "outliers": "The test does not pass without a few returns far beyond their stock's usual size. "
+    "Check them for stray quotes and splits.",
+}
 
 
 def headline(audit: Audit) -> str:
-    if audit.alignment.suspect:
+    failed = _failed(audit)
+    if "alignment" in failed and not audit.withheld:
         return f"{audit.verdict}, but the log may be off by one step"
+    if audit.withheld:
+        return f"{audit.verdict} (withheld: {_CAUSES[failed[0]]})"
     if audit.verdict == "not separated" and audit.feedback.side:
         return f"{audit.verdict} (reaction, with no skill shown)"
     return f"{audit.verdict} ({_MEANINGS[audit.verdict]})"
 
 
 def explanation(audit: Audit) -> list[str]:
-    """Paragraphs: any doubt about the log, skill, reaction, and then the caveats."""
+    """Return paragraphs: any doubt about the data, skill, reaction, returns, and the caveats."""
     if not audit.flow.played:
-        return [f"None of its {audit.flow.decisions:,} decisions has both an action and a return."]
+        none = f"None of its {audit.flow.decisions:,} decisions has both an action and a return."
+        return [" ".join([none, *audit.notes])]
     paragraphs = [
-        [alignment_warning(audit) if audit.alignment.suspect else ""],
-        [_skill(audit), _frictions(audit), _reach(audit)],
+        [audit.withheld or faults_found(audit)],
+        [_skill(audit), _frictions(audit), _dropped(audit), _contributions(audit), _reach(audit)],
         [_timing(audit), _feedback(audit), _mirror(audit)],
-        [_failures(audit), *audit.notes],
+        [_performance(audit)],
+        [*method(audit), _failures(audit), *audit.notes],
     ]
     return [" ".join(filter(None, sentences)) for sentences in paragraphs if any(sentences)]
 
 
-def alignment_warning(audit: Audit) -> str:
-    found = audit.alignment
-    return (
-        "Actions track the return in their own row implausibly well (correlation "
-        f"{found.correlation:.2f} with its sign), as they do when a log is off by one step. "
-        f"The predictive score is {_bps(audit.predictive)} as logged, "
-        f"{_bps(found.next_return)} with each action shifted to the next return, and "
-        f"{_bps(found.previous_return)} shifted to the previous one. "
-        "Check that each return starts after its decision."
+def caveats(audit: Audit) -> list[str]:
+    """Return what a reader of the scores alone would miss."""
+    found = [audit.withheld or faults_found(audit), _dropped(audit), _contributions(audit)]
+    return [*filter(None, found), *method(audit), *audit.notes]
+
+
+def why_withheld(audit: Audit) -> str:
+    return f"The test passes, but the verdict is withheld. {faults_found(audit)}"
+
+
+def faults_found(audit: Audit) -> str:
+    """Say what each guard that failed has found, and what to check."""
+    return " ".join(_fault(guard, audit) for guard in _failed(audit))
+
+
+def method(audit: Audit) -> list[str]:
+    """Say how the episodes were cut and the fills priced, and whether the delay guard ran."""
+    episodes = "Scored as day episodes: each stock-day stands alone."
+    if audit.episodes == "run":
+        episodes = "Scored as run episodes: each symbol's position carries from date to date."
+    unguarded = (
+        "The delay guard could not run, as it needs returns one minute late, so a small "
+        "look-ahead or bid-ask bounce would pass for skill."
     )
+    could_run = (
+        audit.frictions.predictive_delayed.n and audit.guards.get("delay") != "could not run"
+    )
+    return list(filter(None, [episodes, audit.fill, "" if could_run else unguarded]))
+
+
+def deciding_score(audit: Audit) -> Estimate:
+    return getattr(audit, DECIDING[audit.episodes][0])
+
+
+def decimals(audits: Iterable[Audit]) -> int:
+    """Count the decimal places that scores need: more where positions are small weights."""
+    scores = [score for score in map(deciding_score, audits) if score.low and score.high]
+    width = min((abs((score.high or 0) - (score.low or 0)) for score in scores), default=1.0)
+    return 1 + sum(1e-6 < width < limit for limit in (1, 0.1, 0.01))
+
+
+def _failed(audit: Audit) -> list[Guard]:
+    return [guard for guard in _CAUSES if audit.guards.get(guard) == "failed"]
+
+
+def _fault(guard: Guard, audit: Audit) -> str:
+    found, score = audit.alignment, _bps(deciding_score(audit), audit)
+    if guard == "alignment":
+        return (
+            "Actions track the return in their own row implausibly well (correlation "
+            f"{found.correlation:.2f} with its sign, and {found.trade_correlation or 0:.2f} at "
+            "trades), as they do when a log is off by one step, which is look-ahead. "
+            f"The predictive score is {score} as logged, "
+            f"{_bps(found.next_return, audit)} with each action shifted to the next return, and "
+            f"{_bps(found.previous_return, audit)} shifted to the previous one. "
+            "Check that each return starts after its decision."
+        )
+    if guard == "delay":
+        return (
+            f"With each position taken one minute late, the score goes from {score} to "
+            f"{_bps(audit.frictions.predictive_delayed, audit)} and does not pass. The usual "
+            "causes are look-ahead, prices filled in from later ones, and bid-ask bounce. Check "
+            "that each decision is logged at or after the end of the last bar that it saw, and "
+            "not under that bar's start."
+        )
+    return _FAULTS[guard]
 
 
 def _skill(audit: Audit) -> str:
-    predictive, strict, dates = audit.predictive, audit.predictive_strict, audit.flow.dates
-    if predictive.mean is None:
+    score, strict, dates = deciding_score(audit), audit.predictive_strict, audit.flow.dates
+    if score.mean is None:
         return "One date gives neither a predictive score nor any interval."
-    scores = (
-        f"The predictive score is {_bps(predictive)} per stock-day, and {_bps(strict)} once "
-        "habits of stock and time of day are removed."
-    )
+    if is_run := audit.episodes == "run":
+        scores = f"The balanced predictive score is {_bps(score, audit)} per stock-day."
+    else:
+        scores = (
+            f"The predictive score is {_bps(score, audit)} per stock-day, and "
+            f"{_bps(strict, audit)} once habits of stock and time of day are removed."
+        )
     raw, adjusted = audit.evidence.p_value, audit.evidence.adjusted_p_value
     if raw is None or adjusted is None:
         has = f"has {dates}" if dates < MINIMUM_DATES else "has too few that can be tested"
         return f"{scores} A verdict needs {MINIMUM_DATES} dates, and this sample {has}."
     arms = audit.evidence.arms
     test = _p(adjusted) + (f", adjusted for {arms} arms" if arms > 1 else "")
-    if audit.verdict != "not separated":
-        side = "above" if audit.verdict == "positive" else "below"
-        return f"{scores} Both lie {side} zero over {dates:,} dates ({test})."
+    if adjusted < ALPHA:
+        subject, side = "It lies" if is_run else "Both lie", "above" if score.mean > 0 else "below"
+        return f"{scores} {subject} {side} zero over {dates:,} dates ({test})."
     if raw < ALPHA:
         reason = f"Alone, it would pass ({_p(raw)}), but one of several arms often does by chance"
-    elif predictive.side and predictive.side == strict.side:
-        reason = "These intervals just exclude zero, but the verdict's t test is more cautious"
+    elif score.side and (is_run or score.side == strict.side):
+        reason = "Zero lies just outside, but the verdict's t test is more cautious"
+    elif is_run:
+        reason = "A verdict needs it to exclude zero, and it does not"
     else:
         reason = "A verdict needs both to exclude zero on the same side, and they do not"
     return f"{scores} {reason} ({test})."
 
 
 def _frictions(audit: Audit) -> str:
-    """Only a finding needs qualifying."""
+    """Qualify a finding by delay and cost. Anything else needs no qualifying."""
     if audit.verdict not in ("positive", "adverse"):
         return ""
     delayed, cost = audit.frictions.predictive_delayed, audit.frictions.break_even_bps
     sentences = []
     if delayed.mean is not None:
-        gone = "" if delayed.side == audit.predictive.side else ", so it may be bid-ask bounce"
-        sentences.append(f"Taken one minute late, the predictive score is {_bps(delayed)}{gone}.")
+        sentences.append(f"Taken one minute late, the predictive score is {_bps(delayed, audit)}.")
     if cost is not None:
-        sentences.append(f"A cost of {cost:,.2f} bps per position change would use it up.")
+        sentences.append(f"A cost of {cost:,.2f} bps per unit traded would use it up.")
     return " ".join(sentences)
+
+
+def _dropped(audit: Audit) -> str:
+    if audit.dropped is None:
+        return ""
+    return (
+        f"With the stock-days that the grid left out ({audit.dropped.stock_days:,}) kept, the "
+        f"predictive score is {_bps(audit.dropped.predictive, audit)}."
+    )
+
+
+def _contributions(audit: Audit) -> str:
+    sentences = []
+    for part in audit.contributions:
+        source = f"The date {part.date}"
+        if part.symbol is not None:
+            source = f"The decision on {part.symbol} at step {part.step} of {part.date}"
+        supplied = _bps(Estimate(part.bps), audit)
+        sentences.append(f"{source} supplies {supplied}, which is {part.share:,.0%} of the score.")
+    return " ".join([*sentences, "Check those prices."]) if sentences else ""
 
 
 def _reach(audit: Audit) -> str:
     dates, detectable = audit.flow.dates, audit.evidence.detectable_bps
-    if not detectable:
+    if not detectable or audit.withheld:
         return ""
-    reach = f"This sample would usually detect a true score of {detectable:,.1f} bps or more"
+    size = _bps(Estimate(detectable), audit)
+    reach = f"This sample would usually detect a true score of {size} or more"
     if audit.verdict == "not separated":
         reach += ", so a smaller one is not ruled out"
     narrow = f" With only {dates} dates, the bracketed intervals run a little narrow."
@@ -104,9 +218,9 @@ def _reach(audit: Audit) -> str:
 
 def _timing(audit: Audit) -> str:
     if not audit.timing.n:
-        return "No stock-day holds both actions and five valid decisions, so timing is not scored."
+        return "No episode has five valid decisions and a change of position, so none is scored."
     return (
-        f"Timing is {_bps(audit.timing)} on the {audit.flow.scored:,} scored of "
+        f"Timing is {_bps(audit.timing, audit)} on the {audit.flow.scored:,} scored of "
         f"{audit.flow.played:,} played stock-days."
     )
 
@@ -116,11 +230,28 @@ def _feedback(audit: Audit) -> str:
     if feedback.low is None:
         return ""
     if not feedback.side:
-        return f"Feedback, {_bps(feedback)}, is not distinguishable from zero."
-    days, effect = ("rose", "lowers") if feedback.side < 0 else ("fell", "raises")
+        return f"Feedback, {_bps(feedback, audit)}, is not distinguishable from zero."
+    moved, effect = ("rose", "lowers") if feedback.side < 0 else ("fell", "raises")
+    habit = "held more after prices" if audit.episodes == "run" else "held more on days that"
     return (
-        f"Feedback is {_bps(feedback)}: the policy was long more often on days that {days}, "
+        f"Feedback is {_bps(feedback, audit)}: the policy {habit} {moved}, "
         f"which {effect} timing and needs no skill, only reaction."
+    )
+
+
+def _performance(audit: Audit) -> str:
+    def told(found: Returns) -> str:
+        sharpe = "" if found.sharpe is None else f", with a Sharpe ratio of {found.sharpe:z,.2f}"
+        return f"{found.total_return:z,.1%}{sharpe} and a drawdown of {found.max_drawdown:.1%}"
+
+    agent, held = audit.performance.agent, audit.performance.same_exposure
+    if any(x.total_return is None or abs(x.total_return) > 1e6 for x in (agent, held)):
+        return ""
+    full = audit.performance.full_position
+    unit = f", and with a position of {full:,g} as fully invested" * (full != 1)
+    return (
+        f"Before costs{unit}, it returned {told(agent)}. Holding the same mean exposure returned "
+        f"{told(held)}. These figures are no test of skill."
     )
 
 
@@ -128,14 +259,13 @@ def _mirror(audit: Audit) -> str:
     if audit.mirror is None or audit.mirror.timing.mean is None:
         return ""
     excess = audit.mirror.excess_timing
-    mirrored = (
-        f"On mirrored bars, where no skill is possible, timing is {_bps(audit.mirror.timing)}"
-    )
+    timing = _bps(audit.mirror.timing, audit)
+    mirrored = f"On mirrored bars, where no skill is possible, timing is {timing}"
     if excess.low is None:
         return f"{mirrored}."
     if not excess.side:
         return f"{mirrored}, within chance of the real figure."
-    return f"{mirrored}; the real figure differs by {_bps(excess)}."
+    return f"{mirrored}; the real figure differs by {_bps(excess, audit)}."
 
 
 def _failures(audit: Audit) -> str:
@@ -143,14 +273,23 @@ def _failures(audit: Audit) -> str:
     lost = flow.failed_decisions + flow.decisions_without_return
     if not lost:
         return ""
+    if audit.episodes == "run":
+        fates = {
+            "failed, and keep the position before them": flow.failed_decisions,
+            "have no return, and are left out": flow.decisions_without_return,
+        }
+        return " ".join(
+            f"{n:,} of {flow.decisions:,} decisions {f}." for f, n in fates.items() if n
+        )
     return f"{lost:,} of {flow.decisions:,} decisions failed or have no return, and are left out."
 
 
-def _bps(estimate: Estimate) -> str:
+def _bps(estimate: Estimate, audit: Audit) -> str:
     if estimate.mean is None:
         return "unknown"
-    interval = "" if estimate.low is None else f" [{estimate.low:z,.1f}, {estimate.high:z,.1f}]"
-    return f"{estimate.mean:z,.1f} bps{interval}"
+    form = f"z,.{decimals([audit])}f"
+    interval = "" if estimate.low is None else f" [{estimate.low:{form}}, {estimate.high:{form}}]"
+    return f"{estimate.mean:{form}} bps{interval}"
 
 
 def _p(value: float) -> str:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import polars as pl
+import pytest
 
 from softtape.audit.arms import audit_arms
 from softtape.audit.decisions import Arm
@@ -22,10 +23,20 @@ def table_of(actions, returns, symbols=None, dates=None):
             "symbol": np.repeat(np.asarray(symbols, dtype=str), steps),
             "date": np.repeat(dates, steps),
             "step": np.tile(np.arange(steps), len(symbols)),
-            "action": pl.Series(actions.ravel(), nan_to_null=True).cast(pl.Int8),
+            "action": pl.Series(actions.ravel(), nan_to_null=True),
             "return_bps": pl.Series(returns.ravel(), nan_to_null=True),
         }
     )
+
+
+def daily_log(positions, returns):
+    """A log with a row for each date, from arrays of (symbol, date)."""
+    table = table_of(*(np.transpose(values)[..., None] for values in (positions, returns)))
+    return table.select("date", "return_bps", ticker="symbol", position="action")
+
+
+def in_bps(*moves):
+    return pytest.approx([(last / first - 1) * 1e4 for first, last in moves])
 
 
 def noise(dates=45, symbols=4, steps=12, seed=0):

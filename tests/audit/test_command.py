@@ -41,7 +41,8 @@ def test_json_holds_the_audit(audit):
     found = audit("rule.csv", "--json", "--seed", "4")
     assert (
         found
-        == {"format": "softtape.audit", "format_version": 1} | audit_of(REACTIVE, seed=4).to_dict()
+        == {"format": "softtape.audit", "format_version": 1}
+        | audit_of(REACTIVE, seed=4, foreign=True).to_dict()
     )
     for name in ("timing", "predictive", "feedback", "predictive_strict", "global_shuffle"):
         assert list(found[name]) == ["mean", "low", "high", "n"]

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 from scipy import stats
 
-from benchmarks import calibration
+from benchmarks import calibration, scenarios
 from softtape.audit.arms import audit_arms
 from softtape.audit.decisions import Arm
 from softtape.audit.estimates import Totals, TTest, estimate, holm
@@ -68,21 +68,14 @@ def test_skill_its_opposite_and_reaction_get_their_verdicts():
     assert f"detect a true score of {reactive.evidence.detectable_bps:.1f} bps" in str(reactive)
 
 
-def test_a_finding_that_a_delay_removes_is_qualified():
-    bounce = SKILLED.with_columns(delayed_return_bps=0.0)
-    lasting = SKILLED.with_columns(delayed_return_bps="return_bps")
-    assert "bid-ask bounce" in str(audit_of(bounce))
-    assert "bid-ask bounce" not in str(audit_of(lasting))
-
-
 def test_a_policy_that_is_always_long_is_not_separated():
     audit = audit_of(table_of(np.ones_like(RETURNS), RETURNS + 10))
     assert (audit.verdict, audit.predictive.mean, audit.timing.n) == ("not separated", 0, 0)
 
 
-@pytest.mark.parametrize("habit", [calibration.stock_picker, calibration.clock_rule])
+@pytest.mark.parametrize("habit", [scenarios.stock_picker, scenarios.clock_rule])
 def test_a_profitable_habit_is_not_skill(habit):
-    audit = audit_of(calibration.decisions_table(*habit(RETURNS / 10, np.random.default_rng(0))))
+    audit = audit_of(scenarios.decisions_table(*habit(RETURNS / 10, np.random.default_rng(0))))
     assert (audit.predictive.side, audit.verdict) == (1, "not separated")
 
 
@@ -162,21 +155,21 @@ def test_a_log_that_is_off_by_one_is_flagged(rule):
     assert "skill" not in str(audit).splitlines()[0]
 
 
-@pytest.mark.parametrize("table", [SKILLED, REACTIVE])
+@pytest.mark.parametrize("table", [SKILLED, REACTIVE, SKILLED.with_columns(delayed_return_bps=0.0)])
 def test_the_calibration_measures_what_the_audit_reports(table):
-    audit = audit_of(table, seed=3)
-    assert calibration.outcome(table, 3) == (
+    audit = audit_of(table)
+    assert calibration.intervals(lambda _: Arm("arm", table))(np.random.default_rng(0)) == (
         audit.predictive.side == 0,
         audit.timing.side != 0,
         audit.verdict != "not separated",
-        audit.evidence.detectable_bps,
     )
 
 
-@pytest.mark.parametrize("policy", [calibration.above_open, calibration.quits_after_a_dip])
+@pytest.mark.parametrize("policy", [scenarios.above_open, scenarios.quits_after_a_dip])
 def test_a_short_calibration(policy):
     # Three standard errors around 95% and 5%, for 200 panels.
-    found = calibration.calibrate(policy, dates=50, panels=200)
-    assert found.predictive_covers_zero > 0.9
-    assert found.has_verdict < 0.1
-    assert found.timing_excludes_zero > 0.9
+    measure = calibration.intervals(scenarios.intraday(policy, dates=50))
+    covers_zero, timing_excludes_zero, has_verdict = calibration.rates(measure, panels=200)
+    assert covers_zero > 0.9
+    assert has_verdict < 0.1
+    assert timing_excludes_zero > 0.9

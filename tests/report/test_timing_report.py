@@ -98,7 +98,7 @@ def test_the_explorer_in_a_browser(report, tmp_path, width):
     assert MARKUP in found["label"]
     assert found["detail"].endswith(f"Note: {MARKUP}")
     assert (found["markup"], found["requests"], found["overflow"]) == (0, 0, 0)
-    assert len(found["pictures"]) == 5
+    assert len(found["pictures"]) == 6
     assert all(0 < natural < 1.1 * width for natural in found["pictures"])
 
 
@@ -138,6 +138,25 @@ def test_an_arm_with_nothing_to_score_still_gets_a_report(action):
     assert blocks_of(findings, Table)[0].written()[0][1:4] == [["too few dates"], ["n/a"], ["n/a"]]
     assert "nulls" not in [plot.name for plot in blocks_of(findings, Plot)]
     assert len(blocks_of(findings, Explorer)) == (action == 1)
+
+
+def test_a_run_beside_day_episodes_shows_the_scores_of_each():
+    table = table_of(informed(RETURNS, 2) - 0.25, RETURNS)
+    bounce = Arm("bounce", table.with_columns(delayed_return_bps=0.0))
+    run = Arm("run", table, episodes="run", fill="It trades at the close.")
+    findings = audit_arms([run, bounce], draws=100)
+    tables = {table.name: table for table in blocks_of(findings, Table)}
+    scores = dict(
+        zip(tables["scores"].header, zip(*tables["scores"].rows, strict=True), strict=True)
+    )
+    assert scores["Verdict"] == ("positive", "not separated (withheld)")
+    assert [score.n for score in scores["Balanced"]] == [90, 0]
+    assert tables["performance"].rows[0][3] == findings.audits["run"].performance.agent.sharpe
+    first, second = blocks_of(findings, Notice)
+    assert "Scored as run episodes" in first.text
+    assert "It trades at the close." in first.text
+    assert (second.tone, "look-ahead" in second.text) == ("warning", True)
+    assert "Predictive" not in blocks_of(audit_arms([run], draws=100), Table)[0].header
 
 
 def test_the_explorers_size_does_not_grow_with_the_table():

@@ -16,7 +16,14 @@ _SHOWN = ("step", "action", "return_bps", "p_long", "failure", "note")
 
 
 def explorer(findings: Findings) -> Explorer:
-    played = [scored for scored in findings.scored.values() if scored.days.height]
+    """Offer the arms whose stock-days stand alone, and whose positions are long or flat."""
+    played = [
+        scored
+        for scored in findings.scored.values()
+        if scored.days.height
+        and scored.arm.episodes == "day"
+        and scored.arm.decisions["action"].cast(pl.Float64).drop_nulls().is_in([0.0, 1.0]).all()
+    ]
     return Explorer(
         [
             {"name": scored.arm.name, "days": _stock_days(scored, _DECISIONS // len(played))}

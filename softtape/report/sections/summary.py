@@ -3,24 +3,38 @@
 from collections.abc import Sequence
 
 from softtape.audit.arms import Findings
+from softtape.audit.results import Audit
+from softtape.audit.wording import caveats
 from softtape.report.blocks import Block, Cell, Paragraph, Table
-from softtape.report.sections.timing_tables import differences_table, score_columns, verdict_label
+from softtape.report.sections import timing_tables as tables
 
 
 def summary_blocks(findings: Findings, names: Sequence[str]) -> list[Block]:
-    """A row for each arm; then the verdict in words for one arm, or the differences for several."""
+    """Give a row to each arm, and then one arm's verdict in words, or several arms' differences."""
     audits = {name: findings.audits[name] for name in names}
-    columns = score_columns()
+    columns = tables.score_columns(tables.shown_scores(findings))
     rows: list[list[Cell]] = []
     for name, audit in audits.items():
-        label = f"{name}\n{verdict_label(findings.scored[name])}"
+        label = f"{name}\n{tables.verdict_label(findings.scored[name])}"
         rows.append([label, *(cell(audit) for cell in columns.values())])
-    header = ["Arm, verdict", *columns]
     caption = "Bps per stock-day, with 95% intervals and the number of stock-days."
-    blocks: list[Block] = [Table("scores", header, rows, caption, counts=True)]
+    header, digits = ["Arm, verdict", *columns], tables.digits_of(findings)
+    blocks: list[Block] = [Table("scores", header, rows, caption, digits=digits, counts=True)]
     if len(audits) == 1:
         return [*blocks, *map(Paragraph, str(audits[names[0]]).split("\n\n"))]
-    for note in dict.fromkeys(note for audit in audits.values() for note in audit.notes):
-        noted = [name for name, audit in audits.items() if note in audit.notes]
-        blocks.append(Paragraph(note if noted == list(names) else f"{', '.join(noted)}: {note}"))
-    return blocks + ([differences_table(findings.differences)] if findings.differences else [])
+    blocks += _notes(audits)
+    if any(scored.arm.foreign for scored in findings.scored.values()):
+        blocks.append(tables.performance_table(findings))
+    return blocks + ([tables.differences_table(findings)] if findings.differences else [])
+
+
+def _notes(audits: dict[str, Audit]) -> list[Block]:
+    """Give each caveat once, with the names of its arms unless it holds for all."""
+    noted: dict[str, list[str]] = {}
+    for name, audit in audits.items():
+        for note in caveats(audit):
+            noted.setdefault(note, []).append(name)
+    return [
+        Paragraph(note if names == list(audits) else f"{', '.join(names)}: {note}")
+        for note, names in noted.items()
+    ]

@@ -1,14 +1,18 @@
 """The figures of a timing report. Each function gives no plot when there is nothing to draw."""
 
 import numpy as np
+import polars as pl
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from softtape.audit.arms import Findings
 from softtape.audit.results import Audit
-from softtape.audit.scores import headline_scores
+from softtape.audit.scores import DECIDING
+from softtape.audit.wording import deciding_score
 from softtape.report.blocks import Plot
 from softtape.report.forest import forest_plot, label_rows
+from softtape.report.sections.timing_tables import shown_scores
 from softtape.report.style import (
     BLUE,
     GREEN,
@@ -36,20 +40,20 @@ def forest(findings: Findings) -> list[Plot]:
         return []
     series = {
         score.label.lower(): [getattr(audit, name) for audit in audits.values()]
-        for name, score in headline_scores().items()
+        for name, score in shown_scores(findings).items()
         if name != "feedback"  # It has a figure of its own.
     }
     figure = forest_plot(list(audits), series, axis_label=_UNIT, colours=_FOREST)
-    caption = "Means and 95% intervals. Skill puts both blue intervals clear of zero."
+    caption = "Means and 95% intervals. Skill puts every blue interval clear of zero."
     return [Plot("forest", figure, caption)]
 
 
 def split(findings: Findings) -> list[Plot]:
-    audits = {name: audit for name, audit in _drawn(findings).items() if audit.predictive.n}
+    audits = {name: audit for name, audit in _drawn(findings).items() if audit.feedback.n}
     if not audits:
         return []
     predictive, feedback = np.array(
-        [(a.predictive.mean, a.feedback.mean) for a in audits.values()]
+        [(deciding_score(a).mean, a.feedback.mean) for a in audits.values()]
     ).T
     rows = np.arange(len(audits))
     figure, axes = new_figure(height=1.15 + 0.38 * len(audits))
@@ -84,7 +88,9 @@ def nulls(findings: Findings) -> list[Plot]:
         spreads = findings.scored[name].shuffle_spreads
         if spread := spreads["same_day_shuffle"]:
             values, top = _bell(0.0, spread, floor)
-            axes.fill_between(values, floor, top, color=GREEN, label="same-day shuffles", **_FILL)
+            axes.fill_between(
+                values, floor, top, color=GREEN, label="shuffles within episodes", **_FILL
+            )
         if spread := spreads["global_shuffle"]:
             values, top = _bell(0.0, spread, floor)
             axes.plot(values, top, "--", color=GREY, linewidth=1, label="global shuffles")
@@ -126,6 +132,31 @@ def flow(findings: Findings) -> list[Plot]:
     return [Plot("flow", figure, caption)]
 
 
+def accumulation(findings: Findings) -> list[Plot]:
+    """Draw the deciding score as it builds up, so that a score owed to one date shows as a step."""
+    audits = {name: audit for name, audit in _drawn(findings).items() if audit.flow.dates > 1}
+    if not audits:
+        return []
+    figure, axes = new_figure(height=2.6 + 0.1 * len(audits))
+    for place, (name, audit) in enumerate(audits.items()):
+        score = pl.col(DECIDING[audit.episodes][0]).fill_nan(None)
+        days = findings.scored[name].days
+        dates = days.group_by("date").agg(bps=score.mean()).sort("date").drop_nulls()
+        axes.plot(
+            dates["date"], dates["bps"].cum_sum(), label=f" {shortened(name)}", **_look(place)
+        )
+    axes.axhline(0, color=INK, linewidth=0.8, zorder=1)
+    axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=2, maxticks=7))
+    axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+    axes.set_ylabel("bps per stock")
+    legend_above(figure, columns=3 if max(map(len, audits)) <= 13 else 2)
+    caption = (
+        "The predictive score, summed over the dates. Skill climbs steadily, while a single step "
+        "points to one date's news, or to a stray quote."
+    )
+    return [Plot("accumulation", figure, caption)]
+
+
 def responses(findings: Findings) -> list[Plot]:
     audits = _drawn(findings)
     if not any(audit.behaviour.last_return for audit in audits.values()):
@@ -133,7 +164,7 @@ def responses(findings: Findings) -> list[Plot]:
     caption = (
         "The chance of going long against what the policy had already seen, in bins of equal "
         "size. A rising line follows prices, a falling one fades them, and a level one ignores "
-        "them. Where a log omits the opening price, the day starts at its first decision."
+        "them. Where a log omits the opening price, an episode starts at its first decision."
     )
     return [Plot("responses", _response_figure(audits), caption)]
 
@@ -141,19 +172,23 @@ def responses(findings: Findings) -> list[Plot]:
 def _response_figure(audits: dict[str, Audit]) -> Figure:
     figure, (upper, lower) = new_figure(2, height=4.3 + 0.1 * len(audits))
     for place, (name, audit) in enumerate(audits.items()):
-        turn, colour = divmod(place, len(PALETTE))
-        look = {"color": PALETTE[colour], "linestyle": _LINES[turn % len(_LINES)], "marker": "."}
+        look = _look(place) | {"marker": "."}
         behaviour = audit.behaviour
         for axes, response in ((upper, behaviour.last_return), (lower, behaviour.since_open)):
             if response is not None:
                 # The space keeps a name that starts with an underscore in the legend.
                 axes.plot(response.bps, response.long_share, label=f" {shortened(name)}", **look)
-    for axes, seen in ((upper, "last return"), (lower, "change since the open")):
+    for axes, seen in ((upper, "last return"), (lower, "change since the episode began")):
         axes.axvline(0, color=GREY, linewidth=0.8, zorder=1)
         axes.set(xlabel=f"{seen}, bps", ylabel="long", ylim=(-0.05, 1.05))
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     legend_above(figure, columns=3 if max(map(len, audits)) <= 13 else 2)
     return figure
+
+
+def _look(place: int) -> dict[str, str]:
+    turn, colour = divmod(place, len(PALETTE))
+    return {"color": PALETTE[colour], "linestyle": _LINES[turn % len(_LINES)]}
 
 
 def _drawn(findings: Findings) -> dict[str, Audit]:

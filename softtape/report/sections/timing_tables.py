@@ -1,36 +1,56 @@
 """The tables of a timing report, each with a row for an arm."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import attrgetter
 
 import polars as pl
 
 from softtape.audit.arms import Findings
 from softtape.audit.results import Audit, Difference, Response
-from softtape.audit.scores import MINIMUM_DECISIONS, SCORES, headline_scores
+from softtape.audit.scores import MINIMUM_DECISIONS, SCORES, Score, headline_scores
 from softtape.audit.scoring import ScoredArm
+from softtape.audit.verdict import Guard
+from softtape.audit.wording import deciding_score, decimals
 from softtape.report.blocks import Cell, Table
 
 Columns = dict[str, Callable[[Audit], Cell]]
 _COMMONEST_FAILURES = 5
+_GUARDS: dict[Guard, str] = {
+    "delay": "One minute late",
+    "alignment": "Alignment",
+    "overlap": "Overlap",
+    "filled_prices": "Filled prices",
+    "dropped": "Dropped days kept",
+    "carry": "Carried overnight",
+    "habit": "Time of day",
+    "outliers": "Without outliers",
+}
 
 
-def glossary() -> Table:
-    rows = [[s.label.lower(), s.definition, s.over] for s in headline_scores().values()]
+def glossary(findings: Findings) -> Table:
+    rows = [[s.label.lower(), s.definition, s.over] for s in shown_scores(findings).values()]
     caption = (
-        "An action is 1 for long and 0 for flat, and exposure is the share of long decisions. "
-        "The usual exposure is the policy's on all other dates."
+        "A position is 1 for long and 0 for flat, or any size that the log gives. An episode is "
+        "a stock-day, or a symbol's whole run, and its exposure is its mean position. The usual "
+        "exposure is the policy's on all other dates."
     )
     return Table("definitions", ["Score", "On one stock-day", "Mean over"], rows, caption)
 
 
-def score_columns(*names: str) -> dict[str, Callable[[Audit | Difference], Cell]]:
-    """Return a column for each named score, or else for each headline score."""
-    return {SCORES[name].label: attrgetter(name) for name in names or headline_scores()}
+def shown_scores(findings: Findings) -> dict[str, Score]:
+    return headline_scores(audit.episodes for audit in findings.audits.values())
+
+
+def score_columns(names: Iterable[str]) -> dict[str, Callable[[Audit | Difference], Cell]]:
+    return {SCORES[name].label: attrgetter(name) for name in names}
+
+
+def digits_of(findings: Findings) -> int:
+    return decimals(findings.audits.values())
 
 
 def scores_table(findings: Findings) -> Table:
-    columns = score_columns()
+    columns = score_columns(shown_scores(findings))
     rows: list[list[Cell]] = []
     for name, scored in findings.scored.items():
         scores = [cell(scored.audit) for cell in columns.values()]
@@ -40,33 +60,72 @@ def scores_table(findings: Findings) -> Table:
         ["Arm", "Verdict", *columns, "Detectable"],
         rows,
         "Bps per stock-day, with 95% intervals and the number of stock-days. Timing counts only "
-        "scored stock-days, so it is not the sum of the predictive and feedback columns.",
+        "scored stock-days, so it is not the sum of the predictive score and feedback.",
+        digits=digits_of(findings),
         counts=True,
     )
 
 
-def differences_table(differences: Sequence[Difference]) -> Table:
-    references, columns = {difference.reference for difference in differences}, score_columns()
-    shared = references.pop() if len(references) == 1 else None
-    rows: list[list[Cell]] = []
-    for d in differences:
-        pair = d.arm if shared else f"{d.arm} less {d.reference}"
-        rows.append([pair, *(cell(d) for cell in columns.values())])
+def differences_table(findings: Findings) -> Table:
+    columns = score_columns(shown_scores(findings))
+    rows: list[list[Cell]] = [
+        [difference.arm, *(cell(difference) for cell in columns.values())]
+        for difference in findings.differences
+    ]
     return Table(
         "differences",
-        [f"Arm, less {shared}" if shared else "Pair", *columns],
+        [f"Arm, less {findings.differences[0].reference}", *columns],
         rows,
         "Paired differences in bps, on the stock-days that count for both arms. These intervals "
         "are not adjusted for the number of comparisons.",
+        digits=digits_of(findings),
         counts=True,
     )
 
 
+def guards_table(findings: Findings) -> list[Table]:
+    """Give no table if no arm was tested."""
+    audits = findings.audits.values()
+    columns: Columns = {
+        label: lambda audit, guard=guard: audit.guards.get(guard, "")  # type: ignore[misc]
+        for guard, label in _GUARDS.items()
+        if any(guard in audit.guards for audit in audits)
+    }
+    caption = (
+        "A guard that fails withholds the verdict. One that repeats the test is not needed unless "
+        "the test passes. Guards that do not apply are left out."
+    )
+    return [_by_arm("guards", findings, columns, caption)] if columns else []
+
+
+def performance_table(findings: Findings) -> Table:
+    rows: list[list[Cell]] = []
+    for name, audit in findings.audits.items():
+        accounts = {
+            "as played": audit.performance.agent,
+            "same exposure": audit.performance.same_exposure,
+        }
+        for held, found in accounts.items():
+            total, drawdown = (x and 100 * x for x in (found.total_return, found.max_drawdown))
+            rows.append([name, held, total, found.sharpe, drawdown])
+    header = ["Arm", "Positions", "Total return, %", "Sharpe ratio", "Largest drawdown, %"]
+    caption = (
+        "Compounded before costs, with equal capital for each stock unless the positions are "
+        "weights or shares. “Same exposure” holds each stock throughout at the policy's mean "
+        "position in it. The Sharpe ratio is annualised, with no risk-free rate. These figures are "
+        "no test of skill."
+    )
+    return Table("performance", header, rows, caption, digits=[0, 0, 1, 2, 1])
+
+
 def split_table(findings: Findings) -> Table:
-    columns = score_columns("predictive", "feedback", "timing_played", "exposure_return", "earned")
+    columns: Columns = {
+        "Predictive": deciding_score,
+        **score_columns(["feedback", "timing_played", "exposure_return", "earned"]),
+    }
     caption = (
         "Over all played stock-days, predictive plus feedback is timing. Adding the return of "
-        "holding the day's exposure throughout gives what the long intervals earned."
+        "holding the episode's exposure throughout gives what the positions earned."
     )
     return _by_arm("split", findings, columns, caption, counts=True)
 
@@ -75,14 +134,14 @@ def nulls_table(findings: Findings) -> Table:
     columns: Columns = {
         "Timing": lambda audit: audit.timing,
         "Opposite actions": lambda audit: audit.complement,
-        **score_columns("same_day_shuffle", "global_shuffle"),
+        **score_columns(["same_day_shuffle", "global_shuffle"]),
     }
     if any(audit.mirror for audit in findings.audits.values()):
         columns["Mirrored"] = lambda a: a.mirror.timing if a.mirror else None
         columns["Real less mirrored"] = lambda a: a.mirror.excess_timing if a.mirror else None
     caption = (
         "Timing in bps per scored stock-day. Each shuffle is one seeded draw: the same-day one "
-        "reorders each stock-day's actions, and the global one those of the whole table."
+        "reorders each episode's actions, and the global one those of the whole table."
     )
     return _by_arm("nulls", findings, columns, caption, counts=True)
 
@@ -98,29 +157,43 @@ def behaviour_table(findings: Findings) -> Table:
         "Correlation across stocks": lambda audit: audit.behaviour.cross_sectional_correlation,
     }
     caption = (
-        "Runs are mean holding lengths, in decisions. “Follows” is the chance of going long after "
+        "Changes are summed by size. Runs are mean holding lengths, in decisions. In run episodes, "
+        "the day is the run so far. “Follows” is the chance of going long after "
         "a rise less that after a fall: 1 always follows, and -1 always fades. The correlation is "
         "of actions with coming returns, across the stocks at one moment."
     )
-    return _by_arm("behaviour", findings, columns, caption, digits=[0, 2, 1, 1, 1, 2, 2, 3])
+    return _by_arm(
+        "behaviour", findings, columns, caption, digits=[0, 2, digits_of(findings), 1, 1, 2, 2, 3]
+    )
 
 
 def frictions_table(findings: Findings) -> Table:
     columns: Columns = {
-        "Predictive": lambda audit: audit.predictive,
+        "Predictive": deciding_score,
         "One minute late": lambda audit: audit.frictions.predictive_delayed,
         "On the previous return": lambda audit: audit.alignment.previous_return,
         "On the next return": lambda audit: audit.alignment.next_return,
         "Break-even cost": lambda audit: audit.frictions.break_even_bps,
         "Locked intervals": lambda audit: audit.frictions.locked_intervals,
     }
+    if any(audit.dropped for audit in findings.audits.values()):
+        columns["Dropped days kept"] = lambda a: a.dropped.predictive if a.dropped else None
+    if any("habit" in audit.guards for audit in findings.audits.values()):
+        columns |= score_columns(["predictive_balanced_by_step"])
+    places = digits_of(findings)
     caption = (
         "The predictive score under each change, in bps per stock-day. A large score on the "
-        "previous return is ordinary reaction. The break-even cost is the bps per position change "
+        "previous return is ordinary reaction. The break-even cost is the bps per unit traded "
         "that would use up a positive score. A locked interval traded at one price. That count "
         "and the late score need bars."
     )
-    return _by_arm("frictions", findings, columns, caption, digits=[0, 1, 1, 1, 1, 2, 0])
+    return _by_arm(
+        "frictions",
+        findings,
+        columns,
+        caption,
+        digits=[places + (name == "Break-even cost") for name in ("Arm", *columns)],
+    )
 
 
 def flow_table(findings: Findings) -> Table:
@@ -137,14 +210,14 @@ def flow_table(findings: Findings) -> Table:
     }
     caption = (
         "Stock-days from attempted to scored, and then the decisions left out. A stock-day is "
-        f"played if it has a valid decision, and scored if it has {MINIMUM_DECISIONS} and holds "
-        "both actions."
+        f"played if it has a valid decision, and scored if its episode has {MINIMUM_DECISIONS} and "
+        "a change of position. “Always long” counts any constant position other than flat."
     )
     return _by_arm("flow", findings, columns, caption)
 
 
 def failures_table(findings: Findings) -> list[Table]:
-    """No table if no arm says why a decision failed."""
+    """Give no table if no arm says why a decision failed."""
     rows: list[list[Cell]] = []
     for name, scored in findings.scored.items():
         if "failure" in scored.arm.decisions.columns:
@@ -162,19 +235,23 @@ def _by_arm(
     columns: Mapping[str, Callable[[Audit], Cell]],
     caption: str,
     *,
-    digits: int | Sequence[int] = 1,
+    digits: Sequence[int] = (),
     counts: bool = False,
 ) -> Table:
     rows: list[list[Cell]] = [
         [arm, *(cell(audit) for cell in columns.values())] for arm, audit in findings.audits.items()
     ]
-    return Table(name, ["Arm", *columns], rows, caption, digits=digits, counts=counts)
+    return Table(
+        name, ["Arm", *columns], rows, caption, digits=digits or digits_of(findings), counts=counts
+    )
 
 
 def verdict_label(scored: ScoredArm) -> str:
     if scored.arm.illustration:
         return "illustration only"
-    return scored.audit.verdict + " (off by one?)" * scored.audit.alignment.suspect
+    audit = scored.audit
+    doubt = " (off by one?)" if audit.alignment.suspect else " (withheld)" * bool(audit.withheld)
+    return audit.verdict + doubt
 
 
 def _following(response: Response | None) -> float | None:
