@@ -29,6 +29,9 @@ FIRST_RELEASE: dict[str, Any] = {
     "finetune.facts": None,
     "finetune.grounding": 0.0,
     "move_channel": False,
+    "episodes": "day",
+    "fill": "close",
+    "positions": None,
     "pretrain.features": [
         "log_return",
         "since_open",
@@ -45,6 +48,8 @@ FIRST_RELEASE: dict[str, Any] = {
     "simulation.market": "drift",
     "tell": "none",
     "text_style": "numbers",
+    "sell": None,
+    "skip_dropped": True,
 }
 
 _LIBRARIES = ("softtape", "torch", "lightning", "transformers", "peft", "numpy", "polars", "scipy")

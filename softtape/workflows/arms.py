@@ -2,7 +2,8 @@
 
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from softtape.agent.trace import PROMPT_COLUMNS, PROMPTS_FILE
 from softtape.audit.arms import DRAWS, MINIMUM_DRAWS
 from softtape.audit.decisions import (
     DECISIONS_FILE,
+    DROPPED_FILE,
     KEY,
     MIRRORED_FILE,
     REQUIRED,
@@ -25,12 +27,14 @@ from softtape.audit.decisions import (
     write_decisions,
     write_mirrored,
 )
+from softtape.data.dropped import dropped_beside
 from softtape.data.panel import Panel
 from softtape.data.splits import SplitSettings, between, sample_over_dates, split_by_date
 from softtape.errors import memory_advice, require, warn
 from softtape.io.formats import write_table
 from softtape.runtime import Runtime
 from softtape.settings import Settings, require_at_least, setting
+from softtape.workflows.logs import provenance
 
 _RULE_REPLAYS = 20
 _MOST_MIRRORED_DECISIONS = 5_000_000
@@ -43,6 +47,9 @@ class RolloutSettings(Settings):
     mirror: int | None = None
     """How many times to replay on mirrored bars, where no skill is possible. By default a rule is
     replayed up to 20 times, and a model never."""
+    skip_dropped: bool = False
+    """Do not also play the stock-days that the grid left out. They show whether the verdict
+    depends on leaving them out, and count in no other figure."""
     draws: int = DRAWS
     """How many times the dates are resampled for the intervals."""
     micro_batch: int = setting(32, resume_safe=True)
@@ -66,7 +73,7 @@ class RolloutSettings(Settings):
 def choose_days(
     panel: Panel, builders: Sequence[PolicyBuilder], dates: str | None, split: SplitSettings
 ) -> Panel:
-    """The days to play: by default, those after the last date that any policy was fitted on."""
+    """Choose the days to play: by default, those after any date that a policy was fitted on."""
     if dates == "all":
         return panel
     if dates == "test":
@@ -85,13 +92,19 @@ def choose_days(
 
 
 def sample_days(days: Panel, limit: int | None, seed: int) -> tuple[Panel, str]:
-    """The stock-days to play, and a sentence that says which they are."""
+    """Return the stock-days to play, and a sentence that says which they are."""
     sample = sample_over_dates(days, limit, seed=seed)
     sentence = f"Played: {sample.describe()}."
     if len(sample) < len(days):
         sentence += f" They are a seeded sample of {len(days):,}, spread evenly over the dates."
     progress.remark(sentence)
     return sample, sentence
+
+
+def playable_dropped(days: Panel, interval: int, seed: int) -> Panel | None:
+    """Return the stock-days that the grid left out beside `days`, if any has room to decide."""
+    dropped = dropped_beside(days, seed=seed)
+    return dropped if dropped is not None and dropped.decision_counts(interval).any() else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,10 +119,12 @@ class Evaluator:
     def play(
         self, name: str, builder: PolicyBuilder, folder: Path, *, illustration: bool = False
     ) -> Arm:
+        # An arm that was stored before these checks existed gets them too.
+        checks = {field: self._provenance[field] for field in ("doubts", "filled_prices")}
         if not (folder / DECISIONS_FILE).exists():
             self._play(name, builder, folder, illustration)
         self.runtime.write(lambda: shutil.rmtree(folder / "parts", ignore_errors=True))
-        arm = read_arm(name, folder / DECISIONS_FILE)
+        arm = replace(read_arm(name, folder / DECISIONS_FILE), **checks)
         for caution in arm.cautions:
             warn(f"{name}: {caution}")
         return arm
@@ -128,44 +143,54 @@ class Evaluator:
             for name, condition in conditions.items()
         ]
 
+    @cached_property
+    def _provenance(self) -> dict[str, Any]:
+        return provenance(self.days)
+
     def _play(self, name: str, builder: PolicyBuilder, folder: Path, illustration: bool) -> None:
         policy, facts = builder.policy(self.runtime)
 
-        def rollout(replay: int | None) -> pl.DataFrame:
+        def rollout(days: Panel, part: str, replay: int | None = None) -> pl.DataFrame:
             common: dict[str, Any] = {
                 "interval": builder.interval,
                 "seed": self.seed,
                 "replay": replay,
             }
             if builder.prompts is None:
-                return play(self.days, policy, **common)
+                return play(days, policy, **common)
+            stage = f", mirror {replay + 1}" if replay is not None else ", dropped stock-days"
             with memory_advice("--micro_batch"):
                 return play_resumably(
-                    self.days,
+                    days,
                     policy,
-                    folder / "parts" / ("real" if replay is None else f"mirror_{replay}"),
+                    folder / "parts" / part,
                     batch_size=self.settings.micro_batch,
                     max_failures=self.settings.max_failures,
                     runtime=self.runtime,
-                    description=name if replay is None else f"{name}, mirror {replay + 1}",
+                    description=name + stage * (part != "real"),
                     **common,
                 )
 
-        table = rollout(None)
+        table = rollout(self.days, "real")
         replays = 0 if illustration else self.settings.replays(builder, self.days)
-        mirrored = [rollout(replay).select(REQUIRED) for replay in range(replays)]
+        mirrored = [rollout(self.days, f"mirror_{n}", n).select(REQUIRED) for n in range(replays)]
+        skipped = illustration or self.settings.skip_dropped
+        aside = None if skipped else playable_dropped(self.days, builder.interval, self.seed)
+        dropped = None if aside is None else rollout(aside, "dropped")
         cautions = self._cautions(builder, table)
-        calendar, notes = provenance(self.days)
-        header = facts | {
-            "calendar": calendar,
-            "interval": builder.interval,
-            "seed": self.seed,
-            "replays": replays,
-            "illustration": illustration,
-            "cautions": cautions,
-            "notes": cautions + notes,
-        }
-        self.runtime.write(lambda: _store(folder, table, mirrored, header))
+        header = (
+            facts
+            | self._provenance
+            | {
+                "interval": builder.interval,
+                "seed": self.seed,
+                "replays": replays,
+                "illustration": illustration,
+                "cautions": cautions,
+                "notes": cautions + self._provenance["notes"],
+            }
+        )
+        self.runtime.write(lambda: _store(folder, table, mirrored, dropped, header))
 
     def _cautions(self, builder: PolicyBuilder, table: pl.DataFrame) -> list[str]:
         cautions = []
@@ -190,21 +215,18 @@ class Evaluator:
         return cautions
 
 
-def provenance(days: Panel) -> tuple[str | None, list[str]]:
-    """The exchange whose rules apply to the bars, if any, and the notes on where they came from."""
-    if days.simulation is not None:
-        return None, ["The bars are simulated."]
-    if days.may_be_simulated:
-        return None, ["The bars have the simulator's symbols, so they may be simulated."]
-    return days.calendar, []
-
-
 def _store(
-    folder: Path, table: pl.DataFrame, mirrored: list[pl.DataFrame], header: dict[str, Any]
+    folder: Path,
+    table: pl.DataFrame,
+    mirrored: list[pl.DataFrame],
+    dropped: pl.DataFrame | None,
+    header: dict[str, Any],
 ) -> None:
-    """The decisions go last, as they mark the arm finished."""
+    """Store an arm. The decisions go last, as they mark it finished."""
     if prompts := [name for name in PROMPT_COLUMNS if name in table.columns]:
         write_table(folder / PROMPTS_FILE, "prompts", table.select(*KEY, *prompts), {})
     if mirrored:
         write_mirrored(folder / MIRRORED_FILE, mirrored)
+    if dropped is not None:
+        write_decisions(folder / DROPPED_FILE, dropped.select(REQUIRED), {})
     write_decisions(folder / DECISIONS_FILE, table.drop(prompts), header)

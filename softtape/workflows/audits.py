@@ -6,17 +6,16 @@ from pathlib import Path
 from typing import ClassVar
 
 from softtape.audit.arms import DRAWS, MINIMUM_DRAWS, audit_arms
-from softtape.data.grid import build_panel
-from softtape.data.logs.columns import LogOptions
+from softtape.data.logs.options import LogOptions
+from softtape.data.panel import Panel
 from softtape.data.read_options import ReadOptions
-from softtape.data.reading import read_bars
 from softtape.errors import require
 from softtape.io.run_folder import RunFolder
 from softtape.report.blocks import Page
 from softtape.settings import require_at_least, setting
 from softtape.workflows import workflow
 from softtape.workflows.common import PanelSettings
-from softtape.workflows.logs import decision_files, read_arms
+from softtape.workflows.logs import Folder, find_decisions, open_market, read_arms
 from softtape.workflows.results import Comparison, Evaluation, publish
 
 
@@ -24,9 +23,9 @@ class AuditSettings(PanelSettings, LogOptions):
     command: ClassVar = "audit"
 
     paths: list[Path] = setting(positional=True, fingerprinted=True)
-    """Files of decisions, or the folders that eval, study and sweep write."""
+    """Logs of decisions, folders of logs, or the folders that eval, study and sweep write."""
     bars: Path | None = setting(None, fingerprinted=True)
-    """Minute bars from which timestamped decisions take their returns."""
+    """Minute, hourly or daily bars from which the decisions take their returns."""
     out: Path | None = setting(None, resume_safe=True)
     """A folder for the report, its figures and tables, and results.json."""
     json: bool = setting(False, resume_safe=True)
@@ -48,30 +47,30 @@ class AuditSettings(PanelSettings, LogOptions):
 @workflow(AuditSettings)
 def audit_files(settings: AuditSettings) -> Evaluation | Comparison:
     """Audit the arms in files. One arm's result has the form of `evaluate`'s."""
-    files, reading = decision_files(settings.paths), settings.part(ReadOptions)
+    inputs, reading = find_decisions(settings.paths, settings.bars), settings.part(ReadOptions)
     with RunFolder(settings) as run:
-        run.check(decisions=_digest(files) if run.is_kept else None)
-        bars = None if settings.bars is None else read_bars(settings.bars, reading)
-        panel = None if bars is None else build_panel(bars, settings.grid)
-        arms = read_arms(files, settings.part(LogOptions), reading, panel)
+        run.check(decisions=_digest(inputs) if run.is_kept else None)
+        bars = None if settings.bars is None else open_market(settings.bars, reading, settings.grid)
+        arms = read_arms(inputs, settings.part(LogOptions), reading, bars)
         findings = audit_arms(
             arms, seed=settings.seed, draws=settings.draws, reference=settings.reference
         )
         result = Comparison(findings) if len(arms) > 1 else Evaluation(findings, arms[0].name)
         if run.is_kept:
-            run.claim(bars=None if panel is None else panel.fingerprint)
+            run.claim(bars=None if bars is None else bars.fingerprint)
 
         def page() -> Page:
             from softtape.report.sections.timing import sample_summary, timing_sections
 
-            simulated = panel is not None and panel.simulation is not None
+            simulated = isinstance(bars, Panel) and bars.simulation is not None
             subtitle = sample_summary(findings) + " The bars are simulated." * simulated
             return Page("Timing audit", subtitle, timing_sections(findings))
 
         return replace(result, report=publish(run, result.to_dict(), page))
 
 
-def _digest(files: list[Path]) -> str:
+def _digest(inputs: list[Path | Folder]) -> str:
+    files = [f for item in inputs for f in (item.files if isinstance(item, Folder) else [item])]
     digest = hashlib.sha256()
     for file in files:
         with file.open("rb") as content:

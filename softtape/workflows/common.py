@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from softtape import progress
 from softtape.agent.prompts import shipped_template
 from softtape.data.bars import Bars
+from softtape.data.dropped import with_dropped
 from softtape.data.grid import GridSettings, build_panel
 from softtape.data.panel import Panel
 from softtape.data.read_options import ReadOptions
@@ -47,7 +48,7 @@ class PanelSettings(ReadOptions):
         return self.lay_out(read_bars(source, self.part(ReadOptions)))
 
     def lay_out(self, bars: Bars) -> Panel:
-        panel = build_panel(bars, self.grid)
+        panel = with_dropped(build_panel(bars, self.grid), bars)
         progress.remark(describe_panel(panel))
         return panel
 

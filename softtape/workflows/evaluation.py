@@ -1,6 +1,7 @@
 """Play one policy on the bars, and audit its decisions."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import ClassVar
 
 from softtape.agent.builder import PolicyBuilder
@@ -10,6 +11,7 @@ from softtape.agent.settings import Condition
 from softtape.audit.arms import audit_arms
 from softtape.audit.decisions import Arm
 from softtape.audit.results import Audit
+from softtape.data.dropped import with_dropped
 from softtape.data.grid import build_panel
 from softtape.data.read_options import ReadOptions
 from softtape.data.reading import BarsSource, read_bars
@@ -18,8 +20,15 @@ from softtape.errors import require
 from softtape.io.run_folder import RunFolder
 from softtape.report.blocks import Page, Section
 from softtape.workflows import workflow
-from softtape.workflows.arms import Evaluator, RolloutSettings, choose_days, provenance, sample_days
+from softtape.workflows.arms import (
+    Evaluator,
+    RolloutSettings,
+    choose_days,
+    playable_dropped,
+    sample_days,
+)
 from softtape.workflows.common import BarsSettings, RunSettings, as_begun, describe_panel
+from softtape.workflows.logs import provenance
 from softtape.workflows.results import Evaluation, publish
 
 
@@ -106,13 +115,17 @@ def evaluate_policy(
     """
     require(min(mirror, seed) >= 0, "mirror and seed must be at least 0.")
     require(limit is None or limit >= 1, "limit must be at least 1.")
-    panel = build_panel(read_bars(bars, ReadOptions(calendar=calendar)))
+    read = read_bars(bars, ReadOptions(calendar=calendar))
+    panel = with_dropped(build_panel(read), read)
     days = sample_over_dates(panel if dates == "all" else between(panel, dates), limit, seed=seed)
     require_playable(days, interval)
-    real, *mirrored = (
-        play(days, one_at_a_time(decide), interval=interval, seed=seed, replay=replay)
-        for replay in (None, *range(mirror))
+    about, aside = provenance(days), playable_dropped(days, interval, seed)
+    rollout = partial(play, policy=one_at_a_time(decide), interval=interval, seed=seed)
+    arm = Arm(
+        "policy",
+        rollout(days),
+        mirrored=[rollout(days, replay=replay) for replay in range(mirror)],
+        dropped=None if aside is None else rollout(aside),
+        **about,
     )
-    exchange, notes = provenance(days)
-    arm = Arm("policy", real, mirrored=mirrored, calendar=exchange, notes=notes)
     return audit_arms([arm], seed=seed).audits[arm.name]

@@ -1,16 +1,16 @@
 """Audit a frame of decisions from Python."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from softtape.audit.arms import DRAWS, audit_arms
-from softtape.audit.decisions import Arm
 from softtape.audit.results import Audit
-from softtape.data.grid import build_panel
-from softtape.data.logs.columns import LogOptions, Unit
-from softtape.data.logs.reading import read_log_frame
-from softtape.data.reading import BarsSource, ReadOptions, read_bars
+from softtape.data.logs.files import log_in_frame
+from softtape.data.logs.options import Episodes, Fill, LogOptions, Sell, Sizing, Unit
+from softtape.data.reading import BarsSource, ReadOptions
 from softtape.errors import require
 from softtape.io.tables.reader import Frame
+from softtape.workflows.logs import arms_of, open_market
 
 
 def audit_decisions(
@@ -18,7 +18,13 @@ def audit_decisions(
     *,
     columns: Mapping[str, str] | None = None,
     unit: Unit | None = None,
+    positions: Sizing | None = None,
+    sell: Sell | None = None,
+    episodes: Episodes | None = None,
     bars: BarsSource | None = None,
+    fill: Fill = "close",
+    calendar: str | None = None,
+    symbol: str | None = None,
     timezone: str | None = None,
     interval: int | None = None,
     seed: int = 0,
@@ -28,13 +34,20 @@ def audit_decisions(
 
     Args:
         frame: A row for each decision: symbol, date, step, action and return_bps. A timestamp
-            can stand for the date and the step.
+            can stand for the date and the step, and a daily log needs no step. A price, or
+            `bars`, can stand for the return.
         columns: The frame's own names, such as `{"action": "side", "return": "ret"}`.
         unit: The unit of the returns. Needed unless their column is named return_bps.
-        bars: Minute bars from which timestamped decisions take their returns: a path, a
-            frame or `Bars`.
+        positions: Whether a position is an exposure, a weight in one account, or shares.
+        sell: Whether a sale goes flat, goes short, or removes one unit.
+        episodes: Whether each stock-day stands alone ("day"), or positions carry over ("run").
+        bars: Minute, hourly or daily bars from which the decisions take their returns: a path,
+            a frame or `Bars`.
+        fill: The price at which a decision trades: the close or open of its bar, or of the next.
+        calendar: The exchange's calendar, whose sessions give timestamps their trading dates.
+        symbol: The symbol, if the frame is of one stock and does not name it.
         timezone: The zone of times that carry none. By default, the exchange's.
-        interval: With `bars`, the most minutes that a decision holds.
+        interval: With minute `bars`, the most minutes that a decision holds.
         seed: Seeds the resampling and the shuffles.
         draws: How many times the dates are resampled.
 
@@ -42,15 +55,22 @@ def audit_decisions(
         >>> audit = audit_decisions(pd.read_csv("log.csv"), bars="bars.parquet")
         >>> audit.verdict, audit.predictive.mean
     """
-    options = LogOptions(columns=dict(columns or {}), unit=unit, interval=interval)
-    reading = ReadOptions(timezone=timezone)
-    panel = None if bars is None else build_panel(read_bars(bars, reading))
-    logged = read_log_frame(frame, options, reading, panel)
+    options = LogOptions(
+        columns=dict(columns or {}),
+        unit=unit,
+        positions=positions,
+        sell=sell,
+        fill=fill,
+        episodes=episodes,
+        interval=interval,
+    )
+    reading = ReadOptions(timezone=timezone, calendar=calendar, symbol=symbol)
+    market = None if bars is None else open_market(bars, reading, None)
+    arms = arms_of(log_in_frame(frame, options), options, reading, market)
     require(
-        len(logged) == 1,
-        f"The frame holds {len(logged)} arms. Pass one at a time, or save it and run "
+        len(arms) == 1,
+        f"The frame holds {len(arms)} arms. Pass one at a time, or save it and run "
         "`softtape audit`, which compares them.",
     )
-    calendar = None if panel is None else panel.calendar
-    arm = Arm(logged[0].label or "frame", logged[0].decisions, foreign=True, calendar=calendar)
+    arm = replace(arms[0], name=arms[0].name or "frame")
     return audit_arms([arm], seed=seed, draws=draws).audits[arm.name]

@@ -1,71 +1,139 @@
-"""Make arms of the files and run folders that a user names."""
+"""Make arms of the logs, folders of logs and run folders that a user names."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from softtape.audit.decisions import (
-    DECISIONS_FILE,
-    Arm,
-    read_arm,
-)
-from softtape.data.logs.columns import LogOptions
-from softtape.data.logs.reading import read_log_file
+from softtape.audit.decisions import DECISIONS_FILE, Arm, read_arm
+from softtape.data.dropped import with_dropped
+from softtape.data.filled import filled_price_doubt
+from softtape.data.grid import GridSettings, build_panel
+from softtape.data.logs.columns import Log
+from softtape.data.logs.files import logs_in_file, logs_in_folder
+from softtape.data.logs.options import LogOptions
+from softtape.data.logs.reading import Market, read_log
+from softtape.data.logs.slow_bars import read_slow_bars
 from softtape.data.panel import Panel
-from softtape.data.reading import ReadOptions
-from softtape.errors import require
+from softtape.data.reading import BarsSource, ReadOptions, read_bars
+from softtape.errors import require, warn
 from softtape.io.formats import read_table_header
+from softtape.io.run_folder import RECORD
 from softtape.io.tables.sources import SUFFIXES, find_files
 
 
-def decision_files(paths: Sequence[Path]) -> list[Path]:
-    """List the files named. A folder stands for its own decisions, or those of each arm in it."""
-    files = []
+class Folder(NamedTuple):
+    """A folder of someone's own logs."""
+
+    path: Path
+    files: list[Path]
+
+
+def find_decisions(paths: Sequence[Path], bars: Path | None = None) -> list[Path | Folder]:
+    """List what the paths name. A run's folder stands for its decisions, or those of its arms."""
+    found: dict[Path, Path | Folder] = {}
     for path in paths:
-        if not path.is_dir():
-            files += find_files(path)
-            continue
-        found = (sorted(path.glob(f"{depth}{DECISIONS_FILE}")) for depth in ("", "*/", "arms/*/"))
-        inside = next(filter(None, found), [])
-        require(inside, f"{path} holds no {DECISIONS_FILE}. Name the log files themselves.")
-        files += inside
-    return list({file.resolve(): file for file in files}.values())
+        depths = (sorted(path.glob(f"{depth}{DECISIONS_FILE}")) for depth in ("", "*/", "arms/*/"))
+        files = next(filter(None, depths), []) if path.is_dir() else find_files(path)
+        found |= {file.resolve(): file for file in files}
+        if not files:
+            is_run = (path / RECORD).exists()
+            require(not is_run, f"{path} holds no {DECISIONS_FILE}. Name the log files themselves.")
+            prices = {file.resolve() for file in find_files(bars)} if bars else set()
+            logs = [file for file in find_files(path) if file.resolve() not in prices]
+            found[path.resolve()] = Folder(path, logs)
+    return list(found.values())
+
+
+def open_market(source: BarsSource, reading: ReadOptions, grid: GridSettings | None) -> Market:
+    """Read the bars that price a log, whether they are of minutes, hours or days."""
+    if (slow := read_slow_bars(source, reading)) is not None:
+        return slow
+    bars = read_bars(source, reading)
+    return with_dropped(build_panel(bars, grid), bars)
+
+
+def provenance(days: Panel) -> dict[str, Any]:
+    """Return the fields of an `Arm` that say where its bars came from, and what is wrong there."""
+    notes = []
+    if days.simulation is not None:
+        notes = ["The bars are simulated."]
+    elif days.may_be_simulated:
+        notes = ["The bars have the simulator's symbols, so they may be simulated."]
+    if filled := filled_price_doubt(days):
+        warn(filled)
+    return {
+        "calendar": None if notes else days.calendar,
+        "notes": notes,
+        "doubts": [*days.doubts, *filter(None, [filled])],
+        "filled_prices": filled is not None,
+    }
 
 
 def read_arms(
-    files: Sequence[Path], options: LogOptions, reading: ReadOptions, panel: Panel | None
+    inputs: Sequence[Path | Folder], options: LogOptions, reading: ReadOptions, bars: Market
 ) -> list[Arm]:
     """Read arms, named after their file, sheet, folder or arm column, or path if names clash."""
-    alone = len(files) == 1
     found = [
-        pair for file in files for pair in _arms_in(file, options, reading, panel, alone=alone)
+        pair
+        for item in inputs
+        for pair in _arms_in(item, options, reading, bars, alone=len(inputs) == 1)
     ]
-    require(found, f"No table in {', '.join(map(str, files[:3]))} holds decisions. See --columns.")
+    named = ", ".join(str(item.path if isinstance(item, Folder) else item) for item in inputs[:3])
+    require(found, f"No table in {named} holds decisions. See --columns.")
     uses = Counter(arm.name for arm, _ in found)
     return [arm if uses[arm.name] == 1 else replace(arm, name=long) for arm, long in found]
 
 
+def arms_of(log: Log, options: LogOptions, reading: ReadOptions, bars: Market) -> list[Arm]:
+    """Return a log's arms, named by its arm column, or with no name if it has none."""
+    arms = []
+    for found in read_log(log, options, reading, bars):
+        about: dict[str, Any] = {"calendar": reading.calendar, "notes": []}
+        if isinstance(bars, Panel) and found.fill:
+            about = provenance(bars)
+        about["notes"] += found.notes
+        arm = Arm(
+            found.label,
+            found.decisions,
+            episodes=found.episodes,
+            dropped=found.dropped,
+            foreign=True,
+            one_account=found.one_account,
+            fill=found.fill,
+            **about,
+        )
+        arms.append(arm)
+    return arms
+
+
 def _arms_in(
-    file: Path, options: LogOptions, reading: ReadOptions, panel: Panel | None, *, alone: bool
+    item: Path | Folder, options: LogOptions, reading: ReadOptions, bars: Market, *, alone: bool
 ) -> Iterator[tuple[Arm, str]]:
-    """Yield each arm in a file, and a longer name for it."""
-    with file.open("rb") as content:
-        is_parquet = content.read(4) == b"PAR1"
-    if is_parquet and read_table_header(file, "decisions") is not None:
-        name = _short_name(file)
-        yield read_arm(name, file), str(file).removesuffix(f"/{DECISIONS_FILE}")
+    """Yield each arm in a file or folder, and a longer name for it."""
+    if isinstance(item, Folder):
+        logs = logs_in_folder(item.path, item.files, options, reading.symbol)
+    elif _is_stored(item):
+        arm = replace(read_arm(_short_name(item), item), episodes=options.episodes or "day")
+        yield arm, str(item).removesuffix(f"/{DECISIONS_FILE}")
         return
-    calendar = reading.calendar if panel is None else panel.calendar
-    for found in read_log_file(file, options, reading, panel, alone=alone):
-        name = found.label or _short_name(Path(found.source))
-        arm = Arm(name, found.decisions, foreign=True, calendar=calendar)
-        yield arm, f"{found.source}: {found.label}" if found.label else found.source
+    else:
+        logs = list(logs_in_file(item, options, alone=alone))
+    for log in logs:
+        for arm in arms_of(log, options, reading, bars):
+            long = f"{log.name}: {arm.name}" if arm.name else log.name
+            yield replace(arm, name=arm.name or _short_name(Path(log.name))), long
+
+
+def _is_stored(file: Path) -> bool:
+    with file.open("rb") as content:
+        return content.read(4) == b"PAR1" and read_table_header(file, "decisions") is not None
 
 
 def _short_name(path: Path) -> str:
     """Name an arm after its file, or after its folder if the file is called decisions."""
-    name = path.name
+    name = path.name or path.resolve().name
     while (suffix := Path(name).suffix).lower() in SUFFIXES:
         name = name.removesuffix(suffix)
     return (path.resolve().parent.name or name) if name == Path(DECISIONS_FILE).stem else name

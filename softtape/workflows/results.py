@@ -64,6 +64,11 @@ class Evaluation(Summarised):
         return self.audit.verdict
 
     @property
+    def doubts(self) -> tuple[str, ...]:
+        """A sentence for each sign that the bars are damaged."""
+        return self.audit.doubts
+
+    @property
     def decisions(self) -> pl.DataFrame:
         """A polars frame with a row for each decision."""
         return self.findings.scored[self.name].arm.decisions

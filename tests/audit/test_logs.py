@@ -10,12 +10,12 @@ import pytest
 
 from softtape.data.bars import Bars, write_bars
 from softtape.data.grid import build_panel
-from softtape.data.logs.columns import LogOptions
+from softtape.data.logs.options import LogOptions
 from softtape.data.reading import ReadOptions, read_bars
 from softtape.errors import SofttapeError, SofttapeWarning
 from softtape.workflows.frame_audit import audit_decisions
 from softtape.workflows.logs import read_arms
-from tests.audit.tables import above_open, audit_of, noise, play_rule, table_of
+from tests.audit.tables import above_open, audit_of, in_bps, noise, play_rule, table_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:Dates played", "ignore:Bars that move")
 HEADER = "symbol,date,step,action,return_bps\n"
@@ -80,10 +80,7 @@ def test_spellings_give_the_same_table(tmp_path, spelling):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (HEADER + FIRST + "A,2024-01-22,1,-1,3\n", "line 3: action is '-1'.*short position"),
-        (HEADER + FIRST + "A,2024-01-22,1,Short,3\n", "line 3: action is 'Short'.*short position"),
-        (HEADER + FIRST + "A,2024-01-22,1,0.5,3\n", "line 3: action is '0.5'.*Write 1 or 0"),
-        (HEADER + FIRST + "A,2024-01-22,1,hold,3\n", "line 3: action is 'hold'"),
+        (HEADER + FIRST + "A,2024-01-22,1,maybe,3\n", "line 3: action is 'maybe'.*a number"),
         (HEADER + FIRST + "\nB,2024-01-22,0,1,3\n" + FIRST, "line 5 repeats line 2.*'A' at step 0"),
         (HEADER + FIRST + "A,2024-01-22,1.5,1,3\n", "line 3: step is '1.5'"),
         (HEADER + FIRST + "A,2024-13-45,1,1,3\n", "line 3: date is '2024-13-45'"),
@@ -94,7 +91,7 @@ def test_spellings_give_the_same_table(tmp_path, spelling):
         (HEADER + "A,01/02/2024,0,1,5\n", "--date_order dmy or mdy"),
         (HEADER.replace("_bps", "") + FIRST, "unit of 'return' is unknown"),
         (HEADER.replace("action", "side") + FIRST, "--columns.action NAME.*'side'"),
-        (HEADER.replace("step", "k") + FIRST, "in what order"),
+        (HEADER.replace("step", "k") + FIRST + FIRST, "in what order"),
         (HEADER.replace("return_bps", "x") + FIRST, "no returns.*--bars"),
         (HEADER.replace("symbol", "x") + FIRST, "no symbols"),
         (HEADER.replace("return_bps", "action") + FIRST, "2 columns named 'action'"),
@@ -131,7 +128,7 @@ def test_a_missing_row_does_not_shift_the_later_steps(tmp_path):
 
 
 def test_pandas_and_polars_frames_give_the_same_audit():
-    expected = audit_of(TABLE)
+    expected = audit_of(TABLE, foreign=True)
     assert audit_decisions(TABLE) == expected
     frame = TABLE.to_pandas().astype({"symbol": "category"}).set_index(["symbol", "date"])
     frame["action"] = [
@@ -147,7 +144,7 @@ def test_pandas_and_polars_frames_give_the_same_audit():
     ("frame", "options", "message"),
     [
         (TABLE.with_columns(arm="symbol"), {}, "holds 3 arms"),
-        (TABLE.with_columns(action=-1), {}, r"row 0: action is '-1' \(120 such rows\)"),
+        (TABLE.with_columns(action=pl.lit("up")), {}, r"row 0: action is 'up' \(120 such rows\)"),
         (TABLE.with_columns(note=pl.concat_list("step")), {}, "note holds List"),
         (TABLE.with_columns(return_bps=1e300), {}, "No interval gains that much"),
         (TABLE.clear(), {}, "holds no decisions"),
@@ -177,10 +174,6 @@ def bars(tmp_path_factory):
 def joined(tmp_path, bars, clocks, **options):
     log = "symbol,timestamp,action\n" + "".join(f"A,2024-01-22 {clock},1\n" for clock in clocks)
     return read(tmp_path, log, panel=build_panel(read_bars(bars)), **options)
-
-
-def in_bps(*moves):
-    return pytest.approx([(last / first - 1) * 1e4 for first, last in moves])
 
 
 def test_a_return_starts_at_the_last_completed_close(tmp_path, bars):
