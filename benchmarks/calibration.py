@@ -126,8 +126,8 @@ def mistakes(panels: int) -> Rows:
 def unguarded(panels: int) -> Rows:
     yield ["No guard can tell", "Test alone", "False verdict"]
     yield ["2% of decisions leak", *_cells(verdicts(s.small_leak), panels // 2)]
-    crossover = s.late_crossover(20, 100)
-    yield ["Off by one, daily, 20 over 100 days", *_cells(verdicts(crossover), panels // 2)]
+    crossover = s.late_crossover(10, 40)
+    yield ["Off by one, daily, 10 over 40 days", *_cells(verdicts(crossover), panels)]
     yield ["A look after every date", *_cells(looks_every_date, panels // 2)]
 
 

@@ -11,6 +11,7 @@ from softtape.audit.verdict import MINIMUM_DATES, Case, Guard, JointTest
 
 _STANDARD_ERRORS = 3.0
 _IMPLAUSIBLE_AT_TRADES = 0.3
+_DOUBTFUL_AT_TRADES = (0.25, 0.6)
 _OVERLAP_CORRELATION = 0.35  # returns over two steps, logged at every step, have 0.5
 _CARRIED = 0.25  # one less the correlation across the night
 _LARGE_SHARE = 0.25
@@ -120,9 +121,11 @@ def _is_off_by_one(day: DayScores, test: JointTest | None) -> bool:
     at_trades, certainty = at_trades or 0.0, _standard_errors(ledger, _trade_agreements(ledger))
     if abs(at_trades) > _IMPLAUSIBLE_AT_TRADES and certainty > _STANDARD_ERRORS:
         return True
-    # A short log has few trades. If they nearly all agree with a finding, that is doubt enough.
+    # A slow rule or a short log has few trades. Less is enough if they agree with a finding far
+    # better than the positions do, which a forecast's trades would not.
     side = test.side if test is not None and test.p_value < ALPHA else 0
-    if side * at_trades > 2 * _IMPLAUSIBLE_AT_TRADES and certainty > _STANDARD_ERRORS / 2:
+    limit = np.clip(3 * abs(correlation), *_DOUBTFUL_AT_TRADES)
+    if side * at_trades > limit and certainty > _STANDARD_ERRORS / 2:
         return True
     # A day's Sharpe ratio is about the correlation times the root of its number of decisions.
     root = np.sqrt(ledger.counts.mean())

@@ -53,6 +53,7 @@ def test_a_mistake_passes_the_test_and_its_guard_withholds_the_verdict(scenario,
 @pytest.mark.parametrize(
     ("scenario", "guard"),
     [
+        (scenarios.late_crossover(5, 20), "alignment"),
         (scenarios.five_day_returns, "overlap"),
         (scenarios.stray_quotes, "outliers"),
         (scenarios.carried(scenarios.SIZERS["Scales into winners"], 10, 250, 7, "day"), "carry"),

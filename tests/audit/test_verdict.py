@@ -169,7 +169,8 @@ def test_the_calibration_measures_what_the_audit_reports(table):
 def test_a_short_calibration(policy):
     # Three standard errors around 95% and 5%, for 200 panels.
     measure = calibration.intervals(scenarios.intraday(policy, dates=50))
-    covers_zero, timing_excludes_zero, has_verdict = calibration.rates(measure, panels=200)
+    outcomes = [measure(np.random.default_rng([seed, 50])) for seed in range(200)]
+    covers_zero, timing_excludes_zero, has_verdict = np.mean(outcomes, axis=0)
     assert covers_zero > 0.9
     assert has_verdict < 0.1
     assert timing_excludes_zero > 0.9
