@@ -33,6 +33,9 @@ FIRST_RELEASE: dict[str, Any] = {
     "move_channel": False,
     "on_conflict": "refuse",
     "open_repair": "last_minute",
+    "episodes": "day",
+    "fill": "close",
+    "positions": None,
     "pretrain.features": [
         "log_return",
         "since_open",
@@ -49,6 +52,8 @@ FIRST_RELEASE: dict[str, Any] = {
     "simulation.market": "drift",
     "tell": "none",
     "text_style": "numbers",
+    "sell": None,
+    "skip_dropped": True,
 }
 
 _LIBRARIES = ("softtape", "torch", "lightning", "transformers", "peft", "numpy", "polars", "scipy")
