@@ -44,7 +44,7 @@ def test_every_released_flag_choice_and_preset_is_still_taken(command):
             assert parse_keywords(kind, {actions[flag].dest: value})
             if table := hint.metadata.get("choices"):
                 assert choice in pkgutil.resolve_name(table)
-    required = {name for name, action in actions.items() if action.required}
+    required = {name.rstrip("+") for name, action in actions.items() if action.required}
     assert required <= set(released_flags(command))
     assert set(COMMANDS[command]["presets"]) <= set(presets(command))
 

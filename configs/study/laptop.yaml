@@ -3,7 +3,6 @@ limit: 260
 pretrain:
   hidden: 64
   layers: 1
-  stock_days: 32
   steps: 200
 finetune:
   objective: probe

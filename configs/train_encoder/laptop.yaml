@@ -2,5 +2,4 @@
 pretrain:
   hidden: 64
   layers: 1
-  stock_days: 32
   steps: 200

@@ -52,6 +52,8 @@ class Arm:
     """A sentence for each sign that the bars are damaged."""
     filled_prices: bool = False
     """Whether the bars' empty minutes seem to have been filled from later prices."""
+    reading: Mapping[str, Any] | None = None
+    """How well the arm's model read its input, if that was checked."""
 
 
 def read_arm(name: str, path: Path) -> Arm:
@@ -70,6 +72,7 @@ def read_arm(name: str, path: Path) -> Arm:
         cautions=tuple(header.get("cautions") or ()),
         doubts=tuple(header.get("doubts") or ()),
         filled_prices=bool(header.get("filled_prices")),
+        reading=header.get("reading"),
     )
 
 

@@ -208,6 +208,8 @@ class Audit(_WithScores):
     contributions: tuple[Contribution, ...]
     performance: Performance
     notes: tuple[str, ...]
+    reading: Mapping[str, Any] | None
+    """How well the arm's model read its input, as `softtape.scorecard` would give it."""
     doubts: tuple[str, ...]
     """The notes that say that the bars may be damaged."""
 

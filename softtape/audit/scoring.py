@@ -83,6 +83,7 @@ def score_arm(arm: Arm, *, seed: int, draws: int) -> ScoredArm:
         performance=behaviour.performance(ledger, one_account=arm.one_account),
         notes=(*arm.notes, *arm.doubts, *_notes(arm, ledger, locked)),
         doubts=tuple(arm.doubts),
+        reading=arm.reading,
     )
     days = pl.DataFrame(
         {"symbol": ledger.symbols, "date": ledger.dates[ledger.date_index]}

@@ -18,11 +18,11 @@ import pyarrow as pa
 
 from softtape import progress
 from softtape.data.bars import Bars, stored_header, stored_pieces
-from softtape.data.grid import GridSettings, build_panel
+from softtape.data.grid import GridSettings, NoUsableDay, build_panel
 from softtape.data.panel import OPEN, Panel
 from softtape.data.read_options import ReadOptions
 from softtape.data.reading import BarsSource, read_bars
-from softtape.errors import SofttapeError, require, warn
+from softtape.errors import require, warn
 from softtape.io.files import atomic
 from softtape.io.formats import read_table_header, write_table
 from softtape.io.tables.sources import find_files
@@ -71,7 +71,7 @@ class Sources:
                 for bars in self._pieces(part):
                     try:
                         yield build_panel(bars, grid)
-                    except SofttapeError as error:
+                    except NoUsableDay as error:
                         warn(f"{bars!r} are left out. {error}")
                 advance(1)
 

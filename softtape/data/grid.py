@@ -8,7 +8,7 @@ import polars as pl
 from softtape.data.bars import PRICES, Bars
 from softtape.data.calendars import MINUTE_US, Sessions, sessions_around
 from softtape.data.panel import CLOSE, OPEN, Panel
-from softtape.errors import require
+from softtape.errors import SofttapeError, require
 from softtape.io.memory import require_memory
 from softtape.settings import Settings
 
@@ -35,19 +35,23 @@ class GridSettings(Settings):
         )
 
 
+class NoUsableDay(SofttapeError):
+    """The grid's settings leave out every stock-day of these bars."""
+
+
 def build_panel(bars: Bars, settings: GridSettings | None = None) -> Panel:
     settings = settings or GridSettings()
     sessions = sessions_of(bars)
     days = stock_days(bars, sessions, settings)
     left_out = count_left_out(days)
     days = days.filter(pl.col("left_out").is_null())
-    require(
-        len(days),
-        f"No usable stock-day: {left_out[TOO_GAPPY]:,} have under {settings.min_share:.0%} of "
-        f"their minutes (--grid.min_share), {left_out[EARLY_CLOSE]:,} close early "
-        f"(--grid.keep_early_closes) and {left_out[SUSPENDED]:,} are suspended "
-        "(--grid.keep_suspensions).",
-    )
+    if days.is_empty():
+        raise NoUsableDay(
+            f"No usable stock-day: {left_out[TOO_GAPPY]:,} have under {settings.min_share:.0%} of "
+            f"their minutes (--grid.min_share), {left_out[EARLY_CLOSE]:,} close early "
+            f"(--grid.keep_early_closes) and {left_out[SUSPENDED]:,} are suspended "
+            "(--grid.keep_suspensions)."
+        )
     session = days["session"].to_numpy()
     prices, volumes = _scatter(bars.frame, sessions, days)
     step = max(1, _SLICE // prices.shape[1])

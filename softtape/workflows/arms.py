@@ -12,6 +12,7 @@ import polars as pl
 
 from softtape import progress
 from softtape.agent.builder import PolicyBuilder
+from softtape.agent.policies import ModelPolicy
 from softtape.agent.rollout import play, play_resumably
 from softtape.agent.settings import Condition
 from softtape.agent.trace import PROMPT_COLUMNS, PROMPTS_FILE
@@ -30,13 +31,15 @@ from softtape.audit.decisions import (
 from softtape.data.dropped import dropped_beside
 from softtape.data.panel import Panel
 from softtape.data.splits import SplitSettings, between, sample_over_dates, split_by_date
-from softtape.errors import memory_advice, require, warn
+from softtape.errors import SofttapeError, memory_advice, require, warn
 from softtape.io.formats import write_table
+from softtape.probes.reading import Reading, quick_reading
 from softtape.runtime import Runtime
 from softtape.settings import Settings, require_at_least, setting
 from softtape.workflows.logs import provenance
 
 _RULE_REPLAYS = 20
+_PROBE_BATCH = 512
 _MOST_MIRRORED_DECISIONS = 5_000_000
 _LOW_ANSWER_MASS = 0.5
 
@@ -50,6 +53,9 @@ class RolloutSettings(Settings):
     skip_dropped: bool = False
     """Do not also play the stock-days that the grid left out. They show whether the verdict
     depends on leaving them out, and count in no other figure."""
+    reading: int = 24
+    """How many decisions a model is questioned about, to check that it can read its input. Each
+    takes eight questions, and 0 switches the check off."""
     draws: int = DRAWS
     """How many times the dates are resampled for the intervals."""
     micro_batch: int = setting(32, resume_safe=True)
@@ -60,7 +66,7 @@ class RolloutSettings(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_at_least(1, self, "limit", "micro_batch", "max_failures")
-        require_at_least(0, self, "mirror")
+        require_at_least(0, self, "mirror", "reading")
         require_at_least(MINIMUM_DRAWS, self, "draws")
 
     def replays(self, builder: PolicyBuilder, days: Panel) -> int:
@@ -156,7 +162,8 @@ class Evaluator:
                 "seed": self.seed,
                 "replay": replay,
             }
-            if builder.prompts is None:
+            is_rule = builder.prompts is None
+            if is_rule and (builder.channel is None or self.runtime.size == 1):
                 return play(days, policy, **common)
             stage = f", mirror {replay + 1}" if replay is not None else ", dropped stock-days"
             with memory_advice("--micro_batch"):
@@ -164,7 +171,7 @@ class Evaluator:
                     days,
                     policy,
                     folder / "parts" / part,
-                    batch_size=self.settings.micro_batch,
+                    batch_size=_PROBE_BATCH if is_rule else self.settings.micro_batch,
                     max_failures=self.settings.max_failures,
                     runtime=self.runtime,
                     description=name + stage * (part != "real"),
@@ -177,7 +184,15 @@ class Evaluator:
         skipped = illustration or self.settings.skip_dropped
         aside = None if skipped else playable_dropped(self.days, builder.interval, self.seed)
         dropped = None if aside is None else rollout(aside, "dropped")
-        cautions = self._cautions(builder, table)
+        cautions, notes = self._cautions(builder, table), builder.notes
+        reading = None
+        if isinstance(policy, ModelPolicy) and self.settings.reading and not illustration:
+            try:
+                reading = self._reading(policy, facts["model"]["name"])
+            except SofttapeError as error:
+                cautions.append(f"The model's reading could not be checked: {error}")
+        if reading is not None:
+            (notes if reading.better_than_a_coin else cautions).append(reading.sentence())
         header = (
             facts
             | self._provenance
@@ -187,10 +202,19 @@ class Evaluator:
                 "replays": replays,
                 "illustration": illustration,
                 "cautions": cautions,
-                "notes": cautions + self._provenance["notes"],
+                "notes": cautions + notes + self._provenance["notes"],
+                "reading": reading and reading.to_dict(),
             }
         )
         self.runtime.write(lambda: _store(folder, table, mirrored, dropped, header))
+
+    def _reading(self, policy: ModelPolicy, model: str) -> Reading | None:
+        """None if the prompt shows nothing of the market."""
+        prompts = policy.prompts
+        if prompts.see == "none" and not (prompts.soft_tokens or prompts.tells):
+            return None
+        count = self.settings.reading
+        return quick_reading(policy, self.days, model=model, count=count, seed=self.seed)
 
     def _cautions(self, builder: PolicyBuilder, table: pl.DataFrame) -> list[str]:
         cautions = []

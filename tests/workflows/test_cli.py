@@ -14,6 +14,9 @@ NEEDED = {
     "ingest": ["a.csv", "--out=o"],
     "audit": ["a.csv"],
     "inspect": ["arm"],
+    "scorecard": ["--see=text"],
+    "embed": ["--bars=b", "--encoder=e", "--out=o.parquet"],
+    "ask": ["Up?", "--bars=b", "--see=text"],
     "train adapter": ["--bars=b", "--encoder=e", "--out=o"],
     **dict.fromkeys(["train encoder", "eval", "sweep"], ("--bars=b", "--out=o")),
 }
