@@ -13,6 +13,10 @@ class SofttapeError(ValueError):
     """A mistake that the user can mend. The message names the cause and the remedy."""
 
 
+class AlikeAnswers(SofttapeError):
+    """Two answers begin with the same token, so one logit cannot tell them apart."""
+
+
 class SofttapeWarning(UserWarning):
     """Something that may make a result misleading, though the work can go on."""
 

@@ -15,6 +15,7 @@ import pytest
 import softtape
 from softtape.agent.trace import read_trace
 from softtape.channel.encoder import load_encoder
+from softtape.data.corpus import open_corpus
 from softtape.data.grid import build_panel
 from softtape.data.reading import read_bars
 from softtape.dealer.network import PolicyAttention
@@ -86,3 +87,30 @@ def test_the_dealers_network_loads(tmp_path):
     assert {k: a.shape for k, a in arrays.items()} == {
         k: w.shape for k, w in PolicyAttention().state_dict().items()
     }
+
+
+V2 = STORED.with_name("v2")
+
+
+def test_version_2_of_an_encoder_gives_the_states_that_were_exported():
+    prices = softtape.read_bars(STORED / "bars.parquet").panel().prices
+    assert read_table_header(V2 / "states.parquet", "states")["encoder"]["squashed"]
+    exported = pl.read_parquet(V2 / "states.parquet").filter(minutes=120)["state"].to_numpy()
+    np.testing.assert_allclose(load_encoder(V2).embed(prices[:, :120]), exported, atol=1e-5)
+
+
+def test_version_2_of_a_channel_gives_the_weights_that_were_stored():
+    prices = softtape.read_bars(STORED / "bars.parquet").panel().prices
+    channel, stored = softtape.load_channel(V2), json.loads((V2 / "word_weights.json").read_text())
+    np.testing.assert_allclose(channel.word_weights(prices[0, :120])[0], stored, atol=1e-5)
+    assert (channel.config.chart.style, channel.config.facts["place"].high[0]) == ("quote", "high")
+    assert softtape.load_channel(STORED / "channel").config.chart.style == "candles"
+
+
+def test_a_scorecard_and_a_corpus_open():
+    card = read_document(V2 / "scorecard.json", "scorecard")
+    assert card["encoders"]["har"]["dimension"] == 14
+    assert len(card["reading"]["facts"]["direction"]["questions"]) == 6
+    prices = softtape.read_bars(STORED / "bars.parquet").panel().prices[:1]
+    stored = open_corpus(V2 / "corpus").prices[np.array([0])]
+    np.testing.assert_allclose(stored, prices / prices[0, 0, 0], atol=1e-7)

@@ -16,7 +16,7 @@ from softtape.agent.observation import Observation, draw_examples, observation_o
 from softtape.agent.policies import ModelPolicy, Shown
 from softtape.audit.estimates import Estimate
 from softtape.data.panel import Panel
-from softtape.errors import SofttapeError, require
+from softtape.errors import AlikeAnswers, SofttapeError, require, warn
 from softtape.llm.prompt import Answer
 from softtape.probes.intervals import DateResampler
 from softtape.probes.questions import QUESTIONS, Question
@@ -164,7 +164,11 @@ def _ask(
             text, answers = f"{question.text} Answer with one word.", (question.high, question.low)
             prompts = policy.prompts.ask(text, seen, given.pictures, given.told)
             asked = [replace(prompt, answers=answers) for prompt in prompts]
-            logits[question] += map(_score, policy.model.decide(asked, tokens=given.tokens))
+            try:
+                logits[question] += map(_score, policy.model.decide(asked, tokens=given.tokens))
+            except AlikeAnswers as error:
+                warn(f"{error} That question is left out.")
+                logits[question] += [np.nan] * len(seen)
             advance(len(seen))
     return {question: np.array(scores) for question, scores in logits.items()}
 

@@ -55,8 +55,9 @@ def test_grounding_teaches_an_adapter_the_words_for_states_that_it_never_met():
     states, grounding = torch.randn(3000, 8), Grounding(FACTS, UNIT, MARKET_WORDS, 2)
     targets = grounding.targets(states[:, :5].numpy())
     adapter = Adapter(width=8, basis=torch.eye(92), tokens=2, rank=8)
+    before = grounding_loss(adapter(states[2500:])[1], targets[2500:])
     ground(adapter, states[:2500], targets[:2500], seed=0)
-    assert grounding_loss(adapter(states[2500:])[1], targets[2500:]) < 0.02
+    assert grounding_loss(adapter(states[2500:])[1], targets[2500:]) < before / 40
 
 
 def test_the_grounded_loss_ignores_the_logits_scale_and_adds_the_words_divergence():
@@ -65,11 +66,13 @@ def test_the_grounded_loss_ignores_the_logits_scale_and_adds_the_words_divergenc
     targets = objective.targets(Examples((), forecasts, [], [], prices), forecasts)
     true, even = targets[:, 1:].view(4, 2, 92), torch.full((4, 2, 92), 1 / 92)
     logits = torch.tensor([2, -2, 2, 2.0])
-    plain = Distillation().loss(logits, None, forecasts)
+    plain = Distillation().loss(logits, None, forecasts).item()
     assert objective.loss(logits / 7, true, targets) == pytest.approx(plain, rel=1e-4)
     said = true[..., ~grounding.spare]  # The 28 spare words count as one.
     divergence = torch.xlogy(said, 92 * said).sum(-1).mean() + 0.15 * np.log(0.15 * 92 / 28)
-    assert objective.loss(logits, even, targets) == pytest.approx(plain + 0.5 * divergence, 1e-4)
+    assert objective.loss(logits, even, targets) == pytest.approx(
+        plain + 0.5 * divergence.item(), 1e-4
+    )
 
 
 @pytest.mark.parametrize("name", FACTS)

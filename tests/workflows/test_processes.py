@@ -13,18 +13,27 @@ from safetensors.torch import load_file
 
 from softtape.agent import rollout
 from softtape.training.logs import read_metrics
-from tests.commands import run, run_until_killed
+from tests.commands import results, run, run_until_killed
 
 
-def test_training_killed_in_both_stages_ends_with_the_same_weights(
+def test_a_study_killed_at_each_stage_ends_with_the_same_weights_and_results(
     study_arguments, study, tmp_path
 ):
     arguments = [*study_arguments, "--out", tmp_path]
     run_until_killed("softtape_encoder.days.Days.batch", 4 + 4, *arguments)
     assert len(read_metrics(tmp_path / "encoder")) == 2
+    run_until_killed("softtape_adapter.grounding.grounding_loss", 300, *arguments)
     run_until_killed("softtape.training.examples.ExampleSource.batch", 1 + 6, *arguments)
     assert len(read_metrics(tmp_path / "adapter")) == 4
+    for stage, call in [
+        ("softtape.agent.rollout._Watched.__call__", 3),
+        ("softtape.probes.reading._score", 20),
+        ("softtape.probes.ridge.fit_ridge", 2),
+        ("softtape.report.page.render", 2),
+    ]:
+        run_until_killed(stage, call, *arguments)
     run(*arguments)
+    assert results(tmp_path) == results(study)
     for stage, name in (("encoder", "encoder.safetensors"), ("adapter", "channel.safetensors")):
         torch.testing.assert_close(
             *(load_file(out / stage / name) for out in (study, tmp_path)), atol=0, rtol=0

@@ -58,7 +58,7 @@ def test_the_reading_test_takes_a_users_facts_on_any_model(study, bars, tiny_fol
     (tmp_path / "facts.yaml").write_text("""
 facts:
   direction:
-  hour: {measure: return, minutes: 60, questions: [[Up or down this hour?, Up, Down]]}
+  hour: {measure: return, minutes: 60, questions: [["Up or down this hour?", Up, Down]]}
 """)
     inputs = ["--adapter", study / "adapter", "--bars", bars, "--model", tiny_folder("llama")]
     run("scorecard", "--config", tmp_path / "facts.yaml", *inputs, "--out", tmp_path / "out")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from softtape.errors import SofttapeError, require
+from softtape.errors import AlikeAnswers, SofttapeError
 from softtape.llm.local.vision import Vision
 from softtape.llm.prompt import FLAT, LONG, ZERO_WIDTH_SPACE, Picture, Prompt, SoftSlot
 
@@ -103,8 +103,8 @@ class ChatFormat:
         asked = self._ids(self.closing)
         replies = [self._ids(self.closing + gap + word) for word in answers]
         place = shared_length(replies)
-        require(
-            all(reply[:place] == asked for reply in replies),
-            f"This model cannot tell {' from '.join(answers)} by a reply's first token.",
-        )
+        if any(reply[:place] != asked for reply in replies):
+            raise AlikeAnswers(
+                f"The model cannot tell {' from '.join(answers)} by the first token."
+            )
         return [reply[place] for reply in replies]
