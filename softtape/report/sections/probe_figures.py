@@ -35,7 +35,7 @@ def label_curves(probed: Probed) -> list[Block]:
         for name, style in _styles(probed).items():
             r2 = probed.rows[name].r2
             counts = [len(probed.task.train.rows) if n == ALL_LABELS else int(n) for n in r2]
-            axes.plot(counts, [each[group].mean for each in r2.values()], marker="o", **style)
+            axes.plot(counts, [each[group].mean for each in r2.values()], marker=".", **style)
         axes.set(xscale="log", ylabel=f"{group.title()} R²")
     panels[-1, 0].set_xlabel("Labels that the probe was fitted on")
     legend_above(figure, columns=2)
