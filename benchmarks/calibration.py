@@ -109,6 +109,7 @@ def mistakes(panels: int) -> Rows:
         "Off by one, daily": s.off_by_one(1, 250, 10),
         "Off by one, daily, 1 stock": s.off_by_one(1, 60, 1, memory=0.9),
         "Off by one, daily, 5 over 20 days": s.late_crossover(5, 20),
+        "Off by one, daily, 10 over 40 days": s.late_crossover(10, 40),
         **{f"{share:.0%} of stock-days dropped": s.halts(share) for share in (0.02, 0.05)},
         "Hourly scaling in, as day episodes": s.carried(scaling, 10, 250, 7, "day"),
         "Holds overnight, when prices drift": s.holds_overnight,
@@ -126,8 +127,6 @@ def mistakes(panels: int) -> Rows:
 def unguarded(panels: int) -> Rows:
     yield ["No guard can tell", "Test alone", "False verdict"]
     yield ["2% of decisions leak", *_cells(verdicts(s.small_leak), panels // 2)]
-    crossover = s.late_crossover(10, 40)
-    yield ["Off by one, daily, 10 over 40 days", *_cells(verdicts(crossover), panels)]
     yield ["A look after every date", *_cells(looks_every_date, panels // 2)]
 
 
