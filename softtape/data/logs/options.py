@@ -1,9 +1,9 @@
 """The flags that say what a log means."""
 
-from typing import Literal, get_args
+from typing import Literal
 
 from softtape.errors import require
-from softtape.settings import Settings, require_at_least, require_choice, setting
+from softtape.settings import Settings, require_at_least, setting
 
 Unit = Literal["bps", "percent", "fraction"]
 Sizing = Literal["exposure", "weights", "shares"]
@@ -58,10 +58,6 @@ class LogOptions(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_at_least(1, self, "interval")
-        choices = {"unit": Unit, "positions": Sizing, "sell": Sell, "episodes": Episodes}
-        for name, kind in choices.items():
-            if (value := getattr(self, name)) is not None:
-                require_choice(name, value, get_args(kind))
         for role in self.columns:
             require(
                 role in (*NAMES, "return_bps"),
