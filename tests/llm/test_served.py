@@ -15,7 +15,7 @@ from softtape.errors import SofttapeError, SofttapeWarning
 from softtape.llm.prompt import Answer, Picture, Prompt, Sampling, SoftSlot
 from softtape.llm.served.client import ServerSettings
 from softtape.llm.served.model import ServedModel
-from softtape.settings import as_json
+from softtape.settings import identity
 from tests.llm.mock_server import DROP, HANG, MODEL, MockServer, Reply, completion, error, in_turn
 
 KEY = "made-up-key-0123456789"
@@ -61,6 +61,26 @@ def test_log_probabilities_give_the_logit_summed_over_spellings(server):
             "top_logprobs": 20,
         }
     ]
+
+
+@pytest.mark.parametrize(
+    ("reply", "logit", "is_first"),
+    [
+        (completion("Falling", {"Falling": 0.6, " rising": 0.2, "Long": 0.1}), -math.log(3), None),
+        (completion("Falling", positions=[("F", {"F": 0.6, "Rising": 0.3})]), -math.log(2), None),
+        (completion("Rising."), None, True),
+        (completion("Answer: falling"), None, False),
+        (completion("It", {"It": 0.6, "Rising": 0.2, "F": 0.1}), None, True),
+        (completion("It", {"It": 0.6, "Rising": 0.1, "F": 0.2}), None, None),
+        (completion("Long", {"Long": 0.6, "Flat": 0.2}), None, None),
+    ],
+)
+def test_a_prompt_names_its_own_two_answers(server, reply, logit, is_first):
+    prompt = Prompt("Is the stock rising or falling?", answers=("Rising", "Falling"))
+    (answer,) = connect(server, reply).decide([prompt])
+    assert (answer.logit, answer.is_long) == (pytest.approx(logit), is_first)
+    failed = logit is None and is_first is None
+    assert answer.failure == ("the reply is neither rising nor falling" if failed else None)
 
 
 def test_opening_punctuation_is_passed_over(server):
@@ -311,7 +331,7 @@ def test_bad_settings_are_refused_without_repeating_a_key(settings, message):
 
 
 def test_only_what_can_change_an_answer_is_fixed_on_resuming():
-    fixed = as_json(ServerSettings(), with_free=False)
+    fixed = identity(ServerSettings())
     assert fixed == {"url": None, "top_logprobs": 20, "extra_body": None}
 
 

@@ -5,7 +5,6 @@ import itertools
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from softtape.errors import SofttapeError, require, warn
@@ -34,7 +33,10 @@ class ServedModel:
         self, prompts: Sequence[Prompt], *, tokens: Any = None, sampling: Sampling | None = None
     ) -> list[Answer]:
         fields = {"max_completion_tokens": DECISION_TOKENS, **self._logprob_fields}
-        read = partial(read_decision, greedy=sampling is None)
+
+        def read(choice: dict[str, Any], prompt: Prompt) -> Answer:
+            return read_decision(choice, prompt.answers, greedy=sampling is None)
+
         return self._ask_all(prompts, tokens, sampling, fields, read)
 
     def write(
@@ -46,7 +48,7 @@ class ServedModel:
         sampling: Sampling | None = None,
     ) -> list[Answer]:
         fields = {"max_completion_tokens": max_tokens}
-        return self._ask_all(prompts, tokens, sampling, fields, read_note)
+        return self._ask_all(prompts, tokens, sampling, fields, lambda choice, _: read_note(choice))
 
     def _ask_all(
         self,
@@ -54,7 +56,7 @@ class ServedModel:
         tokens: Any,
         sampling: Sampling | None,
         fields: dict[str, Any],
-        read: Callable[[dict[str, Any]], Answer],
+        read: Callable[[dict[str, Any], Prompt], Answer],
     ) -> list[Answer]:
         parts = [part for prompt in prompts for part in prompt.parts]
         require(
@@ -71,7 +73,7 @@ class ServedModel:
                 reply = self._complete(prompts[index], **fields, **_decoding(sampling, index))
             except RequestFailed as failure:
                 return Answer(failure=f"request failed: {failure}")
-            answer = read(reply["choices"][0])
+            answer = read(reply["choices"][0], prompts[index])
             return replace(answer, text=answer.text and self._server.without_key(answer.text))
 
         with ThreadPoolExecutor(self._settings.concurrency) as pool:

@@ -9,39 +9,48 @@ from typing import Any
 
 import numpy as np
 
-from softtape.llm.prompt import FLAT, LONG, Answer
+from softtape.llm.prompt import Answer
 
-_LONG, _FLAT = LONG.lower(), FLAT.lower()
 _THOUGHT = re.compile(r"\A.*</think>|<think>.*\Z", re.DOTALL)
-_ANSWER = re.compile(
-    rf"""\W*
+_ANSWER = r"""\W*
     (?: (?:(?:my|the|final)\ )* (?:answer|decision|action|position|choice) (?:\ is)? \W+
       | (?:i\ )? (?:would\ |will\ )? (?:choose|go|stay) \W+
     )?
-    (?P<answer>{_LONG}|{_FLAT})
-    (?! \W* (?:or\W+)? (?!(?P=answer)) (?:{_LONG}|{_FLAT}) \b )  # not the options, repeated
+    (?P<answer>{either})
+    (?! \W* (?:or\W+)? (?!(?P=answer)) (?:{either}) \b )  # not the options, repeated
     [*_`"'\])]* (?: \ *(?:\Z|[\n.,;:!(\u2013\u2014]) | \ (?:-\ |because\b) )  # nor "Long-term"
-    """,
-    re.VERBOSE,
-)
+    """
 _IMPOSSIBLE = -9999  # what servers send in place of minus infinity
 
 
-def read_decision(choice: dict[str, Any], *, greedy: bool) -> Answer:
+def read_decision(choice: dict[str, Any], answers: tuple[str, str], *, greedy: bool) -> Answer:
     """A logit where both answers have a log-probability, and otherwise the parsed reply."""
+    first, second = words = [answer.lower() for answer in answers]
     note = read_note(choice)
+    pattern = _ANSWER.format(either="|".join(map(re.escape, words)))
+    found = re.match(pattern, (note.text or "").lower(), re.VERBOSE)
+    said = found["answer"] if found else None
     # After thinking, the first log-probabilities are the thought's and not the answer's.
-    logprobs = {} if _has_thought(choice["message"]) else _answer_logprobs(choice)
+    opening, listed = ("", {}) if _has_thought(choice["message"]) else _first_word(choice)
+    if said and opening and said != opening and said.startswith(opening) and opening in listed:
+        # The tokenizer splits this answer, so its first piece stands for it.
+        listed[said] = float(np.logaddexp(listed.pop(opening), listed.get(said, -np.inf)))
+    logprobs = {word: listed[word] for word in words if word in listed}
     mass = min(1.0, sum(map(math.exp, logprobs.values()))) if logprobs else None
     if len(logprobs) == 2:
-        return Answer(logit=logprobs[_LONG] - logprobs[_FLAT], mass=mass, text=note.text)
-    if found := _ANSWER.match((note.text or "").lower()):
-        return Answer(is_long=found["answer"] == _LONG, mass=mass, text=note.text)
-    if greedy and logprobs:
+        return Answer(logit=logprobs[first] - logprobs[second], mass=mass, text=note.text)
+    if said is None and greedy and logprobs:
         # The other answer fell below every listed token. That gives no logit, but it does say
-        # which is the likelier, and that is all that a model in process would be asked.
-        return Answer(is_long=_LONG in logprobs, mass=mass, text=note.text)
-    failure = note.failure or "the reply is neither long nor flat"
+        # which is the likelier, unless the other is there too, as the first of several pieces.
+        ((word, logprob),) = logprobs.items()
+        other = second if word == first else first
+        if not any(
+            piece and other.startswith(piece) and listed[piece] > logprob for piece in listed
+        ):
+            said = word
+    if said is not None:
+        return Answer(is_long=said == first, mass=mass, text=note.text)
+    failure = note.failure or f"the reply is neither {first} nor {second}"
     return Answer(failure=failure, mass=mass, text=note.text)
 
 
@@ -66,20 +75,9 @@ def _has_thought(message: dict[str, Any]) -> bool:
     return bool(apart or _THOUGHT.search(_content(message)))
 
 
-def _answer_logprobs(choice: dict[str, Any]) -> dict[str, float]:
-    """Each answer that is listed where the reply's first word starts, summed over its spellings."""
-    logprobs: dict[str, float] = {}
-    for candidate in _first_word_candidates(choice):
-        match candidate:
-            case {"token": str(token), "logprob": int(logprob) | float(logprob)}:
-                word = token.strip().lower()
-                if word in (_LONG, _FLAT) and _IMPOSSIBLE < logprob < 1:
-                    logprobs[word] = float(np.logaddexp(logprobs.get(word, -np.inf), logprob))
-    return logprobs
-
-
-def _first_word_candidates(choice: dict[str, Any]) -> list[Any]:
-    """The likeliest tokens after any opening spaces, quotation marks or asterisks."""
+def _first_word(choice: dict[str, Any]) -> tuple[str, dict[str, float]]:
+    """The reply's first token after any spaces, quotation marks or asterisks, and the
+    log-probabilities of the likeliest tokens in its place, summed over their spellings."""
     match choice:
         case {"logprobs": {"content": list(positions)}}:
             for position in positions:
@@ -87,6 +85,17 @@ def _first_word_candidates(choice: dict[str, Any]) -> list[Any]:
                     case {"token": str(token)} if re.fullmatch(r"[\W_]+", token):
                         continue
                     case {"top_logprobs": list(candidates)}:
-                        return candidates
+                        return str(position.get("token")).strip().lower(), _summed(candidates)
                 break
-    return []
+    return "", {}
+
+
+def _summed(candidates: list[Any]) -> dict[str, float]:
+    logprobs: dict[str, float] = {}
+    for candidate in candidates:
+        match candidate:
+            case {"token": str(token), "logprob": int(logprob) | float(logprob)}:
+                word = token.strip().lower()
+                if _IMPOSSIBLE < logprob < 1:
+                    logprobs[word] = float(np.logaddexp(logprobs.get(word, -np.inf), logprob))
+    return logprobs
