@@ -15,7 +15,8 @@ def is_rank_zero() -> bool:
     """Whether this process writes and prints. Read from the launcher's variables, not torch."""
     if "RANK" in os.environ:
         return os.environ["RANK"] == "0"
-    return all(os.environ.get(name, "0") == "0" for name in ("LOCAL_RANK", "NODE_RANK"))
+    ranks = ("LOCAL_RANK", "NODE_RANK", "SLURM_PROCID")
+    return all(os.environ.get(name, "0") == "0" for name in ranks)
 
 
 def remark(message: str, *, style: str | None = None) -> None:

@@ -5,6 +5,7 @@ torch and Lightning are imported only once a device is asked for, so a rule play
 
 import logging
 import os
+import re
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -24,14 +25,22 @@ IN_COMMAND = ContextVar("in_command", default=False)
 
 
 class Hardware(Settings):
-    accelerator: Literal["auto", "cpu", "cuda"] = setting("auto", resume_safe=True)
-    """Where to compute. auto takes CUDA if there is any."""
+    accelerator: Literal["auto", "cpu", "cuda", "mps"] = setting("auto", resume_safe=True)
+    """Where to compute. auto takes CUDA if there is any, then Apple's MPS, then the CPU."""
     devices: int = setting(1, resume_safe=True)
-    """How many GPUs, or CPU processes, to use on this machine. torchrun's own count replaces it."""
+    """How many GPUs, or CPU processes, to use on this machine, each with a copy of the model.
+    Under torchrun or srun, their count replaces it."""
+    device_map: Literal["auto", "balanced", "sequential"] | None = setting(None, resume_safe=True)
+    """Spread one copy of the model over all the GPUs, for a model that fits on none alone."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """The networks' number type. auto is bfloat16 on a GPU that has it, and float32 elsewhere."""
+    """The networks' number type. auto is bfloat16 on a CUDA GPU that has it, or else float32."""
+    quantize: Literal["4bit", "8bit"] | None = None
+    """Load the frozen model's weights in 4 or 8 bits, with bitsandbytes. That changes its answers,
+    so a channel must be played as it was trained."""
+    hub_kernels: bool = setting(False, resume_safe=True)
+    """Let transformers download faster GPU kernels from the Hugging Face Hub, and run that code."""
     workers: int = setting(0, resume_safe=True)
-    """How many processes prepare training batches for each device."""
+    """How many workers prepare training batches for each device."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -46,14 +55,19 @@ class Runtime:
     """
 
     def __init__(self, hardware: Hardware | None = None) -> None:
-        self._hardware = hardware = hardware or Hardware()
+        self.hardware = hardware = hardware or Hardware()
         self.workers = hardware.workers
-        self.nodes = int(os.environ.get("GROUP_WORLD_SIZE", 1))  # torchrun sets both variables.
-        self.size = self.nodes * int(os.environ.get("LOCAL_WORLD_SIZE", hardware.devices))
+        self._launcher = launcher_variables()
+        self.nodes = int(self._launcher.get("GROUP_WORLD_SIZE", 1))
+        self.size = self.nodes * int(self._launcher.get("LOCAL_WORLD_SIZE", hardware.devices))
         require(
-            self.size == 1 or IN_COMMAND.get() or "LOCAL_WORLD_SIZE" in os.environ,
+            self.size == 1 or IN_COMMAND.get() or self._launcher,
             f"devices={hardware.devices} would run this whole program again in each process. "
             "Start your script with torchrun, or use the softtape command.",
+        )
+        require(
+            self.size == 1 or not hardware.device_map,
+            "--device_map gives all the GPUs to one process. Start only one, with --devices 1.",
         )
 
     @property
@@ -66,15 +80,15 @@ class Runtime:
 
         if self.size > 1:
             return self._fabric.device
-        return torch.device("cuda:0" if self._uses_cuda else "cpu")
+        return torch.device("cpu" if self.accelerator == "cpu" else f"{self.accelerator}:0")
 
     @cached_property
     def dtype(self) -> "torch.dtype":
         import torch
 
-        precision = self._hardware.precision
+        precision, is_cuda = self.hardware.precision, self.accelerator == "cuda"
         half = precision == "bfloat16" or (
-            precision == "auto" and self._uses_cuda and torch.cuda.is_bf16_supported(False)
+            precision == "auto" and is_cuda and torch.cuda.is_bf16_supported(False)
         )
         return torch.bfloat16 if half else torch.float32
 
@@ -105,27 +119,34 @@ class Runtime:
         return slice(self.rank * each, (self.rank + 1) * each)
 
     @cached_property
-    def _uses_cuda(self) -> bool:
+    def accelerator(self) -> str:
+        """The kind of device, checked against what this machine has. No process is started."""
         import torch
 
-        accelerator, devices = self._hardware.accelerator, self.size // self.nodes
+        asked, devices = self.hardware.accelerator, self.size // self.nodes
         gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
-        cuda = accelerator == "cuda" or (accelerator == "auto" and gpus > 0)
+        has_mps = torch.backends.mps.is_available() and self.size == 1
+        kind = ("cuda" if gpus else "mps" if has_mps else "cpu") if asked == "auto" else asked
+        remedy = "Lower --devices, or pass --accelerator cpu."
+        if srun_tasks() > 1:
+            remedy = "Every task must see its node's GPUs: ask SLURM for them by --gpus-per-node."
         require(
-            not cuda or devices <= gpus,
-            f"{devices} CUDA device(s) asked for, and this machine has {gpus}. "
-            "Lower --devices, or pass --accelerator cpu.",
+            kind != "cuda" or devices <= gpus,
+            f"{devices} CUDA device(s) asked for, and this machine has {gpus}. {remedy}",
         )
-        return cuda
+        require(kind != "mps" or has_mps, "--accelerator mps needs an Apple GPU, and --devices 1.")
+        require(kind == "cuda" or not self.hardware.device_map, "--device_map needs CUDA GPUs.")
+        return kind
 
     @cached_property
     def _fabric(self) -> "Fabric":
-        """Start the other processes, each of which runs the command again, or join torchrun's."""
+        """Start the other processes, each of which runs the command again, or join a launcher's."""
         from lightning.fabric import Fabric
 
+        os.environ.update(self._launcher)
         with quiet("lightning"):
             fabric = Fabric(
-                accelerator="cuda" if self._uses_cuda else "cpu",
+                accelerator=self.accelerator,
                 devices=self.size // self.nodes,
                 num_nodes=self.nodes,
                 strategy="ddp",
@@ -135,12 +156,56 @@ class Runtime:
         return fabric
 
 
+def launcher_variables() -> dict[str, str]:
+    """This process's place in torchrun's terms, if torchrun or SLURM's srun started it."""
+    names = ("LOCAL_WORLD_SIZE", "GROUP_WORLD_SIZE")
+    if names[0] in os.environ:
+        return {name: os.environ[name] for name in names if name in os.environ}
+    if (tasks := srun_tasks()) == 1:
+        return {}
+    slurm = {name.removeprefix("SLURM_"): value for name, value in os.environ.items()}
+    nodes = int(slurm.get("STEP_NUM_NODES", 1))
+    require(
+        tasks % nodes == 0 and "," not in slurm.get("STEP_TASKS_PER_NODE", ""),
+        "srun must start as many tasks on each node. Give it --ntasks-per-node.",
+    )
+    # The first host of a list such as "gpu[07-09,12],big1".
+    first = re.sub(r"\[(\d+)[^\]]*\]", r"\1", slurm.get("STEP_NODELIST", "")).split(",")[0]
+    port = 15000 + (10 * int(slurm.get("JOB_ID", 0)) + int(slurm.get("STEP_ID", 0))) % 15000
+    return {
+        "WORLD_SIZE": str(tasks),
+        "GROUP_WORLD_SIZE": str(nodes),
+        "LOCAL_WORLD_SIZE": str(tasks // nodes),
+        "RANK": slurm["PROCID"],
+        "GROUP_RANK": slurm.get("NODEID", "0"),
+        "LOCAL_RANK": slurm["LOCALID"],
+        "MASTER_ADDR": os.environ.get("MASTER_ADDR", first if nodes > 1 else "127.0.0.1"),
+        "MASTER_PORT": os.environ.get("MASTER_PORT", str(port)),
+    }
+
+
+def srun_tasks() -> int:
+    """How many copies of this program srun started.
+
+    SLURM_NTASKS would not do: a batch script has it too, where one process runs. And of the tasks
+    of `srun --pty`, only one has the user's shell.
+    """
+    is_shell = "SLURM_PTY_PORT" in os.environ
+    return 1 if is_shell else int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))
+
+
 def cluster_environment() -> Any:
-    """torchrun's or our own. Left to guess, Lightning would expect SLURM to start the processes."""
+    """A launcher's or our own. Lightning's own for SLURM refuses `srun -n`, and requeues jobs."""
     from lightning.fabric.plugins import environments
 
-    torchrun = environments.TorchElasticEnvironment
-    return torchrun() if torchrun.detect() else environments.LightningEnvironment()
+    if launcher_variables():
+        return environments.TorchElasticEnvironment()
+    return environments.LightningEnvironment()
+
+
+def to_device(tensor: "torch.Tensor", device: "torch.device") -> "torch.Tensor":
+    """Copy without waiting for the GPU's queue to empty. Only CUDA makes that safe."""
+    return tensor.to(device, non_blocking=device.type == "cuda")
 
 
 @contextmanager
@@ -171,13 +236,17 @@ def own_torch_state(
     """Work in float32, with gradients on and random draws of our own, and restore the caller's."""
     import torch
 
-    gpus = [device] if device is not None and device.type == "cuda" else []
+    gpus = [device] if device is not None and device.type != "cpu" else []
+    forked = torch.random.fork_rng(gpus, device_type=gpus[0].type if gpus else "cuda")
     dtype = torch.get_default_dtype()
-    with torch.random.fork_rng(gpus), torch.inference_mode(False), torch.enable_grad():
+    with forked, torch.inference_mode(False), torch.enable_grad():
         if seed is not None:
             torch.default_generator.manual_seed(seed)
             for gpu in gpus:
-                torch.cuda.default_generators[gpu.index].manual_seed(seed)
+                if gpu.type == "mps":
+                    torch.mps.manual_seed(seed)
+                else:
+                    torch.cuda.default_generators[gpu.index].manual_seed(seed)
         torch.set_default_dtype(torch.float32)
         try:
             yield

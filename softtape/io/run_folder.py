@@ -48,10 +48,13 @@ FIRST_RELEASE: dict[str, Any] = {
     "pretrain.recall_weight": None,
     "pretrain.recipe": "windows",
     "pretrain.stock_days": None,
+    "quantize": None,
     "reading": 0,
+    "server.structured_output": "off",
     "simulation.market": "drift",
     "tell": "none",
     "text_style": "numbers",
+    "think_tokens": 0,
     "sell": None,
     "skip_dropped": True,
 }
