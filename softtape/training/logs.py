@@ -1,6 +1,5 @@
 """Training curves: always metrics.csv, and Weights & Biases only on request."""
 
-import hashlib
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -38,14 +37,17 @@ def describe_best(metrics: pl.DataFrame) -> str:
 
 def check_wandb(logging: Logging) -> None:
     """Fail now if online logging has no key: wandb itself would fail late, or wait at a prompt."""
-    if logging.wandb != "online" or os.environ.get("WANDB_API_KEY"):
+    if logging.wandb != "online":
         return
     from wandb.sdk.lib.wbauth import read_netrc_auth
+    from wandb.sdk.wandb_setup import singleton
 
-    if not read_netrc_auth(host=os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")):
+    # As wandb reads them: from the environment, and from the file where `wandb login` puts a host.
+    own = singleton().settings
+    if not (own.api_key or own.identity_token_file or read_netrc_auth(host=own.base_url)):
         raise SofttapeError(
-            "--wandb online needs a key. Run `wandb login`, set WANDB_API_KEY, "
-            "or pass --wandb offline."
+            f"--wandb online needs a key for {own.base_url}. Run `wandb login`, "
+            "set WANDB_API_KEY, or pass --wandb offline."
         )
 
 
@@ -62,11 +64,18 @@ def wandb_run(logging: Logging, folder: Path, config: Mapping[str, Any]) -> Iter
     with wandb.init(
         project=logging.wandb_project,
         name=folder.resolve().name,
-        id=hashlib.sha256(f"{folder.resolve()} {config}".encode()).hexdigest()[:16],
+        id=_begun_id(folder),
         resume="allow" if logging.wandb == "online" else None,
         mode=logging.wandb,
         dir=folder,
         config=dict(config),
+        allow_val_change=True,  # A micro-batch may change on resuming.
         settings=wandb.Settings(console="off", quiet=True),
     ) as run:
         yield run
+
+
+def _begun_id(folder: Path) -> str | None:
+    """The id of the run that wandb last logged in this folder, which ends its subfolder's name."""
+    logged = [path.name.partition("run-")[2] for path in folder.glob("wandb/*run-*-*")]
+    return max(logged).partition("-")[2] if logged else None

@@ -12,22 +12,25 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
+from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.plugins.io import TorchCheckpointIO
-from torch.utils.data import DataLoader, Dataset
 
 from softtape import progress
 from softtape.errors import SofttapeError, memory_advice, require
 from softtape.io.files import atomic
 from softtape.io.formats import check_stamp, stamped
 from softtape.runtime import Runtime, cluster_environment, quiet
+from softtape.training.loaders import Spans
 from softtape.training.logs import write_metrics
 from softtape.training.settings import Schedule
+from softtape.training.stopwatch import running_stopwatches
 
 CHECKPOINT = "checkpoint.pt"
 
 # Below these, the encoder gives every window about the same state, or states along one line.
 _COLLAPSED = {"validation/spread": 1e-4, "validation/effective_rank": 1.05}
+# Reading a number makes the host wait for the GPU, so the curves are read only this often.
+_STEPS_UNREAD = 50
 
 
 @quiet("lightning")
@@ -67,14 +70,14 @@ def fit(
             inference_mode=False,  # A cache that validation filled may serve the next step.
             gradient_clip_val=1.0,
             use_distributed_sampler=False,
-            callbacks=[supervisor],
+            callbacks=[supervisor, *running_stopwatches()],
             plugins=[AtomicCheckpoints(), cluster_environment()],
             logger=False,
             enable_checkpointing=False,
             enable_progress_bar=False,
             enable_model_summary=False,
         )
-        spans = _Spans(batch_at, validation, schedule, runtime.workers)
+        spans = Spans(batch_at, validation, schedule, runtime.workers)
         on_interrupt = signal.getsignal(signal.SIGINT)
         try:
             with memory_advice("the stage's micro_batch"):
@@ -88,51 +91,6 @@ def fit(
             raise KeyboardInterrupt from stop
     if supervisor.best_weights is not None:
         module.load_state_dict(supervisor.best_weights)
-
-
-class _Steps(Dataset):
-    def __init__(self, batch_at: Callable[[int], Any]) -> None:
-        self._batch_at = batch_at
-
-    def __getitem__(self, index: int) -> Any:
-        return self._batch_at(index)
-
-
-class _Spans(LightningDataModule):
-    def __init__(
-        self,
-        batch_at: Callable[[int], Any],
-        validation: Sequence[Any],
-        schedule: Schedule,
-        workers: int,
-    ) -> None:
-        super().__init__()
-        self._steps = _Steps(batch_at)
-        self._validation = validation
-        self._schedule = schedule
-        self._workers = workers
-
-    def train_dataloader(self) -> DataLoader:
-        assert self.trainer is not None
-        first = self.trainer.global_step
-        span = range(first, min(first + self._schedule.check_every, self._schedule.steps))
-        return DataLoader(
-            self._steps,
-            sampler=span,
-            batch_size=None,
-            collate_fn=_as_is,
-            num_workers=self._workers,
-            multiprocessing_context="fork" if self._workers else None,  # shares the panel's memory
-        )
-
-    def val_dataloader(self) -> DataLoader:
-        batches = _Steps(self._validation.__getitem__)
-        every = range(len(self._validation))
-        return DataLoader(batches, sampler=every, batch_size=None, collate_fn=_as_is)
-
-
-def _as_is(batch: Any) -> Any:
-    return batch
 
 
 class Supervisor(Callback):
@@ -151,6 +109,7 @@ class Supervisor(Callback):
         self._wandb = wandb
         self.rows: list[dict[str, float]] = []
         self.best_weights: dict[str, torch.Tensor] | None = None
+        self._unread: list[tuple[int, dict[str, torch.Tensor]]] = []
 
     def state_dict(self) -> dict[str, Any]:
         return {"rows": self.rows, "best_weights": self.best_weights}
@@ -169,12 +128,26 @@ class Supervisor(Callback):
         pl_module.log("train/gradient_norm", torch.nn.utils.get_total_norm(gradients), batch_size=1)
 
     def on_train_batch_end(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
-        self.rows.append({"step": trainer.global_step})
-        self._record(trainer, validation=False)
+        self._unread.append((trainer.global_step, _logged(trainer, validation=False)))
+        if len(self._unread) == _STEPS_UNREAD or trainer.is_last_batch:
+            self._read_curves()
         self._advance(1)
 
+    def _read_curves(self) -> None:
+        """Fetch what the unread steps logged, in one transfer."""
+        unread, self._unread = self._unread, []
+        logged = [value for _, metrics in unread for value in metrics.values()]
+        values = iter(
+            torch.stack([v.to(logged[0].device) for v in logged]).tolist() if logged else ()
+        )
+        for step, metrics in unread:
+            self.rows.append({"step": step})
+            self._record({name: next(values) for name in metrics})
+
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        latest = self._record(trainer, validation=True)
+        self._read_curves()
+        latest = {name: float(v) for name, v in _logged(trainer, validation=True).items()}
+        self._record(latest)
         weights = pl_module.state_dict()
         self._stop_unless(all(value.isfinite().all() for value in weights.values()), "a weight")
         for name, floor in _COLLAPSED.items():
@@ -204,18 +177,12 @@ class Supervisor(Callback):
         if self._patience is not None and self._validations_since_best() >= self._patience:
             trainer.should_stop = True
 
-    def _record(self, trainer: Trainer, *, validation: bool) -> dict[str, float]:
-        metrics = {
-            name: float(value)
-            for name, value in trainer.callback_metrics.items()
-            if name.startswith("validation/") == validation
-        }
+    def _record(self, metrics: dict[str, float]) -> None:
         for name, value in metrics.items():
             self._stop_unless(math.isfinite(value), name)
         self.rows[-1] |= metrics
         if self._wandb is not None:
-            self._wandb.log(metrics, step=trainer.global_step)
-        return metrics
+            self._wandb.log(metrics, step=self.rows[-1]["step"])
 
     def _stop_unless(self, finite: bool, what: str) -> None:
         require(
@@ -223,6 +190,14 @@ class Supervisor(Callback):
             f"Training stopped at step {len(self.rows)}: {what} is not finite. Lower the learning "
             f"rate, or train in float32, with a new --out. {self.last_good}",
         )
+
+
+def _logged(trainer: Trainer, *, validation: bool) -> dict[str, torch.Tensor]:
+    return {
+        name: value
+        for name, value in trainer.callback_metrics.items()
+        if name.startswith("validation/") == validation
+    }
 
 
 class AtomicCheckpoints(TorchCheckpointIO):
