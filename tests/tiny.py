@@ -34,16 +34,22 @@ _CORPUS = (
 
 
 def save_tiny_model(architecture, folder):
-    tokenizer = _tokenizer(architecture)
+    """One of `ARCHITECTURES`, or of the further `FAMILIES` in tests/families.py."""
+    if architecture in ARCHITECTURES:
+        build, tokenizer = _BUILDERS[architecture], tiny_tokenizer(_TEMPLATES[architecture])
+    else:
+        from tests.families import FAMILIES, family_tokenizer
+
+        build, tokenizer = FAMILIES[architecture], family_tokenizer(architecture)
     torch.manual_seed(1)
-    network, processor = _BUILDERS[architecture](tokenizer)
+    network, processor = build(tokenizer)
     for part in (network, tokenizer, processor):
         if part is not None:
             part.save_pretrained(folder)
     return folder
 
 
-def _tokenizer(architecture):
+def tiny_tokenizer(template, special=(), **named):
     core = Tokenizer(models.BPE())
     core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     core.decoder = decoders.ByteLevel()
@@ -51,14 +57,14 @@ def _tokenizer(architecture):
         vocab_size=700, initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), show_progress=False
     )
     core.train_from_iterator([_CORPUS], trainer)
-    core.add_special_tokens(_SPECIAL)
+    core.add_special_tokens([*_SPECIAL, *special])
     core.add_tokens(["<think>", "</think>"])
     return transformers.PreTrainedTokenizerFast(
-        tokenizer_object=core, eos_token="<|im_end|>", chat_template=_TEMPLATES[architecture]
+        tokenizer_object=core, eos_token="<|im_end|>", chat_template=template, **named
     )
 
 
-def _text(tokenizer):
+def text_sizes(tokenizer):
     return {
         "vocab_size": len(tokenizer),
         "hidden_size": WIDTH,
@@ -74,13 +80,13 @@ def _text(tokenizer):
 
 
 def _llama(tokenizer):
-    return transformers.LlamaForCausalLM(transformers.LlamaConfig(**_text(tokenizer))), None
+    return transformers.LlamaForCausalLM(transformers.LlamaConfig(**text_sizes(tokenizer))), None
 
 
 def _idefics3(tokenizer):
     tower = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1}
     config = transformers.Idefics3Config(
-        text_config={"model_type": "llama", **_text(tokenizer)},
+        text_config={"model_type": "llama", **text_sizes(tokenizer)},
         vision_config={**tower, "num_attention_heads": 2, "image_size": 256, "patch_size": 32},
         scale_factor=2,
         pad_token_id=None,
@@ -90,8 +96,8 @@ def _idefics3(tokenizer):
     return network, transformers.Idefics3ImageProcessorPil()
 
 
-def _qwen3_5(tokenizer):
-    text = _text(tokenizer) | {
+def qwen3_5_sizes(tokenizer):
+    return text_sizes(tokenizer) | {
         "layer_types": ["linear_attention", "full_attention"],
         "head_dim": 16,
         "linear_key_head_dim": 16,
@@ -106,9 +112,12 @@ def _qwen3_5(tokenizer):
             "mrope_interleaved": True,
         },
     }
+
+
+def _qwen3_5(tokenizer):
     tower = {"depth": 1, "hidden_size": 16, "intermediate_size": 32, "num_heads": 2}
     config = transformers.Qwen3_5Config(
-        text_config=text,
+        text_config=qwen3_5_sizes(tokenizer),
         vision_config={**tower, "patch_size": 32, "out_hidden_size": WIDTH},
         image_token_id=tokenizer.convert_tokens_to_ids("<|image_pad|>"),
     )

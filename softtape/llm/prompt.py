@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 LONG, FLAT = "Long", "Flat"
+REQUEST_FAILED = "request failed"  # in the reason for a failure that is not the model's own
 
 # Chat formats spell their control tokens <like_this>, <|like this|> or [LIKE_THIS].
 _CONTROL_OPENING = re.compile(r"<(?=[^\s<>][^<>]*>)|\[(?=/?[A-Z_]{2,}\])")
@@ -49,6 +50,14 @@ class Prompt:
     parts: tuple[str | Picture | SoftSlot, ...] = ()
     answers: tuple[str, str] = (LONG, FLAT)
     """The two replies that a decision compares. The first stands where an `Answer` says long."""
+    thinks: bool = False
+    """Whether the reply opens with a thought. Only a model in process reads this, and `thought`."""
+    thought: str | None = None
+    """That thought, once it is written, so that what is left of the reply is the answer."""
+
+    @property
+    def picture(self) -> Picture | None:
+        return next((part for part in self.parts if isinstance(part, Picture)), None)
 
     def __str__(self) -> str:
         marks = {Picture: "[chart]", SoftSlot: "[soft tokens]"}
@@ -72,6 +81,7 @@ class Answer:
     """The probability that the next token is one of the two answers."""
     is_long: bool | None = None
     text: str | None = None
+    thought: str | None = None
     failure: str | None = None
 
 
@@ -97,3 +107,8 @@ class LanguageModel(Protocol):
 def as_plain_text(text: str) -> str:
     """Break up whatever a tokenizer, ours or a server's, could take for a control token."""
     return _CONTROL_OPENING.sub(lambda opening: opening[0] + ZERO_WIDTH_SPACE, text)
+
+
+def answer_gap(closing: str) -> str:
+    """What a reply starts with: after "Assistant:" a space, and after a newline or a tag none."""
+    return "" if closing[-1:].isspace() or closing.endswith(">") else " "

@@ -25,7 +25,8 @@ class ModelIdentity:
     revision: str | None
     random_weights: bool
     fingerprint: str
-    """A hash of the weights. A copy in another folder is the same model, and a tuned one is not."""
+    """A hash of the weights. A copy in another folder is the same model, and a tuned one is not.
+    A quantized model is another model too, and its hash ends in "-4bit" or "-8bit"."""
 
     @property
     def settings(self) -> ModelSettings:
@@ -35,4 +36,6 @@ class ModelIdentity:
         )
 
     def __str__(self) -> str:
-        return self.name + (" with random weights" if self.random_weights else "")
+        bits = self.fingerprint.partition("-")[2]
+        random = " with random weights" if self.random_weights else ""
+        return self.name + random + (f" under --quantize {bits}" if bits else "")

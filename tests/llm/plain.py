@@ -6,15 +6,28 @@ import torch
 from softtape.llm.prompt import Picture, Prompt, SoftSlot
 
 
+def picture_inputs(vision, pixels):
+    """What the family's own image processor makes of a picture, on the host."""
+    own, kind = vision.processor, type(vision.processor).__name__
+    if kind.startswith("Qwen"):
+        return dict(own(images=[pixels], do_resize=False, return_tensors="pt"))
+    whole = {"do_resize": False, "do_image_splitting": False}
+    whole["max_image_size"] = {"longest_edge": len(pixels)}
+    made = own(images=[[pixels]], return_tensors="pt", **({} if "Gemma" in kind else whole))
+    return {"pixel_values": made["pixel_values"]}
+
+
 def plain_logits(model, network, prompt, tokens=None, extra_ids=()):
     """All next-token logits. `network` merges the picture and finds the positions by itself."""
     row = model.chat.encode(prompt)
     ids = torch.tensor([[*row.ids, *extra_ids]], device=network.device)
     inputs = {"input_ids": ids}
     if row.picture is not None:
-        inputs |= {k: v.to(ids.device) for k, v in model.chat.vision.inputs([row.picture]).items()}
-        if network.config.model_type == "qwen3_5":
-            inputs["mm_token_type_ids"] = (ids == network.config.image_token_id).int()
+        pictures = row.processed or picture_inputs(model.chat.vision, row.picture)
+        inputs |= {k: v.to(ids.device) for k, v in pictures.items() if k != "attention_mask"}
+        kind, is_image = network.config.model_type, (ids == network.config.image_token_id).int()
+        if kind.startswith(("qwen", "gemma")):
+            inputs["token_type_ids" if kind == "gemma3" else "mm_token_type_ids"] = is_image
 
     def place_tokens(module, arguments, embeddings):
         if tokens is None or embeddings.ndim != 3:

@@ -1,14 +1,13 @@
 from contextlib import nullcontext
 
-import numpy as np
 import pytest
 import torch
 import transformers
 
 from softtape.errors import SofttapeError
 from softtape.llm.local.loading import load_model
-from softtape.llm.local.prefix_cache import PrefixCachedLM, _choose
-from softtape.llm.prompt import Picture, Prompt, Sampling
+from softtape.llm.local.prefix_cache import PrefixCachedLM
+from softtape.llm.prompt import Picture, Prompt
 from softtape.llm.settings import DEFAULT_MODEL, ModelSettings
 from tests.llm.plain import growing_prompts, plain_answer_logits, plain_logits
 from tests.tiny import ARCHITECTURES, WIDTH
@@ -86,13 +85,6 @@ def test_answer_mass_is_the_two_answers_probability(tiny_model):
     )
 
 
-def test_sampling_draws_from_the_nucleus_in_proportion():
-    logits = torch.tensor([0.3, 0.04, 0.6, 0.06]).log()
-    sampling = Sampling(temperature=1, top_p=0.8, seeds=[])
-    drawn = [_choose(logits, sampling, (k + 0.5) / 90) for k in range(90)]
-    assert np.bincount(drawn, minlength=4).tolist() == [30, 0, 60, 0]
-
-
 @pytest.mark.parametrize(
     ("name", "spelling"), [("llama", "Long"), ("idefics3", " Long"), ("qwen3_5", "Long")]
 )
@@ -114,18 +106,6 @@ def test_control_tokens_in_a_note_stay_text(tiny_model):
 def test_a_text_model_refuses_a_chart(tiny_model):
     with pytest.raises(SofttapeError, match="cannot be shown a chart"):
         PrefixCachedLM(tiny_model("llama")).decide(growing_prompts(1, picture=True))
-
-
-def test_an_architecture_that_the_shortcuts_would_get_wrong_is_refused(tiny_model, tmp_path):
-    tokenizer = tiny_model("llama").chat.tokenizer
-    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
-    config = transformers.GraniteConfig(
-        vocab_size=len(tokenizer), num_hidden_layers=1, logits_scaling=8, **sizes
-    )
-    transformers.GraniteForCausalLM(config).save_pretrained(tmp_path)
-    tokenizer.save_pretrained(tmp_path)
-    with pytest.raises(SofttapeError, match="cannot run in process"):
-        load_model(ModelSettings(model=str(tmp_path)))
 
 
 @pytest.mark.real_model

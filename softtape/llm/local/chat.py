@@ -2,17 +2,17 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 
 from softtape.errors import AlikeAnswers, SofttapeError
+from softtape.llm.local.processor import SLOT, OwnProcessor
+from softtape.llm.local.templates import ChatTemplate
 from softtape.llm.local.vision import Vision
-from softtape.llm.prompt import FLAT, LONG, ZERO_WIDTH_SPACE, Picture, Prompt, SoftSlot
-
-_MARK = "SOFTTAPEMARK"
+from softtape.llm.prompt import FLAT, LONG, ZERO_WIDTH_SPACE, Picture, Prompt, SoftSlot, answer_gap
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class Tokenised:
     history: int  # leading ids that the stock-day's later prompts repeat
     slot: range  # where the soft tokens go
     picture: np.ndarray | None
+    processed: dict[str, Any] = field(default_factory=dict)  # all else from an `OwnProcessor`
 
 
 def shared_length(sequences: Sequence[Sequence[int]]) -> int:
@@ -32,12 +33,26 @@ def shared_length(sequences: Sequence[Sequence[int]]) -> int:
 
 
 class ChatFormat:
-    def __init__(self, tokenizer: Any, vision: Vision | None) -> None:
+    """One model's tokenizer, template and way of taking a picture.
+
+    Args:
+        tokenizer: The model's own.
+        vision: How it takes a picture, or else the reason that it takes none.
+        thinks_unasked: The model opens a thought although its template does not.
+    """
+
+    def __init__(
+        self, tokenizer: Any, vision: Vision | OwnProcessor | str, *, thinks_unasked: bool = False
+    ) -> None:
         self.tokenizer = tokenizer
-        self.vision = vision
-        self.opening, _, self.closing = self._render(_MARK).partition(_MARK)
+        self.vision = None if isinstance(vision, str) else vision
+        self._why_blind = vision
+        source = tokenizer.get_chat_template() if tokenizer.chat_template else None
+        self.template = ChatTemplate(tokenizer, source, thinks_unasked=thinks_unasked)
+        self._around = cache(self.template.around_question)
+        self.opening, self.closing = self._around(thinks=False)
         added = [re.escape(token) for token in tokenizer.get_added_vocab() if token[1:].strip()]
-        self._control_tokens = re.compile("|".join(added) or r"\A(?!)")
+        self._control_tokens = re.compile("|".join([*added, re.escape(SLOT)]))
         # Every channel prompt has the same text, and a history is tokenised once for each use.
         self._ids = lru_cache(maxsize=1024)(self._tokenise)
         special = set(tokenizer.added_tokens_decoder)
@@ -46,10 +61,13 @@ class ChatFormat:
         self.answer_ids = self.ids_of_answers((LONG, FLAT))
 
     def encode(self, prompt: Prompt) -> Tokenised:
-        text = self.opening + self._plain(prompt.history)
+        if prompt.picture is not None and isinstance(self.vision, OwnProcessor):
+            return self._encode_by(self.vision, prompt)
+        opening, closing = self._around(thinks=prompt.thinks)
+        text = opening + self._plain(prompt.history)
         history = self._ids(text)
         ids: list[int] = []
-        slot, picture = range(0), None
+        slot, picture, trim = range(0), None, False
         for part in prompt.parts:
             if isinstance(part, SoftSlot):
                 ids += self._ids(text)
@@ -57,20 +75,22 @@ class ChatFormat:
                 ids += self.slot_ids(part.count)
             elif isinstance(part, Picture):
                 picture = part.pixels
-                text += self.spell_picture(len(picture))
+                trim = isinstance(self.vision, Vision) and self.vision.trims_text
+                text = (text.rstrip() if trim else text) + self.spell_picture(len(picture))
             else:
-                text += self._plain(part)
-        ids += self._ids(text + self.closing)
+                text, trim = text + self._plain(part.lstrip() if trim else part), False
+        ids += self._ids(text + closing + self._thought(prompt))
         # The history's last token may have merged with what follows it.
         return Tokenised(ids, shared_length([history, ids]), slot, picture)
 
     def spell_picture(self, size: int) -> str:
+        """The text that stands for a chart of this size. It raises if the model can take none."""
         if self.vision is None:
             raise SofttapeError(
-                "This model cannot be shown a chart in process. Use an Idefics3 model such as "
-                "SmolVLM, or Qwen3.5; put another behind --server.url; or pass --see text."
+                f"This model cannot be shown a chart in process: {self._why_blind} "
+                "Choose an image-text model, such as SmolVLM or Qwen3.5, or pass --see text."
             )
-        return self.vision.spell(self.vision.token_count(size))
+        return self.vision.spell(size)
 
     def slot_ids(self, count: int) -> list[int]:
         """Stand-ins for soft tokens: the rarest ordinary tokens, which static tokens retrain."""
@@ -80,28 +100,43 @@ class ChatFormat:
         """The word's pieces as they come in the middle of a sentence."""
         return self._ids(" " + self._plain(word))
 
+    def first_id(self, mark: str) -> int | None:
+        """The control token that a mark of the chat format starts with, if it starts with one."""
+        first = self._ids(mark.strip())[0]
+        return first if first in self.tokenizer.added_tokens_decoder else None
+
+    def _encode_by(self, processor: OwnProcessor, prompt: Prompt) -> Tokenised:
+        texts, count = [self._plain(prompt.history)], 0
+        for part in prompt.parts:
+            if isinstance(part, Picture):
+                texts.append("")
+            elif isinstance(part, SoftSlot):
+                texts[-1], count = texts[-1] + SLOT * part.count, part.count
+            else:
+                texts[-1] += self._plain(part)
+        assert prompt.picture is not None
+        pixels, (before, after) = prompt.picture.pixels, texts
+        text = processor.render(before, after, self.template, thinks=prompt.thinks)
+        ids, processed = processor.encode(text + self._thought(prompt), pixels)
+        first = ids.index(processor.slot_id) if count else 0
+        ids[first : first + count] = self.slot_ids(count)
+        return Tokenised(ids, 0, range(first, first + count), pixels, processed)
+
+    def _thought(self, prompt: Prompt) -> str:
+        marks = self.template.marks
+        if prompt.thought is None or marks is None:
+            return ""
+        return self._plain(prompt.thought) + marks.closing
+
     def _tokenise(self, text: str) -> tuple[int, ...]:
         return tuple(self.tokenizer.encode(text, add_special_tokens=False))
 
     def _plain(self, text: str) -> str:
         return self._control_tokens.sub(lambda m: m[0][0] + ZERO_WIDTH_SPACE + m[0][1:], text)
 
-    def _render(self, question: str) -> str:
-        if not self.tokenizer.chat_template:
-            return f"{self.tokenizer.bos_token or ''}{question}\nAnswer:"
-        content = question if self.vision is None else [{"type": "text", "text": question}]
-        return self.tokenizer.apply_chat_template(
-            [{"role": "user", "content": content}],
-            tokenize=False,
-            add_generation_prompt=True,
-            enable_thinking=False,
-        )
-
     def _answer_ids(self, answers: tuple[str, str]) -> list[int]:
-        """Each answer's first token: after "Assistant:" it has a space, after a newline none."""
-        gap = "" if self.closing[-1:].isspace() or self.closing.endswith(">") else " "
         asked = self._ids(self.closing)
-        replies = [self._ids(self.closing + gap + word) for word in answers]
+        replies = [self._ids(self.closing + answer_gap(self.closing) + word) for word in answers]
         place = shared_length(replies)
         if any(reply[:place] != asked for reply in replies):
             raise AlikeAnswers(

@@ -6,9 +6,11 @@ the network's own merging, which keeps state between calls in Qwen3.5, never run
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional
@@ -16,23 +18,66 @@ from torch.utils.checkpoint import checkpoint
 from transformers import DynamicCache
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from softtape.errors import SofttapeError, require
-from softtape.llm.local.caches import ReadOnlyCache
+from softtape.errors import require
 from softtape.llm.local.chat import ChatFormat, Tokenised
+from softtape.llm.local.processor import OwnProcessor
+from softtape.llm.local.vision import SeenPictures, Vision
 from softtape.llm.prompt import Prompt
 from softtape.llm.settings import ModelIdentity
+from softtape.runtime import to_device
+
+
+@dataclass(frozen=True)
+class Span:
+    """Consecutive tokens of each row, as the decoder takes them."""
+
+    ids: torch.Tensor  # (row, token)
+    embeddings: torch.Tensor  # (row, token, dimension)
+    positions: torch.Tensor  # (..., row, token)
+    pictures: SeenPictures | None = None
+    is_image: torch.Tensor | None = None  # (row, token), from the prompt's first token on
+
+    def cut(self, start: int, stop: int) -> "Span":
+        """A part of it. One that starts at 0 must hold every picture whole."""
+        part = (
+            self.ids[:, start:stop],
+            self.embeddings[:, start:stop],
+            self.positions[..., start:stop],
+        )
+        if start or self.is_image is None:
+            return Span(*part)
+        cached = self.is_image.shape[1] - self.ids.shape[1]
+        return Span(*part, self.pictures, self.is_image[:, : cached + stop])
 
 
 class FrozenModel:
-    """Not an `nn.Module`, so that no checkpoint, optimiser or gradient exchange can find it."""
+    """Not an `nn.Module`, so that no checkpoint, optimiser or gradient exchange can find it.
 
-    def __init__(self, network: Any, chat: ChatFormat, identity: ModelIdentity) -> None:
+    Attributes:
+        device: Where inputs and outputs lie. Under a device map, layers lie on others too.
+        is_precise: Whether it computes in float32 throughout.
+        has_fast_path: False if taking it apart gives other answers than its own forward pass.
+    """
+
+    def __init__(
+        self, network: Any, chat: ChatFormat, identity: ModelIdentity, device: torch.device
+    ) -> None:
         self.network = network
         self.chat = chat
         self.identity = identity
-        self.device: torch.device = network.device
+        self.device = device
+        self.dtype: torch.dtype = network.get_input_embeddings().weight.dtype
+        self.is_precise = self.dtype == torch.float32 and not getattr(
+            network, "is_quantized", False
+        )
+        self.has_fast_path = True
         self._decoder = network.get_decoder()
         self._text_config = network.config.get_text_config()
+        self._answer_rows = cache(self._rows_of_head)
+
+    def takes_fast_path(self, prompt: Prompt) -> bool:
+        by_processor = prompt.picture is not None and isinstance(self.chat.vision, OwnProcessor)
+        return self.has_fast_path and not by_processor
 
     def word_embeddings(self, words: Sequence[str]) -> torch.Tensor:
         """(word, dimension) in float32; a word of several pieces takes their mean."""
@@ -40,71 +85,100 @@ class FrozenModel:
         return torch.stack([self.embed_ids(ids).float().mean(0) for ids in pieces]).cpu()
 
     def embed_ids(self, ids: torch.Tensor) -> torch.Tensor:
-        return self.network.get_input_embeddings()(ids.to(self.device))
+        return self.network.get_input_embeddings()(to_device(ids, self.device)).to(self.device)
+
+    def require_room(self, length: int) -> None:
+        limit = getattr(self._text_config, "max_position_embeddings", None) or length
+        require(
+            length <= limit, f"A prompt has {length} tokens, and the model reads at most {limit}."
+        )
 
     def embed(
         self, rows: Sequence[Tokenised], start: int, end: int, tokens: torch.Tensor | None
-    ) -> tuple[torch.Tensor, torch.Tensor]:
-        """Embeddings and positions of ids `start` to `end`, which hold any picture or slot whole.
+    ) -> Span:
+        """Ids `start` to `end`, which hold any picture or slot whole.
 
         Short rows are padded on the right, which a causal model cannot see from their last token.
         """
-        limit = getattr(self._text_config, "max_position_embeddings", None) or end
-        require(end <= limit, f"A prompt has {end} tokens, and the model reads at most {limit}.")
-        filler = self.chat.answer_ids[:1]
-        ids = torch.tensor([(row.ids + filler * (end - len(row.ids)))[:end] for row in rows])
-        embeddings = self.embed_ids(ids[:, start:])  # (row, token, dimension)
-        positions = None
-        if (vision := self.chat.vision) and (is_image := ids == vision.image_token_id).any():
+        self.require_room(end)
+        filler, vision = self.chat.answer_ids[0], self.chat.vision
+        padded = [(row.ids + [filler] * (end - len(row.ids)))[:end] for row in rows]
+        ids = torch.from_numpy(np.array(padded))
+        positions, seen, is_image = None, None, torch.zeros_like(ids, dtype=torch.bool)
+        if isinstance(vision, Vision) and (is_image := ids == vision.image_token_id).any():
             pictures = [row.picture for row in rows if row.picture is not None]
-            seen = vision.embed(pictures).to(embeddings.dtype)
-            embeddings = embeddings.index_put((is_image[:, start:].to(self.device),), seen)
-            positions = vision.positions(ids, pictures)
-        if tokens is not None:
-            places = torch.tensor([list(row.slot) for row in rows], device=self.device) - start
-            each = torch.arange(len(rows), device=self.device)[:, None]
-            embeddings = embeddings.index_put((each, places), tokens.to(embeddings))
+            seen, positions = vision.embed(pictures), vision.positions(ids, pictures)
         if positions is None:
             positions = torch.arange(end).expand(len(rows), end)
-        return embeddings, positions[..., start:].to(self.device)
+        # Gemma's id for a picture may lie beyond its vocabulary.
+        ids = to_device(ids.masked_fill(is_image, filler)[:, start:], self.device)
+        embeddings = self.embed_ids(ids)
+        if seen is not None:
+            places = to_device(is_image[:, start:].nonzero(), self.device).unbind(1)
+            embeddings = embeddings.index_put(places, seen.embeddings.to(embeddings))
+        if tokens is not None:
+            slots = to_device(torch.tensor([list(row.slot) for row in rows]) - start, self.device)
+            each = torch.arange(len(rows), device=self.device)[:, None]
+            embeddings = embeddings.index_put((each, slots), tokens.to(embeddings))
+        positions = to_device(positions[..., start:], self.device)
+        if seen is None:
+            return Span(ids, embeddings, positions)
+        return Span(ids, embeddings, positions, seen, to_device(is_image, self.device))
 
     def new_cache(self) -> Any:
         return DynamicCache(config=self._text_config)
 
-    def hidden(self, embeddings: torch.Tensor, positions: torch.Tensor, cache: Any) -> torch.Tensor:
+    def hidden(self, span: Span, cache: Any) -> torch.Tensor:
         """The decoder's last hidden states, (row, token, dimension)."""
+        more, vision = {}, self.chat.vision
+        if span.pictures is not None and span.is_image is not None and isinstance(vision, Vision):
+            more = vision.decoder_inputs(span.pictures, span.is_image, span.embeddings, cache)
+        if getattr(self._text_config, "hidden_size_per_layer_input", None):
+            # Gemma's E models also embed each id for each layer. A soft token has its stand-in's.
+            more["per_layer_inputs"] = self._decoder.get_per_layer_inputs(span.ids)
         outputs = self._decoder(
-            inputs_embeds=embeddings, position_ids=positions, cache=cache, use_cache=True
+            inputs_embeds=span.embeddings,
+            position_ids=span.positions,
+            cache=cache,
+            use_cache=True,
+            **more,
         )
-        return outputs.last_hidden_state
+        return outputs.last_hidden_state.to(self.device)
 
     def answer_logit(self, hidden: torch.Tensor, answers: tuple[str, str]) -> torch.Tensor:
-        """The first answer less the second. In float32, because two bfloat16 logits often tie."""
-        head, ids = self.network.get_output_embeddings(), self.chat.ids_of_answers(answers)
-        bias = None if head.bias is None else head.bias[ids].float()
-        logits = functional.linear(hidden.float(), head.weight[ids].float(), bias)
-        first, second = self._finish(logits).unbind(-1)
+        """The first answer less the second."""
+        first, second = self._finish(self.head_of_answers(hidden, answers)).unbind(-1)
         return first - second
 
+    def head_of_answers(self, hidden: torch.Tensor, answers: tuple[str, str]) -> torch.Tensor:
+        """The head's two outputs for the answers. In float32, as two in bfloat16 often tie."""
+        return functional.linear(hidden.to(self.device).float(), *self._answer_rows(answers))
+
     def next_token_logits(self, hidden: torch.Tensor) -> torch.Tensor:
-        return self._finish(self.network.get_output_embeddings()(hidden).float())
+        return self._finish(self.network.get_output_embeddings()(hidden).to(self.device).float())
 
     @contextmanager
     def recomputing_layers(self) -> Iterator[None]:
         """Activation checkpointing of our own, as transformers' would drop the cached prefix."""
         layers = [m for m in self._decoder.modules() if isinstance(m, GradientCheckpointingLayer)]
-        for layer in layers:
-            layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
+        # Under a device map a layer already has a `forward` of its own, which moves its inputs.
+        forwards = {layer: layer.forward for layer in layers}
+        for layer, forward in forwards.items():
+            layer.forward = partial(checkpoint, forward, use_reentrant=False)
         try:
             yield
         finally:
-            for layer in layers:
-                del layer.forward
+            for layer, forward in forwards.items():
+                layer.forward = forward
 
     def attach_peft(self, method: str, *, tokens: int, rank: int) -> nn.ParameterList:
         """Add a control's static tokens or LoRA for good, and return their weights in float32."""
         from peft import LoraConfig, TrainableTokensConfig, inject_adapter_in_model
 
+        require(
+            len({weight.device for weight in self.network.parameters()}) == 1,
+            f"The {method} control needs the model on one device. Drop it, or --device_map.",
+        )
         names = {module: name for name, module in self.network.named_modules()}
         if method == "static":
             # Not prompt tuning, whose wrapper drops the positions that a picture needs.
@@ -125,23 +199,18 @@ class FrozenModel:
             parameter.data = parameter.data.float()
         return nn.ParameterList(trained)
 
-    @torch.no_grad()
-    def check_against_plain_pass(self) -> None:
-        """Refuse an architecture on which the shortcuts would give other answers than the model."""
-        row = self.chat.encode(Prompt("Prices rose, and then fell. Long or Flat?"))
-        refusal = f"The model {self.identity} cannot run in process; put it behind --server.url."
-        middle, end = len(row.ids) // 2, len(row.ids)
-        try:
-            plain = self.network(input_ids=torch.tensor([row.ids], device=self.device)).logits
-            cache = self.new_cache()
-            self.hidden(*self.embed([row], 0, middle, None), cache)
-            hidden = self.hidden(*self.embed([row], middle, end, None), ReadOnlyCache(cache, 1))
-            fast, plain = self.next_token_logits(hidden[0, -1]), plain[0, -1].float()
-        except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
-            raise SofttapeError(f"{refusal} ({error})") from error
-        tolerance = 1e-3 if hidden.dtype == torch.float32 else 0.15
-        require((fast - plain).norm() <= tolerance * plain.norm(), refusal)
+    def _rows_of_head(self, answers: tuple[str, str]) -> tuple[torch.Tensor, torch.Tensor | None]:
+        head, ids = self.network.get_output_embeddings(), self.chat.ids_of_answers(answers)
+        with torch.inference_mode(False), torch.no_grad():  # They are kept for later training too.
+            bias = None if head.bias is None else head.bias[ids].to(self.device).float()
+            return head.weight[ids].to(self.device).float(), bias
 
     def _finish(self, logits: torch.Tensor) -> torch.Tensor:
-        cap = getattr(self._text_config, "final_logit_softcapping", None)  # Gemma
+        """What a family does to its head's output: Granite, Cohere, Falcon-H1 and Gemma."""
+        config = self._text_config
+        scale = 1 / (getattr(config, "logits_scaling", None) or 1)
+        for name in ("logit_scale", "lm_head_multiplier"):
+            scale *= getattr(config, name, None) or 1
+        logits = logits if scale == 1 else logits * scale
+        cap = getattr(config, "final_logit_softcapping", None)
         return cap * torch.tanh(logits / cap) if cap else logits

@@ -3,21 +3,24 @@
 import gc
 import hashlib
 from collections.abc import Iterator
-from contextlib import contextmanager
-from importlib.util import find_spec
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
-from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+from transformers import AutoConfig
 
 from softtape.errors import SofttapeError, require, warn
+from softtape.llm.local import plain_path
 from softtape.llm.local.chat import ChatFormat
+from softtape.llm.local.checks import MISFITS, TRIAL, fast_path_gap, refusing_misfits, trial_tokens
 from softtape.llm.local.cpu_kernels import pack_linear_layers, share_attention_keys
 from softtape.llm.local.frozen import FrozenModel
-from softtape.llm.local.vision import open_vision
+from softtape.llm.local.networks import Placement, load_network, sees_pictures
+from softtape.llm.local.processor import OwnProcessor
+from softtape.llm.local.vision import FAMILIES, Vision, open_vision
+from softtape.llm.prompt import Prompt
 from softtape.llm.settings import DEFAULT_MODEL, ModelIdentity, ModelSettings
 from softtape.runtime import Runtime, own_torch_state, quiet
 
@@ -37,7 +40,7 @@ def shared_model(
     key = _key(settings, runtime)
     if key not in _loaded:
         unload_model()
-        model = load_model(settings, device=runtime.device, dtype=runtime.dtype)
+        model = load_model(settings, **_placement(runtime)._asdict())
         _loaded[key] = _loaded[_key(model.identity.settings, runtime)] = model
     model = _loaded[key]
     if to_alter:
@@ -61,7 +64,14 @@ def _key(settings: ModelSettings, runtime: Runtime) -> tuple[Any, ...]:
     folder = Path(settings.model or DEFAULT_MODEL)
     files = sorted(folder.resolve().iterdir()) if folder.is_dir() else []
     saved = tuple((file, file.lstat().st_mtime_ns) for file in files)
-    return settings, runtime.device, runtime.dtype, saved
+    return settings, _placement(runtime), saved
+
+
+def _placement(runtime: Runtime) -> Placement:
+    asked = runtime.hardware
+    return Placement(
+        runtime.device, runtime.dtype, asked.device_map, asked.quantize, asked.hub_kernels
+    )
 
 
 @contextmanager
@@ -78,14 +88,9 @@ def _quiet_transformers() -> Iterator[None]:
 
 @own_torch_state()
 @_quiet_transformers()
-def load_model(
-    settings: ModelSettings,
-    *,
-    device: torch.device | None = None,
-    dtype: torch.dtype = torch.float32,
-) -> FrozenModel:
-    name = settings.model or DEFAULT_MODEL
-    device = device or torch.device("cpu")
+def load_model(settings: ModelSettings, **placement: Any) -> FrozenModel:
+    """Load the model afresh. The keywords are the fields of `Placement`."""
+    name, where = settings.model or DEFAULT_MODEL, Placement(**placement)
     is_folder = Path(name).is_dir()
     require(
         is_folder or not name.startswith((".", "/", "~")),
@@ -95,54 +100,86 @@ def load_model(
     try:
         config = AutoConfig.from_pretrained(name, **source)
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, **source)
-        if settings.random_weights:
-            network = _random_network(config, device, dtype)
-        else:
-            network = _pretrained_network(config, name, source, device, dtype)
-        vision = open_vision(network, name, source)
+        network = load_network(config, name, source, where, random=settings.random_weights)
+    except SofttapeError as error:
+        raise SofttapeError(f"Cannot load the model {name}: {error}") from error
     except torch.OutOfMemoryError as error:
-        raise SofttapeError(f"The model {name} does not fit in the GPU's memory.") from error
-    except Exception as error:  # The hub, the tokenizer and safetensors each have their own.
-        cause = str(error).strip().partition("\n")[0]
         raise SofttapeError(
-            f"Cannot load the model {name}: {cause} "
-            "Give --model a causal or image-text model's Hugging Face name, or its folder."
+            f"The model {name} does not fit in the GPU's memory. "
+            "Spread it over several with --device_map auto, or pass --quantize 4bit."
         ) from error
-    network.eval().requires_grad_(False)
-    _warn_of_slow_kernels(config, device)
+    except Exception as error:  # The hub, the tokenizer and safetensors each have their own.
+        advice = "Give --model a causal or image-text model's Hugging Face name, or its folder."
+        if where.hub_kernels:
+            advice = "If the Hub is out of reach, drop --hub_kernels."
+        raise SofttapeError(
+            f"Cannot load the model {name}: {_first_line(error)} {advice}"
+        ) from error
     identity = ModelIdentity(
         name=str(Path(name).resolve()) if is_folder else name,
         revision=None if is_folder else _hub_commit(name, settings.revision),
         random_weights=settings.random_weights,
-        fingerprint=_fingerprint(network),
+        fingerprint=_fingerprint(network) + (f"-{where.quantize}" if where.quantize else ""),
     )
     pack_linear_layers(network)
     share_attention_keys(network)
-    model = FrozenModel(network, ChatFormat(tokenizer, vision), identity)
-    model.check_against_plain_pass()
+    vision = _vision(network, name, source)
+    device = torch.empty(0, device=where.device).device  # "cuda" with its number
+    model = FrozenModel(network, ChatFormat(tokenizer, vision), identity, device)
+    if _thinks_unasked(model):
+        model.chat = ChatFormat(tokenizer, vision, thinks_unasked=True)
+    _choose_path(model)
     return model
 
 
-def _model_class(config: Any) -> Any:
-    sees = type(config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
-    return AutoModelForImageTextToText if sees else AutoModelForCausalLM
+def _vision(network: Any, name: str, source: dict[str, Any]) -> Vision | OwnProcessor | str:
+    """How the model takes a picture, or else why it takes none. Text works either way."""
+    if not sees_pictures(network.config):
+        return "it reads only text."
+    try:
+        if network.config.model_type in FAMILIES:
+            return open_vision(network, name, source["revision"])
+        return OwnProcessor(network.config, name, source)
+    except (ImportError, OSError, *MISFITS) as error:
+        return f"its processor does not load ({_first_line(error).rstrip('.')})."
 
 
-def _pretrained_network(
-    config: Any, name: str, source: dict[str, Any], device: torch.device, dtype: torch.dtype
-) -> Any:
-    network, report = _model_class(config).from_pretrained(
-        name, dtype=dtype, device_map=device, output_loading_info=True, **source
-    )
-    missing = sorted(report["missing_keys"])
-    require(not missing, f"its checkpoint lacks {len(missing)} weights, such as {missing[:1]}.")
-    return network
+@torch.no_grad()
+def _thinks_unasked(model: FrozenModel) -> bool:
+    """Whether it would open a thought in place of answering, as the first R1 distillations do."""
+    marks = model.chat.template.marks
+    if marks is None or (opening := model.chat.first_id(marks.opening)) is None:
+        return False
+    with _refusing_misfits(model):
+        (logits,) = plain_path.next_token_logits(model, [Prompt(TRIAL.history)], None)
+    return bool(logits.softmax(-1)[opening] > 0.5)
 
 
-def _random_network(config: Any, device: torch.device, dtype: torch.dtype) -> Any:
-    # Always the same draw, so that a channel trained against it can be played later.
-    with own_torch_state(seed=0):
-        return _model_class(config).from_config(config, dtype=torch.float32).to(device, dtype)
+@torch.no_grad()
+def _choose_path(model: FrozenModel) -> None:
+    """Keep the fast path only if it gives the answers of the model's own forward pass."""
+    try:
+        model.has_fast_path = fast_path_gap(model, [TRIAL]).is_small
+    except torch.OutOfMemoryError:
+        raise
+    except MISFITS:
+        model.has_fast_path = False
+    if not model.has_fast_path:
+        with _refusing_misfits(model):
+            plain_path.next_token_logits(model, [TRIAL], trial_tokens(model, 1))
+        warn(
+            f"softtape has no fast path for {model.identity}, so each prompt takes a whole forward "
+            "pass of its own, which is many times slower."
+        )
+
+
+def _refusing_misfits(model: FrozenModel) -> AbstractContextManager[None]:
+    refusal = f"The model {model.identity} cannot run in process"
+    return refusing_misfits(refusal, "Put it behind --server.url.")
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]
 
 
 def _hub_commit(name: str, revision: str | None) -> str | None:
@@ -160,9 +197,3 @@ def _fingerprint(network: Any) -> str:
         sample = weight.flatten()[:: max(1, weight.numel() // 251)]
         digest.update(sample.bfloat16().float().cpu().numpy().tobytes())
     return digest.hexdigest()[:16]
-
-
-def _warn_of_slow_kernels(config: Any, device: torch.device) -> None:
-    hybrid = "linear_attention" in (getattr(config.get_text_config(), "layer_types", None) or ())
-    if hybrid and device.type == "cuda" and not (find_spec("fla") and find_spec("causal_conv1d")):
-        warn("This model is slow on a GPU without flash-linear-attention and causal-conv1d.")

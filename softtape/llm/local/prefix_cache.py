@@ -5,19 +5,27 @@ for as long as all rows agree. So one method serves attention and recurrent laye
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
+from softtape.llm.local import plain_path
 from softtape.llm.local.caches import ReadOnlyCache, fork
 from softtape.llm.local.chat import Tokenised, shared_length
 from softtape.llm.local.frozen import FrozenModel
+from softtape.llm.local.sampling import choose
+from softtape.llm.local.vision import Vision
 from softtape.llm.prompt import Answer, Prompt, Sampling
+from softtape.runtime import to_device
 
 
 class PrefixCachedLM:
-    """A `LanguageModel` in process. It checks its cache against each call, so any order is safe."""
+    """A `LanguageModel` in process. It checks its cache against each call, so any order is safe.
+
+    Prompts for which the model has no fast path go by the plain one.
+    """
 
     def __init__(self, model: FrozenModel, *, keep_history: bool = True) -> None:
         """`keep_history` must be off while the model's own layers train, as under LoRA."""
@@ -29,7 +37,9 @@ class PrefixCachedLM:
 
     def logits(self, prompts: Sequence[Prompt], tokens: torch.Tensor | None = None) -> torch.Tensor:
         """Long less flat for each prompt, differentiable in whatever follows the history."""
-        return self.model.answer_logit(self._last_hidden(prompts, tokens), _answers(prompts))
+        if not self._is_fast(prompts):
+            return self._plain_logits(prompts, tokens)[0]
+        return self.model.answer_logit(self.last_hidden(prompts, tokens), _answers(prompts))
 
     @torch.no_grad()
     def decide(
@@ -39,17 +49,23 @@ class PrefixCachedLM:
         tokens: torch.Tensor | None = None,
         sampling: Sampling | None = None,
     ) -> list[Answer]:
-        hidden = self._last_hidden(prompts, tokens)
         answers = _answers(prompts)
-        logits = self.model.answer_logit(hidden, answers)
-        probabilities = self.model.next_token_logits(hidden).softmax(-1)
-        masses = probabilities[:, self.model.chat.ids_of_answers(answers)].sum(-1)
-        likeliest = self.model.chat.tokenizer.batch_decode(probabilities.argmax(-1, keepdim=True))
+        if self._is_fast(prompts):
+            hidden = self.last_hidden(prompts, tokens)
+            logits = self.model.answer_logit(hidden, answers)
+            every = self.model.next_token_logits(hidden)
+        else:
+            logits, every = self._plain_logits(prompts, tokens)
+        probabilities = every.softmax(-1)
+        first, second = self.model.chat.ids_of_answers(answers)
+        masses = probabilities[:, first] + probabilities[:, second]
+        # In one transfer. float32 holds any id exactly.
+        found = torch.stack([logits, masses, probabilities.argmax(-1).float()], dim=1).tolist()
         return [
-            Answer(logit=logit, mass=mass, text=text)
+            Answer(logit=logit, mass=mass, text=self.model.chat.tokenizer.decode([int(likeliest)]))
             if np.isfinite(logit)
             else Answer(failure="the model's logits are not finite")
-            for logit, mass, text in zip(logits.tolist(), masses.tolist(), likeliest, strict=True)
+            for logit, mass, likeliest in found
         ]
 
     @torch.no_grad()
@@ -61,35 +77,83 @@ class PrefixCachedLM:
         tokens: torch.Tensor | None = None,
         sampling: Sampling | None = None,
     ) -> list[Answer]:
+        stops = self._stop_ids(prompts[0])
+        if self._is_fast(prompts):
+            written = self._write(prompts, tokens, max_tokens, sampling, stops)
+        else:
+            written = plain_path.write(
+                self.model, prompts, tokens, max_tokens=max_tokens, sampling=sampling, stops=stops
+            )
+        return [Answer(text=self.model.chat.tokenizer.decode(ids)) for ids in written]
+
+    def last_hidden(self, prompts: Sequence[Prompt], tokens: torch.Tensor | None) -> torch.Tensor:
+        """The state from which each prompt's next token is read, by the fast path."""
+        rows, start = self._catch_up(prompts)
+        lengths = torch.tensor([len(row.ids) for row in rows])
+        span = self.model.embed(rows, start, int(lengths.max()), tokens)
+        hidden = self.model.hidden(span, ReadOnlyCache(self._cache, len(rows)))
+        each = torch.arange(len(rows), device=hidden.device)
+        return hidden[each, to_device(lengths - 1 - start, hidden.device)]
+
+    def _is_fast(self, prompts: Sequence[Prompt]) -> bool:
+        return all(map(self.model.takes_fast_path, prompts))
+
+    def _plain_logits(
+        self, prompts: Sequence[Prompt], tokens: torch.Tensor | None
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """The first answer less the second, and every token's logit."""
+        every = plain_path.next_token_logits(self.model, prompts, tokens)
+        first, second = self.model.chat.ids_of_answers(_answers(prompts))
+        return every[:, first] - every[:, second], every
+
+    def _write(
+        self,
+        prompts: Sequence[Prompt],
+        tokens: torch.Tensor | None,
+        max_tokens: int,
+        sampling: Sampling | None,
+        stops: set[int],
+    ) -> list[list[int]]:
         """All rows advance together: one with a longer prompt still reads while others write."""
         rows, start = self._catch_up(prompts)
         lengths = [len(row.ids) for row in rows]
-        end = max(lengths) + max_tokens
-        embeddings, positions = self.model.embed(rows, start, end, tokens)
-        cache = fork(self._cache, len(rows))
+        if self._shows_picture_after(rows, min(lengths)):  # A picture cannot be read in parts.
+            return [
+                self._write(
+                    [prompt],
+                    None if tokens is None else tokens[row, None],
+                    max_tokens,
+                    sampling and replace(sampling, seeds=[sampling.seeds[row]]),
+                    stops,
+                )[0]
+                for row, prompt in enumerate(prompts)
+            ]
+        span = self.model.embed(rows, start, max(lengths) + max_tokens, tokens)
+        cache, device = fork(self._cache, len(rows)), self.model.device
         draws = [np.random.default_rng(seed) for seed in (sampling.seeds if sampling else ())]
         written: list[list[int]] = [[] for _ in rows]
-        writing, stops = set(range(len(rows))), self._stop_ids()
-        span = slice(0, min(lengths) - start)
+        writing, first, place = set(range(len(rows))), 0, min(lengths) - start
         while writing:
-            hidden = self.model.hidden(embeddings[:, span], positions[..., span], cache)
-            logits = self.model.next_token_logits(hidden[:, -1])
-            for row in [row for row in writing if lengths[row] <= start + span.stop]:
-                token = _choose(logits[row], sampling, draws[row].random() if draws else 0)
-                if token not in stops:
-                    written[row].append(token)
-                    embeddings[row, span.stop] = self.model.embed_ids(torch.tensor(token))
-                if token in stops or len(written[row]) == max_tokens:
-                    writing.remove(row)
-            span = slice(span.stop, span.stop + 1)
-        return [Answer(text=self.model.chat.tokenizer.decode(ids)) for ids in written]
+            hidden = self.model.hidden(span.cut(first, place), cache)[:, -1]
+            if ready := sorted(row for row in writing if lengths[row] <= start + place):
+                which = to_device(torch.tensor(ready), device)
+                uniforms = [draws[row].random() for row in ready] if draws else []
+                chosen = choose(self.model.next_token_logits(hidden)[which], sampling, uniforms)
+                span.ids[which, place] = chosen
+                span.embeddings[which, place] = self.model.embed_ids(chosen)
+                for row, token in zip(ready, chosen.tolist(), strict=True):
+                    if token not in stops:
+                        written[row].append(token)
+                    if token in stops or len(written[row]) == max_tokens:
+                        writing.remove(row)
+            first, place = place, place + 1
+        return written
 
-    def _last_hidden(self, prompts: Sequence[Prompt], tokens: torch.Tensor | None) -> torch.Tensor:
-        rows, start = self._catch_up(prompts)
-        lengths = torch.tensor([len(row.ids) for row in rows])
-        embeddings, positions = self.model.embed(rows, start, int(lengths.max()), tokens)
-        hidden = self.model.hidden(embeddings, positions, ReadOnlyCache(self._cache, len(rows)))
-        return hidden[torch.arange(len(rows)), lengths - 1 - start]
+    def _shows_picture_after(self, rows: Sequence[Tokenised], length: int) -> bool:
+        vision = self.model.chat.vision
+        return isinstance(vision, Vision) and any(
+            vision.image_token_id in row.ids[length:] for row in rows
+        )
 
     @torch.no_grad()
     def _catch_up(self, prompts: Sequence[Prompt]) -> tuple[list[Tokenised], int]:
@@ -115,30 +179,23 @@ class PrefixCachedLM:
         if end > start:
             cache = self._cache if len(rows) == len(self._ids) else fork(self._cache, len(rows))
             self._forget()  # If the pass fails halfway, no half-grown cache is left to trust.
-            self.model.hidden(*self.model.embed(rows, start, end, None), cache)
+            self.model.hidden(self.model.embed(rows, start, end, None), cache)
             self._cache, self._ids = cache, ids
 
     def _forget(self) -> None:
         self._cache = self.model.new_cache()
         self._ids = np.empty((1, 0), dtype=np.int64)
 
-    def _stop_ids(self) -> set[int]:
+    def _stop_ids(self, prompt: Prompt) -> set[int]:
+        """What ends a reply, and also a thought if the prompt asks for one."""
+        chat, marks = self.model.chat, self.model.chat.template.marks
         configured = self.model.network.generation_config.eos_token_id
-        return {*np.ravel(configured).tolist(), self.model.chat.tokenizer.eos_token_id} - {None}
+        stops = {*np.ravel(configured).tolist(), chat.tokenizer.eos_token_id}
+        if prompt.thinks and prompt.thought is None and marks is not None:
+            stops.add(chat.first_id(marks.closing))
+        return stops - {None}
 
 
 def _answers(prompts: Sequence[Prompt]) -> tuple[str, str]:
     (shared,) = {prompt.answers for prompt in prompts}
     return shared
-
-
-def _choose(logits: torch.Tensor, sampling: Sampling | None, uniform: float) -> int:
-    """The likeliest token, or the one that `uniform` picks from the nucleus."""
-    if sampling is None:
-        return int(logits.argmax())
-    probabilities = (logits.double() / sampling.temperature).softmax(-1)
-    ranked, order = probabilities.sort(descending=True)
-    probabilities[order[ranked.cumsum(0) - ranked >= sampling.top_p]] = 0
-    # Summed in the vocabulary's order, which rounding cannot change as it can the ranking.
-    cumulative = probabilities.cumsum(0)
-    return int(torch.searchsorted(cumulative, uniform * cumulative[-1], right=True))

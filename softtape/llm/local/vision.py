@@ -1,119 +1,223 @@
-"""How a chart enters each family of image-text model: its tokens, embeddings and positions."""
+"""How a chart takes the fast path, in each family of image-text model that has one.
+
+A chart goes to the device as bytes. It is normalised and cut into patches there, to the very values
+that the family's image processor would give on the host.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
-from transformers import Idefics3ImageProcessorPil, Qwen2VLImageProcessorPil
+import transformers
+from PIL import Image
 
 from softtape.errors import require
+from softtape.runtime import to_device
 
 # Bounds the tower's activations, and costs nothing: one picture already fills a matrix product.
-_PICTURES_AT_ONCE = {"cpu": 4, "cuda": 64}
+_PIXELS_AT_ONCE = {"cuda": 64 * 512**2}
+_PICTURES_AT_ONCE = 4
+
+
+@dataclass(frozen=True)
+class SeenPictures:
+    """What the tower made of one picture for each row."""
+
+    embeddings: torch.Tensor  # (picture * token, dimension)
+    deepstack: list[torch.Tensor]  # as many again for each of Qwen3-VL's first layers
 
 
 class Vision(ABC):
-    """Charts are drawn at the size that the tower reads, so they are never resized or split."""
+    """Charts are never split into tiles, and are resized only for a tower of one fixed size."""
+
+    trims_text = False
+    """Whether the family's template strips the text on either side of a picture."""
 
     def __init__(self, network: Any, processor: Any) -> None:
         self._network = network
-        self._processor = processor
-        self._last: tuple[Sequence[np.ndarray], torch.Tensor] = ((), torch.empty(0))
+        self.processor = processor
+        self._last: tuple[Sequence[np.ndarray], SeenPictures] | None = None
         self.image_token_id: int = network.config.image_token_id
 
-    @property
     @abstractmethod
-    def pixels_per_token(self) -> int:
-        """The side of the square that one image token stands for."""
-
-    @abstractmethod
-    def spell(self, count: int) -> str:
-        """The text that stands for a picture of `count` tokens."""
+    def spell(self, size: int) -> str:
+        """The text that stands for a picture with this side."""
 
     @abstractmethod
     def inputs(self, pictures: Sequence[np.ndarray]) -> dict[str, torch.Tensor]:
         """The keyword arguments that hand these pictures, one for each prompt, to the network."""
 
-    def token_count(self, size: int) -> int:
-        require(
-            size % self.pixels_per_token == 0,
-            f"This model needs a --chart_size that is a multiple of {self.pixels_per_token}.",
-        )
-        return (size // self.pixels_per_token) ** 2
+    def token_types(self, ids: torch.Tensor) -> dict[str, torch.Tensor]:
+        """What else the network's own forward pass needs, to find the picture among the ids."""
+        return {}
 
     @torch.no_grad()
-    def embed(self, pictures: Sequence[np.ndarray]) -> torch.Tensor:
-        """(picture * token, dimension). The last pictures are kept, for a next question on them."""
-        if list(map(id, pictures)) != list(map(id, self._last[0])):
+    def embed(self, pictures: Sequence[np.ndarray]) -> SeenPictures:
+        """The last pictures are kept, for a next question on them."""
+        if self._last is None or list(map(id, pictures)) != list(map(id, self._last[0])):
             self._last = pictures, self._through_tower(pictures)
         return self._last[1]
 
-    def _through_tower(self, pictures: Sequence[np.ndarray]) -> torch.Tensor:
-        device = self._network.device
-        count = _PICTURES_AT_ONCE[device.type]
-        embeddings: list[torch.Tensor] = []
-        for first in range(0, len(pictures), count):
-            inputs = self.inputs(pictures[first : first + count])
-            on_device = {name: value.to(device) for name, value in inputs.items()}
-            embeddings += self._network.model.get_image_features(**on_device).pooler_output
-        return torch.cat(embeddings)
+    def _through_tower(self, pictures: Sequence[np.ndarray]) -> SeenPictures:
+        pixels = _PIXELS_AT_ONCE.get(self._network.device.type, 0)
+        count = max(_PICTURES_AT_ONCE, pixels // self._side(len(pictures[0])) ** 2)
+        outputs = [
+            self._network.model.get_image_features(**self.inputs(pictures[first : first + count]))
+            for first in range(0, len(pictures), count)
+        ]
+        layers = zip(*(getattr(o, "deepstack_features", None) or () for o in outputs), strict=True)
+        return SeenPictures(
+            torch.cat([picture for output in outputs for picture in output.pooler_output]),
+            [torch.cat([picture for part in layer for picture in part]) for layer in layers],
+        )
 
     def positions(self, ids: torch.Tensor, pictures: Sequence[np.ndarray]) -> torch.Tensor | None:
         """Position ids for whole prompts, or None where they simply count up."""
         return None
 
+    def decoder_inputs(
+        self, seen: SeenPictures, is_image: torch.Tensor, embeddings: torch.Tensor, cache: Any
+    ) -> dict[str, Any]:
+        """More keywords for the decoder. `is_image` covers the cache, and then `embeddings`."""
+        return {}
+
+    def _side(self, size: int) -> int:
+        """The side of the picture that the tower reads."""
+        return size
+
+    def _normalised(self, pictures: Sequence[np.ndarray]) -> torch.Tensor:
+        """(picture, channel, height, width), on the device."""
+        pixels = to_device(torch.from_numpy(np.stack(pictures)), self._network.device)
+        channels = zip(self._levels, pixels.unbind(-1), strict=True)
+        looked_up = [levels.index_select(0, own.int().flatten()) for levels, own in channels]
+        return torch.stack([channel.view(pixels.shape[:3]) for channel in looked_up], dim=1)
+
+    @cached_property
+    def _levels(self) -> torch.Tensor:
+        """What the processor makes of each of a channel's 256 values."""
+        own, levels = self.processor, np.tile(np.arange(256, dtype=np.uint8), (3, 1, 1))
+        if own.do_rescale:
+            levels = own.rescale(levels, own.rescale_factor)
+        if own.do_normalize:
+            levels = own.normalize(levels, own.image_mean, own.image_std)
+        return torch.tensor(levels[:, 0], dtype=torch.float32, device=self._network.device)
+
+
+def _token_count(size: int, pixels_per_token: int) -> int:
+    require(
+        size % pixels_per_token == 0,
+        f"This model needs a --chart_size that is a multiple of {pixels_per_token}.",
+    )
+    return (size // pixels_per_token) ** 2
+
 
 class _Idefics3(Vision):
-    @property
-    def pixels_per_token(self) -> int:
-        return self._network.config.vision_config.patch_size * self._network.config.scale_factor
-
-    def spell(self, count: int) -> str:
+    def spell(self, size: int) -> str:
+        config = self._network.config
+        count = _token_count(size, config.vision_config.patch_size * config.scale_factor)
         return f"<fake_token_around_image><global-img>{'<image>' * count}<fake_token_around_image>"
 
     def inputs(self, pictures: Sequence[np.ndarray]) -> dict[str, torch.Tensor]:
-        processed = self._processor(
-            images=[[picture] for picture in pictures],
-            do_resize=False,
-            do_image_splitting=False,
-            max_image_size={"longest_edge": len(pictures[0])},
-            return_tensors="pt",
-        )
-        return {"pixel_values": processed["pixel_values"]}
+        return {"pixel_values": self._normalised(pictures)[:, None]}
 
 
-class _Qwen35(Vision):
-    @property
-    def pixels_per_token(self) -> int:
+class _Qwen(Vision):
+    def spell(self, size: int) -> str:
         tower = self._network.config.vision_config
-        return tower.patch_size * tower.spatial_merge_size
-
-    def spell(self, count: int) -> str:
+        count = _token_count(size, tower.patch_size * tower.spatial_merge_size)
         return f"<|vision_start|>{'<|image_pad|>' * count}<|vision_end|>"
 
     def inputs(self, pictures: Sequence[np.ndarray]) -> dict[str, torch.Tensor]:
-        return dict(self._processor(images=list(pictures), do_resize=False, return_tensors="pt"))
+        own = self.processor
+        patch, merge, frames = own.patch_size, own.merge_size, own.temporal_patch_size
+        cut = (len(pictures[0]) // (merge * patch), merge, patch)
+        # (picture, block row, block column, patch row, patch column, channel, frame, y, x)
+        patches = self._normalised(pictures).view(len(pictures), 3, 1, *cut, *cut)
+        patches = patches.expand(-1, -1, frames, *cut, *cut).permute(0, 3, 6, 4, 7, 1, 2, 5, 8)
+        return {
+            "pixel_values": patches.reshape(-1, 3 * frames * patch**2),
+            "image_grid_thw": to_device(self._grids(pictures), self._network.device),
+        }
+
+    def token_types(self, ids: torch.Tensor) -> dict[str, torch.Tensor]:
+        return {"mm_token_type_ids": (ids == self.image_token_id).int()}
 
     def positions(self, ids: torch.Tensor, pictures: Sequence[np.ndarray]) -> torch.Tensor:
         # Left to itself, the model would take positions from the last picture that it saw.
+        grids, types = self._grids(pictures), self.token_types(ids)
+        return self._network.model.get_rope_index(ids, image_grid_thw=grids, **types)[0]
+
+    def decoder_inputs(
+        self, seen: SeenPictures, is_image: torch.Tensor, embeddings: torch.Tensor, cache: Any
+    ) -> dict[str, Any]:
+        if not seen.deepstack:
+            return {}
+        places = is_image[:, -embeddings.shape[1] :]
+        return {"visual_pos_masks": places, "deepstack_visual_embeds": seen.deepstack}
+
+    def _grids(self, pictures: Sequence[np.ndarray]) -> torch.Tensor:
         side = len(pictures[0]) // self._network.config.vision_config.patch_size
-        grids = torch.tensor([[1, side, side]] * len(pictures))
-        is_image = (ids == self.image_token_id).int()
-        return self._network.model.get_rope_index(ids, is_image, image_grid_thw=grids)[0]
+        return torch.tensor([[1, side, side]] * len(pictures))
+
+
+class _Gemma3(Vision):
+    trims_text = True
+
+    def spell(self, size: int) -> str:
+        tokens = "<image_soft_token>" * self._network.config.mm_tokens_per_image
+        return f"\n\n<start_of_image>{tokens}<end_of_image>\n\n"
+
+    def inputs(self, pictures: Sequence[np.ndarray]) -> dict[str, torch.Tensor]:
+        side = self._side(len(pictures[0]))
+
+        def resized(pixels: np.ndarray) -> np.ndarray:
+            return np.asarray(Image.fromarray(pixels).resize((side, side), self.processor.resample))
+
+        with ThreadPoolExecutor() as pool:  # Pillow releases the interpreter's lock.
+            return {"pixel_values": self._normalised(list(pool.map(resized, pictures)))}
+
+    def token_types(self, ids: torch.Tensor) -> dict[str, torch.Tensor]:
+        return {"token_type_ids": (ids == self.image_token_id).int()}
+
+    def decoder_inputs(
+        self, seen: SeenPictures, is_image: torch.Tensor, embeddings: torch.Tensor, cache: Any
+    ) -> dict[str, Any]:
+        """A picture's tokens attend to each other in both directions."""
+        from transformers.models.gemma3.modeling_gemma3 import create_masks_for_vision_model
+
+        masks = create_masks_for_vision_model(
+            config=self._network.config.get_text_config(),
+            inputs_embeds=embeddings,
+            attention_mask=None,
+            cache=cache,
+            position_ids=None,
+            block_sequence_ids=is_image.long() - 1,
+        )
+        return {"attention_mask": masks}
+
+    def _side(self, size: int) -> int:
+        return self._network.config.vision_config.image_size
 
 
 # The PIL processors, by name, because the default ones need torchvision.
-_FAMILIES = {
-    "idefics3": (_Idefics3, Idefics3ImageProcessorPil),
-    "qwen3_5": (_Qwen35, Qwen2VLImageProcessorPil),
+FAMILIES: dict[str, tuple[Any, str]] = {
+    "idefics3": (_Idefics3, "Idefics3ImageProcessorPil"),
+    "smolvlm": (_Idefics3, "SmolVLMImageProcessorPil"),
+    "qwen3_vl": (_Qwen, "Qwen2VLImageProcessorPil"),
+    "qwen3_vl_moe": (_Qwen, "Qwen2VLImageProcessorPil"),
+    "qwen3_5": (_Qwen, "Qwen2VLImageProcessorPil"),
+    "qwen3_5_moe": (_Qwen, "Qwen2VLImageProcessorPil"),
+    "gemma3": (_Gemma3, "Gemma3ImageProcessorPil"),
 }
 
 
-def open_vision(network: Any, name: str, source: dict[str, Any]) -> Vision | None:
-    """None for a model that has no vision tower, or one of a family that is not handled."""
-    if network.config.model_type not in _FAMILIES:
-        return None
-    family, processor = _FAMILIES[network.config.model_type]
-    return family(network, processor.from_pretrained(name, revision=source["revision"]))
+def open_vision(network: Any, name: str, revision: str | None) -> Vision:
+    family, processor = FAMILIES[network.config.model_type]
+    return family(
+        network, getattr(transformers, processor).from_pretrained(name, revision=revision)
+    )
