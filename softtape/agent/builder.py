@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from softtape.channel.config import ChannelConfig, StoredExamples
 from softtape.channel.facts import fit_fact_scales
 from softtape.data.panel import Panel
 from softtape.data.splits import SplitSettings, split_by_date
-from softtape.errors import require
+from softtape.errors import require, warn
 from softtape.llm.prompt import LanguageModel
 from softtape.llm.settings import ModelSettings
 from softtape.runtime import Runtime, own_torch_state
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from softtape.channel.channel import Channel
 
 _THRESHOLD_EXAMPLES, _SCALE_EXAMPLES = 64, 2000
+_SERVER_ROUNDING = 0.25  # two steps of a bfloat16 logit between 16 and 32
 
 
 def new_prompts(view: ViewSettings, base: PromptBuilder | None = None) -> PromptBuilder:
@@ -124,19 +126,25 @@ class PolicyBuilder:
         """Load the model, or try the server, and return what a run's record says of it."""
         return None if self.prompts is None else self.unfitted_policy(runtime)[1]["model"]
 
-    def policy(self, runtime: Runtime) -> tuple[Policy, dict[str, Any]]:
-        """The policy with its offset fitted, and the facts that are stored with its decisions."""
+    def policy(self, runtime: Runtime, saved: Path | None = None) -> tuple[Policy, dict[str, Any]]:
+        """The policy with its offset fitted, and the facts that are stored with its decisions.
+
+        A server's answers are kept in the folder `saved`, and none that is there is asked again.
+        """
         if self._rule is not None:
             if self.channel is not None:
                 self.channel.to(runtime.device)
             return self._rule, {"rule": self.condition.rule}
-        policy, facts = self.unfitted_policy(runtime)
+        policy, facts = self.unfitted_policy(runtime, saved)
         policy.offset = self._offset(policy)
         return policy, facts | {"offset": policy.offset}
 
-    def unfitted_policy(self, runtime: Runtime) -> tuple[ModelPolicy, dict[str, Any]]:
+    def unfitted_policy(
+        self, runtime: Runtime, saved: Path | None = None
+    ) -> tuple[ModelPolicy, dict[str, Any]]:
         assert self.prompts is not None
-        model, facts = self._served() if self.condition.server.url else self._in_process(runtime)
+        is_served = self.condition.server.url
+        model, facts = self._served(saved) if is_served else self._in_process(runtime)
         facts |= {
             "prompt_hash": self.prompts.fingerprint()["prompt"],
             "chart_size": self.prompts.chart.size,
@@ -188,15 +196,25 @@ class PolicyBuilder:
             prompts, account=switches.account, notes=switches.notes, directive=switches.directive
         )
 
-    def _served(self) -> tuple[LanguageModel, dict[str, Any]]:
+    def _served(self, saved: Path | None) -> tuple[LanguageModel, dict[str, Any]]:
         from softtape.llm.served.model import ServedModel
 
-        name = str(self.condition.model)
-        return ServedModel(name, self.condition.server), {"model": {"name": name, "served": True}}
+        asked, channel = self.condition, self.channel
+        require(
+            channel is None
+            or asked.tell != "none"
+            or (channel.adapter and not channel.config.model.random_weights),
+            "This control alters the model's own weights, so no server can play it. "
+            "Drop --server.url.",
+        )
+        name = str(asked.model or (channel and channel.model))
+        model = ServedModel(name, asked.server, think_tokens=asked.think_tokens, saved=saved)
+        return model, {"model": {"name": name, "served": True}, "server": model.dialect.describe()}
 
     def _in_process(self, runtime: Runtime) -> tuple[LanguageModel, dict[str, Any]]:
         from softtape.llm.local.loading import shared_model
         from softtape.llm.local.prefix_cache import PrefixCachedLM
+        from softtape.llm.local.thinking import ThinkingLM
 
         settings, channel = self.condition.part(ModelSettings), self.channel
         if channel is not None and settings == ModelSettings():
@@ -212,8 +230,10 @@ class PolicyBuilder:
                 channel.bind(model)
         if self.prompts and self.prompts.shows_chart:
             model.chat.spell_picture(self.prompts.chart.size)
-        chat_format = [model.chat.opening, model.chat.closing]
-        return PrefixCachedLM(model), {"model": asdict(model.identity), "chat_format": chat_format}
+        think_tokens, asked = self.condition.think_tokens, PrefixCachedLM(model)
+        chat_format = list(model.chat.template.around_question(thinks=think_tokens > 0))
+        facts = {"model": asdict(model.identity), "chat_format": chat_format}
+        return ThinkingLM(asked, think_tokens) if think_tokens else asked, facts
 
     def _offset(self, policy: ModelPolicy) -> float:
         def median_logit(examples: StoredExamples) -> float:
@@ -226,6 +246,14 @@ class PolicyBuilder:
         config, examples = self.channel.config, self.channel.examples
         if self.condition.fit_threshold:
             return median_logit(examples)
-        if policy.prompts == trained_prompts(config):
+        as_trained = policy.prompts == trained_prompts(config) and not self.condition.think_tokens
+        if as_trained and not self.condition.server.url:
             return config.offset
-        return config.offset_for(policy.logits(observe(examples, self.interval)).mean())
+        mean_logit = policy.logits(observe(examples, self.interval)).mean()
+        if as_trained and abs(mean_logit - config.mean_logit) > _SERVER_ROUNDING:
+            warn(
+                f"On the channel's stored examples, the server's mean logit is {mean_logit:.2f}, "
+                f"where training had {config.mean_logit:.2f}. Its weights or its chat template "
+                f"differ from those of {config.model}, so the tokens may mean something else to it."
+            )
+        return config.offset_for(mean_logit)

@@ -175,6 +175,8 @@ class ModelPolicy:
             "failure": _texts(answer.failure for answer in answers),
             "prompt": _texts(map(str, prompts)),
         }
+        if self.settings.think_tokens:
+            records["thought"] = _texts(answer.thought for answer in answers)
         return Choices(actions, records)
 
     def logits(self, examples: Iterable[Observation]) -> np.ndarray:

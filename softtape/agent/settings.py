@@ -61,6 +61,9 @@ class AgentSettings(ViewSettings):
     """Write a note before each decision, and show it with up to this many earlier ones."""
     note_tokens: int = 24
     """The most tokens that a note may have."""
+    think_tokens: int = 0
+    """Let a thinking model think for up to this many tokens before each answer and note. With 0,
+    its thinking is turned off."""
     directive: Literal["none", "conviction", "consistency"] = "none"
     """Ask the model to commit to a view, or to stay in line with its earlier notes."""
     decoding: Literal["greedy", "sampled"] = "greedy"
@@ -75,7 +78,7 @@ class AgentSettings(ViewSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_at_least(0, self, "notes")
+        require_at_least(0, self, "notes", "think_tokens")
         require_at_least(1, self, "note_tokens")
         require_at_least(0.01, self, "temperature")
         require(0 < self.top_p <= 1, f"--top_p must be above 0 and at most 1, not {self.top_p}.")
@@ -105,7 +108,7 @@ class ShownSettings(ViewSettings, ModelSettings):
         """For questions alone, where naming another model is enough to move a channel to it."""
         moved = self.adapter is not None and self.model is not None and self.tell == "none"
         shown = {member.name: getattr(self, member.name) for member in fields(ShownSettings)}
-        return Condition(**shown, move_channel=moved)
+        return Condition(**shown, move_channel=moved and not self.server.url)
 
 
 class Condition(AgentSettings, ShownSettings):
@@ -135,11 +138,11 @@ class Condition(AgentSettings, ShownSettings):
         )
         if self.server.url:
             require(
-                self.adapter is None or self.tell != "none",
-                "A server cannot take soft tokens. Add --tell top_words, or drop --server.url.",
+                self.model or self.adapter,
+                "--server.url needs --model, the name that the server uses.",
             )
-            require(self.model, "--server.url needs --model, the name that the server uses.")
             require(
-                self.part(ModelSettings) == ModelSettings(model=self.model),
-                "--revision and --random_weights apply only to a model in process.",
+                self.part(ModelSettings) == ModelSettings(model=self.model)
+                and not self.move_channel,
+                "--revision, --random_weights and --move_channel apply only to a model in process.",
             )

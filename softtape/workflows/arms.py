@@ -1,6 +1,5 @@
 """An arm is one policy on a run's stock-days. This plays it into its folder, and reads it back."""
 
-import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -37,6 +36,7 @@ from softtape.probes.reading import Reading, quick_reading
 from softtape.runtime import Runtime
 from softtape.settings import Settings, require_at_least, setting
 from softtape.workflows.logs import provenance
+from softtape.workflows.outages import SAVED_ANSWERS, play_unless_done, warn_of_outage
 
 _RULE_REPLAYS = 20
 _PROBE_BATCH = 512
@@ -62,6 +62,8 @@ class RolloutSettings(Settings):
     """How many stock-days a device plays through a model at once."""
     max_failures: int = setting(64, resume_safe=True)
     """Stop after this many failed decisions in a row."""
+    retry_failed: bool = setting(False, resume_safe=True)
+    """Play again the decisions whose requests to a server failed. No answer is asked for twice."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -94,7 +96,7 @@ def choose_days(
         f"Training saw dates up to {last}, and these bars hold none later. "
         "Bring later bars, or pass --dates all for a result marked as in sample.",
     )
-    return between(panel, f"{np.datetime64(last) + 1}:")
+    return between(panel, f"{np.datetime64(last) + np.timedelta64(1, 'D')}:")
 
 
 def sample_days(days: Panel, limit: int | None, seed: int) -> tuple[Panel, str]:
@@ -127,10 +129,14 @@ class Evaluator:
     ) -> Arm:
         # An arm that was stored before these checks existed gets them too.
         checks = {field: self._provenance[field] for field in ("doubts", "filled_prices")}
-        if not (folder / DECISIONS_FILE).exists():
-            self._play(name, builder, folder, illustration)
-        self.runtime.write(lambda: shutil.rmtree(folder / "parts", ignore_errors=True))
+        play_unless_done(
+            folder,
+            lambda: self._play(name, builder, folder, illustration),
+            self.runtime,
+            retry_failed=self.settings.retry_failed,
+        )
         arm = replace(read_arm(name, folder / DECISIONS_FILE), **checks)
+        warn_of_outage(name, arm.decisions, folder)
         for caution in arm.cautions:
             warn(f"{name}: {caution}")
         return arm
@@ -154,7 +160,7 @@ class Evaluator:
         return provenance(self.days)
 
     def _play(self, name: str, builder: PolicyBuilder, folder: Path, illustration: bool) -> None:
-        policy, facts = builder.policy(self.runtime)
+        policy, facts = builder.policy(self.runtime, folder / SAVED_ANSWERS)
 
         def rollout(days: Panel, part: str, replay: int | None = None) -> pl.DataFrame:
             common: dict[str, Any] = {

@@ -28,7 +28,7 @@ HANG = Reply(None)  # never answer
 DROP = Reply(None)  # close the connection
 
 
-def completion(text, probabilities=None, *, positions=None, **message):
+def completion(text, probabilities=None, *, positions=None, cut_off=False, **message):
     """A chat completion. `probabilities` maps the first token's candidates to theirs.
 
     `positions` gives several tokens instead, each as (token, probabilities).
@@ -40,6 +40,7 @@ def completion(text, probabilities=None, *, positions=None, **message):
     ]
     choice = {
         "message": {"role": "assistant", "content": text, **message},
+        "finish_reason": "length" if cut_off else "stop",
         "logprobs": {"content": content} if content else None,
     }
     return Reply({"model": MODEL, "choices": [choice]})
@@ -60,6 +61,7 @@ class MockServer:
     def __init__(self, respond=lambda request: completion("Long")):
         self.respond = respond
         self.requests = []  # the JSON of each chat request
+        self.routes = {}  # further paths, each with a function from its request to its reply
         self.keys = []  # the key that came with each
         self._port = 0
         self._http = None
@@ -99,9 +101,11 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        mock = self.server.mock
+        if self.path in mock.routes:
+            return self._send(mock.routes[self.path](request))
         if self.path != "/v1/chat/completions":
             return self._send(error(404, "Not Found"))
-        mock = self.server.mock
         mock.requests.append(request)
         mock.keys.append(self.headers.get("Authorization", "").removeprefix("Bearer "))
         return self._send(mock.respond(request))

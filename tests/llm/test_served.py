@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 from softtape.errors import SofttapeError, SofttapeWarning
-from softtape.llm.prompt import Answer, Picture, Prompt, Sampling, SoftSlot
+from softtape.llm.prompt import Answer, Picture, Prompt, Sampling
 from softtape.llm.served.client import ServerSettings
 from softtape.llm.served.model import ServedModel
 from softtape.settings import identity
@@ -55,6 +55,7 @@ def test_log_probabilities_give_the_logit_summed_over_spellings(server):
         {
             "model": MODEL,
             "messages": [{"role": "user", "content": "Prices rose. Long or Flat?"}],
+            "max_tokens": 16,
             "max_completion_tokens": 16,
             "temperature": 0,
             "logprobs": True,
@@ -108,19 +109,6 @@ def test_the_only_listed_answer_is_the_likelier_but_is_no_sample(server):
     assert "neither long nor flat" in model.decide([PROMPT], sampling=sampling)[0].failure
 
 
-def test_replies_are_parsed_only_when_clear(server):
-    long = [" Long.", "LONG", "**Long**", "Answer: long", "I would go long.", "Long\nIt rose."]
-    flat = ['"Flat"', "The answer is Flat.", "Flat, as long is risky", "Flat because it fell"]
-    unclear = ["Long or Flat", "Long/Flat", "Long, Flat", "Not long.", "Long-term", "Longer"]
-    unclear += ["Flat prices suggest a rise", "The price is flat.", "Long?", "Buy"]
-    model = connect(server)
-    server.respond = lambda request: completion(request["messages"][0]["content"])
-    answers = model.decide([Prompt(text) for text in long + flat + unclear])
-    expected = [True] * len(long) + [False] * len(flat) + [None] * len(unclear)
-    assert [answer.is_long for answer in answers] == expected
-    assert [answer.failure is not None for answer in answers] == [e is None for e in expected]
-
-
 @pytest.mark.parametrize(
     "reply",
     [
@@ -129,7 +117,9 @@ def test_replies_are_parsed_only_when_clear(server):
     ],
 )
 def test_thinking_is_not_read_as_the_answer(server, reply):
-    assert connect(server, reply).decide([PROMPT]) == [Answer(is_long=False, text="Flat")]
+    assert connect(server, reply).decide([PROMPT]) == [
+        Answer(is_long=False, text="Flat", thought="Long?")
+    ]
 
 
 @pytest.mark.parametrize(
@@ -137,7 +127,7 @@ def test_thinking_is_not_read_as_the_answer(server, reply):
     [
         (completion(""), "empty"),
         (completion(None), "empty"),
-        (completion("<think>Long"), "turn thinking off"),
+        (completion("<think>Long"), "only thought"),
         (Reply({"choices": []}), "not a chat completion"),
         (Reply(b""), "not a chat completion"),
         (Reply(b"<html>", headers={"Content-Type": "text/html"}), "not a chat completion"),
@@ -213,7 +203,7 @@ def test_sampling_and_extra_fields_reach_the_server(server):
     sampling = Sampling(temperature=0.7, top_p=0.95, seeds=np.array([5, 2**62 + 6]))
     model = connect(server, extra_body=extra, concurrency=1)
     model.write([PROMPT] * 2, max_tokens=9, sampling=sampling)
-    shared = {"model": MODEL, "max_completion_tokens": 9, "temperature": 0.7}
+    shared = {"model": MODEL, "max_tokens": 9, "max_completion_tokens": 9, "temperature": 0.7}
     shared["chat_template_kwargs"] = {"enable_thinking": False}
     shared["messages"] = [{"role": "user", "content": str(PROMPT)}]
     assert server.requests == [{**shared, "seed": 5}, {**shared, "seed": 6}]
@@ -230,19 +220,13 @@ def test_a_chart_arrives_in_its_place_with_every_pixel(server):
 @pytest.mark.parametrize(
     ("reply", "message"),
     [
-        (error(400, "not a multimodal model"), "refused a chart.*not a multimodal"),
+        (error(400, "not a multimodal model"), "refused charts.*not a multimodal"),
         (Reply({**completion("Long").body, "usage": {"prompt_tokens": 9}}), "ignores charts"),
     ],
 )
 def test_a_server_that_cannot_see_is_refused(server, reply, message):
     with pytest.raises(SofttapeError, match=message):
         connect(server, reply).decide([Prompt("", (PICTURE,))])
-
-
-def test_soft_tokens_are_refused_before_any_request(server):
-    with pytest.raises(SofttapeError, match="not soft tokens"):
-        connect(server).decide([Prompt("", (SoftSlot(2),))])
-    assert not server.requests
 
 
 def test_a_server_that_refuses_log_probabilities_is_asked_without(server):
@@ -332,7 +316,12 @@ def test_bad_settings_are_refused_without_repeating_a_key(settings, message):
 
 def test_only_what_can_change_an_answer_is_fixed_on_resuming():
     fixed = identity(ServerSettings())
-    assert fixed == {"url": None, "top_logprobs": 20, "extra_body": None}
+    assert fixed == {
+        "url": None,
+        "top_logprobs": 20,
+        "structured_output": "auto",
+        "extra_body": None,
+    }
 
 
 def test_importing_loads_neither_torch_nor_openai():

@@ -106,18 +106,13 @@ def test_bad_input_is_named_before_anything_is_written(
     assert not (tmp_path / "out").exists()
 
 
-def test_a_channel_refuses_another_model_interval_or_a_server(
-    study, bars, tiny_folder, tmp_path, capsys
-):
+def test_a_channel_refuses_another_model_or_interval(study, bars, tiny_folder, tmp_path, capsys):
     playing = ["eval", "--bars", bars, "--adapter", study / "adapter", "--out", tmp_path / "out"]
     assert "was trained for" in refusal(capsys, *playing, "--model", tiny_folder("llama"))
     assert "other weights" in refusal(
         capsys, *playing, "--random_weights", "--model", tiny_folder("qwen3_5")
     )
     assert "40-minute intervals, not 10" in refusal(capsys, *playing, "--interval=10")
-    assert "cannot take soft tokens" in refusal(
-        capsys, *playing, "--server.url=http://127.0.0.1:9/v1"
-    )
     assert not (tmp_path / "out").exists()
 
 

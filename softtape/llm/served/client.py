@@ -7,7 +7,7 @@ limit's Retry-After header asks.
 import json
 import os
 import re
-from typing import Any, cast
+from typing import Any, Literal, cast
 from urllib.parse import urlsplit
 
 from softtape.errors import SofttapeError, require
@@ -34,6 +34,9 @@ class ServerSettings(Settings):
     """How often to retry after a time-out, a lost connection, a rate limit or a server error."""
     top_logprobs: int = 20
     """How many of the likeliest tokens the server lists. With 0, its replies are parsed."""
+    structured_output: Literal["auto", "off"] = "auto"
+    """With auto, a server that gives no log-probabilities is asked for its answer as JSON, if it
+    can hold a model to a schema."""
     extra_body: dict[str, Any] | None = None
     """JSON fields laid over every request's own; a null removes one. It is saved with the run."""
 
@@ -94,6 +97,11 @@ class RequestFailed(Exception):
         super().__init__(reason)
         self.status = status
 
+    @property
+    def is_refusal(self) -> bool:
+        """Whether the server objects to the request itself, so that asking again cannot help."""
+        return self.status in (400, 422)
+
 
 class Server:
     def __init__(self, settings: ServerSettings) -> None:
@@ -151,6 +159,16 @@ class Server:
         except (openai.APIError, AttributeError, LookupError, TypeError, ValueError):
             return []
 
+    def ask_root(self, path: str, body: dict[str, Any]) -> Any:
+        """A route that the server has beside /v1, such as vLLM's /tokenize. None if it fails."""
+        import openai
+
+        root = str(self._client.base_url).rstrip("/").removesuffix("/v1")
+        try:
+            return self._client.post(root + path, body=body, cast_to=object)
+        except (openai.APIError, ValueError):
+            return None
+
     def without_key(self, text: str) -> str:
         return text.replace(self._key, "[key]") if len(self._key) >= _SHORTEST_SECRET else text
 
@@ -158,6 +176,8 @@ class Server:
         """A server's own account of an error, on one short line."""
         match body:
             case {"message": str(text)} | {"detail": str(text)}:
+                pass
+            case [{"error": {"message": str(text)}}, *_]:  # Gemini
                 pass
             case _:
                 text = str(body or "no reason given")

@@ -1,43 +1,84 @@
-"""A language model behind an OpenAI-compatible server: text and charts, but no soft tokens."""
+"""A language model behind an OpenAI-compatible server: text, charts and, on vLLM, soft tokens."""
 
-import base64
 import itertools
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 from softtape.errors import SofttapeError, require, warn
-from softtape.llm.prompt import FLAT, LONG, Answer, Picture, Prompt, Sampling, SoftSlot
+from softtape.llm.prompt import REQUEST_FAILED, Answer, Picture, Prompt, Sampling, SoftSlot
+from softtape.llm.served import vllm
 from softtape.llm.served.client import RequestFailed, Server, ServerSettings
-from softtape.llm.served.replies import read_decision, read_note
+from softtape.llm.served.dialect import TRIAL, Dialect
+from softtape.llm.served.replies import Completion
+from softtape.llm.served.saved import SavedAnswers
 
-DECISION_TOKENS = 16  # room for "The answer is **Long**."
-
-_PROBE = Prompt(f"Reply with one word, {LONG} or {FLAT}.")
-_BAD_REQUEST = (400, 422)
+# What each kind of part is called, and what to do about a server that does not take it.
+_PARTS = {
+    "image_url": ("charts", "Serve a model that reads images, or use --see text."),
+    "prompt_embeds": (
+        "soft tokens",
+        "Serve the channel's own model with vLLM and --enable-prompt-embeds, or drop --server.url.",
+    ),
+}
 
 
 class ServedModel:
-    """Implements `LanguageModel`. Making one sends a trial request, so that mistakes show early."""
+    """Implements `LanguageModel`. Making one sends trial requests, so that mistakes show early.
 
-    def __init__(self, model: str, settings: ServerSettings) -> None:
+    Args:
+        model: The name that the server uses.
+        settings: Where the server is, and how it is asked.
+        think_tokens: How many more tokens a reply may take, for a thought before it.
+        saved: A folder in which to save each answer, and to find those that are already paid for.
+    """
+
+    def __init__(
+        self,
+        model: str,
+        settings: ServerSettings,
+        *,
+        think_tokens: int = 0,
+        saved: Path | None = None,
+    ) -> None:
         self.model = model
         self._settings = settings
         self._server = Server(settings)
-        self._sees_pictures = False
-        self._check_model()
-        self._logprob_fields = self._accepted_logprob_fields()
+        self._saved = SavedAnswers(saved) if saved else None
+        self._checked: set[str] = set()
+        try:
+            self.dialect = Dialect(self._server, model, settings, think_tokens)
+        except RequestFailed as failure:
+            raise SofttapeError(self._explain(failure)) from None
+        # llama.cpp answers to any name with the model that it holds. A hosted API may add a date.
+        if not str(self.dialect.first_reply.body.get("model") or model).startswith(model):
+            names = self._server.model_names()
+            require(not names or model in names, self._unknown_model(names))
+        chat = self.dialect.thinking | (settings.extra_body or {})
+        chat = {name: value for name, value in chat.items() if name == "chat_template_kwargs"}
+        self._answer_ids = cache(partial(vllm.answer_ids, self._server, model, chat_fields=chat))
 
     def decide(
         self, prompts: Sequence[Prompt], *, tokens: Any = None, sampling: Sampling | None = None
     ) -> list[Answer]:
-        fields = {"max_completion_tokens": DECISION_TOKENS, **self._logprob_fields}
+        contents, dialect = self._contents(prompts, tokens), self.dialect
+        # A channel moves the very two logits that it was trained on, however unlikely they are.
+        by_id = tokens is not None and dialect.gives_logprobs and not dialect.think_tokens
+        ids = [self._answer_ids(prompt.answers) if by_id else None for prompt in prompts]
 
-        def read(choice: dict[str, Any], prompt: Prompt) -> Answer:
-            return read_decision(choice, prompt.answers, greedy=sampling is None)
+        def ask(row: int) -> Answer:
+            answers = prompts[row].answers
+            fields = {"sampling": sampling, "row": row, **dialect.decision_fields(answers)}
+            if (own := ids[row]) is not None:
+                return vllm.read_ids(
+                    dialect.ask(contents[row], **fields, **vllm.id_fields(own)), own
+                )
+            return dialect.ask(contents[row], **fields).decision(answers, greedy=sampling is None)
 
-        return self._ask_all(prompts, tokens, sampling, fields, read)
+        return self._ask_all(ask, contents, [prompt.answers for prompt in prompts], sampling)
 
     def write(
         self,
@@ -47,90 +88,69 @@ class ServedModel:
         tokens: Any = None,
         sampling: Sampling | None = None,
     ) -> list[Answer]:
-        fields = {"max_completion_tokens": max_tokens}
-        return self._ask_all(prompts, tokens, sampling, fields, lambda choice, _: read_note(choice))
+        contents = self._contents(prompts, tokens)
+
+        def ask(row: int) -> Answer:
+            fields: dict[str, Any] = {"max_tokens": max_tokens, "sampling": sampling, "row": row}
+            return self.dialect.ask(contents[row], **fields).note()
+
+        return self._ask_all(ask, contents, [max_tokens] * len(prompts), sampling)
 
     def _ask_all(
         self,
-        prompts: Sequence[Prompt],
-        tokens: Any,
+        ask: Callable[[int], Answer],
+        contents: Sequence[Any],
+        wanted: Sequence[Any],
         sampling: Sampling | None,
-        fields: dict[str, Any],
-        read: Callable[[dict[str, Any], Prompt], Answer],
     ) -> list[Answer]:
-        parts = [part for prompt in prompts for part in prompt.parts]
-        require(
-            tokens is None and not any(isinstance(part, SoftSlot) for part in parts),
-            "A server takes text and charts, but not soft tokens. "
-            "Drop --server.url to run the model in process, or drop --adapter.",
-        )
-        picture = next((part for part in parts if isinstance(part, Picture)), None)
-        if picture is not None and not self._sees_pictures:
-            self._check_pictures(picture)
+        """`ask` for each row. With the seed, its content and what is `wanted` name its question."""
+        for name, reason in self.dialect.dropped(sampling).items():
+            if name not in self._checked:
+                self._checked.add(name)
+                warn(f"The server refuses `{name}` ({reason}), so its own default applies.")
 
-        def ask(index: int) -> Answer:
+        def without_key(row: int) -> Answer:
+            answer, clean = ask(row), self._server.without_key
+            text, thought = (words and clean(words) for words in (answer.text, answer.thought))
+            return replace(answer, text=text, thought=thought)
+
+        def answer(row: int) -> Answer:
             try:
-                reply = self._complete(prompts[index], **fields, **_decoding(sampling, index))
+                if self._saved is None:
+                    return without_key(row)
+                question = contents[row], wanted[row], sampling and int(sampling.seeds[row])
+                return self._saved.get(question, partial(without_key, row))
             except RequestFailed as failure:
-                return Answer(failure=f"request failed: {failure}")
-            answer = read(reply["choices"][0], prompts[index])
-            return replace(answer, text=answer.text and self._server.without_key(answer.text))
+                return Answer(failure=f"{REQUEST_FAILED}: {failure}")
 
         with ThreadPoolExecutor(self._settings.concurrency) as pool:
-            return list(pool.map(ask, range(len(prompts))))
+            return list(pool.map(answer, range(len(contents))))
 
-    def _complete(self, prompt: Prompt, **fields: Any) -> dict[str, Any]:
-        messages = [{"role": "user", "content": _content(prompt)}]
-        return self._server.complete({"model": self.model, "messages": messages, **fields})
+    def _contents(self, prompts: Sequence[Prompt], tokens: Any) -> list[Any]:
+        each = [None] * len(prompts) if tokens is None else tokens.cpu()
+        with ThreadPoolExecutor(self._settings.concurrency) as pool:  # PNG's compression is slow.
+            contents = list(pool.map(_content, prompts, each))
+        parts = (part for content in contents if isinstance(content, list) for part in content)
+        for kind, part in {part["type"]: part for part in parts}.items():
+            if kind in _PARTS and kind not in self._checked:
+                self._check_part(part)
+        return contents
 
-    def _try(self, prompt: Prompt, **fields: Any) -> dict[str, Any]:
-        return self._complete(
-            prompt, max_completion_tokens=DECISION_TOKENS, temperature=0, **fields
-        )
-
-    def _check_model(self) -> None:
+    def _check_part(self, part: dict[str, Any]) -> None:
+        """Some servers drop a part in silence, and the model would then decide blind."""
+        what, advice = _PARTS[part["type"]]
         try:
-            reply = self._try(_PROBE)
+            reply: Completion = self.dialect.ask([{"type": "text", "text": TRIAL}, part])
+            counts = reply.prompt_tokens, self.dialect.ask(TRIAL).prompt_tokens
         except RequestFailed as failure:
-            raise SofttapeError(self._explain(failure)) from None
-        # llama.cpp answers to any name with the model that it holds. A hosted API may add a date.
-        if not str(reply.get("model") or self.model).startswith(self.model):
-            names = self._server.model_names()
-            require(not names or self.model in names, self._unknown_model(names))
-
-    def _accepted_logprob_fields(self) -> dict[str, Any]:
-        if not self._settings.top_logprobs:
-            return {}
-        fields = {"logprobs": True, "top_logprobs": self._settings.top_logprobs}
-        try:
-            self._try(_PROBE, **fields)
-        except RequestFailed as failure:
-            if failure.status not in (*_BAD_REQUEST, 403):
-                raise SofttapeError(self._explain(failure)) from None
-            warn(
-                f"The server refuses log-probabilities ({failure}), so its replies are parsed. "
-                "It may accept a lower --server.top_logprobs."
-            )
-            return {}
-        return fields
-
-    def _check_pictures(self, picture: Picture) -> None:
-        """Some servers drop a picture in silence, and the model would then decide blind."""
-        advice = "Serve a model that reads images, or use --see text."
-        try:
-            seeing, blind = (
-                (self._try(replace(_PROBE, parts=parts)).get("usage") or {}).get("prompt_tokens")
-                for parts in ((picture,), ())
-            )
-        except RequestFailed as failure:
-            if failure.status not in (*_BAD_REQUEST, 500):
-                return  # an outage says nothing about pictures, and fails the decisions instead
-            raise SofttapeError(f"The server refused a chart ({failure}). {advice}") from None
+            if not (failure.is_refusal or failure.status == 500):
+                return  # An outage says nothing about the part, and fails the decisions instead.
+            raise SofttapeError(f"The server refused {what} ({failure}). {advice}") from None
         require(
-            not seeing or seeing != blind,
-            f"The server ignores charts: one added no tokens to the prompt. {advice}",
+            not counts[0] or counts[0] != counts[1],
+            f"The server ignores {what}: they added no tokens to the prompt. {advice}",
         )
-        self._sees_pictures = True
+        self._checked.add(part["type"])
 
     def _explain(self, failure: RequestFailed) -> str:
         url = self._settings.url
@@ -142,7 +162,7 @@ class ServedModel:
         names = self._server.model_names() if failure.status else []
         if names and self.model not in names:
             return f"{self._unknown_model(names)} Its answer was {failure}."
-        if failure.status in _BAD_REQUEST:
+        if failure.is_refusal:
             advice = "Check --model; --server.extra_body can change or remove a request's fields."
         elif failure.status == 429:
             advice = "Check the account's quota, or try again later."
@@ -158,26 +178,18 @@ class ServedModel:
         )
 
 
-def _decoding(sampling: Sampling | None, index: int) -> dict[str, Any]:
-    if sampling is None:
-        return {"temperature": 0}
-    seed = int(sampling.seeds[index]) % 2**31  # llama.cpp's seeds have 32 bits
-    return {"temperature": sampling.temperature, "top_p": sampling.top_p, "seed": seed}
-
-
-def _content(prompt: Prompt) -> str | list[dict[str, Any]]:
+def _content(prompt: Prompt, tokens: Any) -> str | list[dict[str, Any]]:
     """Adjacent texts are joined here, since servers put separators of their own between parts."""
-    if not any(isinstance(part, Picture) for part in prompt.parts):
+    if all(isinstance(part, str) for part in prompt.parts):
         return str(prompt)
     content: list[dict[str, Any]] = []
     parts: list[Any] = [part for part in (prompt.history, *prompt.parts) if part != ""]
-    for is_text, group in itertools.groupby(parts, lambda part: isinstance(part, str)):
-        if is_text:
-            content.append({"type": "text", "text": "".join(group)})
+    for kind, group in itertools.groupby(parts, type):
+        if kind is Picture:
+            content += [{"type": "image_url", "image_url": {"url": p.png_url()}} for p in group]
+        elif kind is SoftSlot:
+            require(tokens is not None, "A server cannot fill a slot without soft tokens.")
+            content.append(vllm.embeddings_part(tokens))
         else:
-            content += [{"type": "image_url", "image_url": {"url": _png_url(p)}} for p in group]
+            content.append({"type": "text", "text": "".join(group)})
     return content
-
-
-def _png_url(picture: Picture) -> str:
-    return "data:image/png;base64," + base64.b64encode(picture.png()).decode()

@@ -1,7 +1,4 @@
-"""Reading a server's chat completion as a decision or a note.
-
-Whatever is unclear is a failure. A guess would be scored as though the model had made it.
-"""
+"""Reading a server's chat completion as a decision or a note, apart from any thought."""
 
 import math
 import re
@@ -10,92 +7,130 @@ from typing import Any
 import numpy as np
 
 from softtape.llm.prompt import Answer
+from softtape.llm.served.parsing import parse_answer
+from softtape.llm.thoughts import THOUGHT_MARKS
 
-_THOUGHT = re.compile(r"\A.*</think>|<think>.*\Z", re.DOTALL)
-_ANSWER = r"""\W*
-    (?: (?:(?:my|the|final)\ )* (?:answer|decision|action|position|choice) (?:\ is)? \W+
-      | (?:i\ )? (?:would\ |will\ )? (?:choose|go|stay) \W+
-    )?
-    (?P<answer>{either})
-    (?! \W* (?:or\W+)? (?!(?P=answer)) (?:{either}) \b )  # not the options, repeated
-    [*_`"'\])]* (?: \ *(?:\Z|[\n.,;:!(\u2013\u2014]) | \ (?:-\ |because\b) )  # nor "Long-term"
-    """
+ONLY_THOUGHT = "the model only thought; give it room with --think_tokens"
+
+_OPENING = re.compile("|".join(re.escape(marks.opening.strip()) for marks in THOUGHT_MARKS))
+_CLOSING = re.compile("|".join(re.escape(marks.closing.strip()) for marks in THOUGHT_MARKS))
 _IMPOSSIBLE = -9999  # what servers send in place of minus infinity
+# Below this the model is about to say something else, so how the two answers rank means nothing.
+_LEAST_MASS = 1e-4
 
 
-def read_decision(choice: dict[str, Any], answers: tuple[str, str], *, greedy: bool) -> Answer:
-    """A logit where both answers have a log-probability, and otherwise the parsed reply."""
-    first, second = words = [answer.lower() for answer in answers]
-    note = read_note(choice)
-    pattern = _ANSWER.format(either="|".join(map(re.escape, words)))
-    found = re.match(pattern, (note.text or "").lower(), re.VERBOSE)
-    said = found["answer"] if found else None
-    # After thinking, the first log-probabilities are the thought's and not the answer's.
-    opening, listed = ("", {}) if _has_thought(choice["message"]) else _first_word(choice)
-    if said and opening and said != opening and said.startswith(opening) and opening in listed:
-        # The tokenizer splits this answer, so its first piece stands for it.
-        listed[said] = float(np.logaddexp(listed.pop(opening), listed.get(said, -np.inf)))
-    logprobs = {word: listed[word] for word in words if word in listed}
-    mass = min(1.0, sum(map(math.exp, logprobs.values()))) if logprobs else None
-    if len(logprobs) == 2:
-        return Answer(logit=logprobs[first] - logprobs[second], mass=mass, text=note.text)
-    if said is None and greedy and logprobs:
-        # The other answer fell below every listed token. That gives no logit, but it does say
-        # which is the likelier, unless the other is there too, as the first of several pieces.
-        ((word, logprob),) = logprobs.items()
-        other = second if word == first else first
-        if not any(
-            piece and other.startswith(piece) and listed[piece] > logprob for piece in listed
-        ):
-            said = word
-    if said is not None:
-        return Answer(is_long=said == first, mass=mass, text=note.text)
-    failure = note.failure or f"the reply is neither {first} nor {second}"
-    return Answer(failure=failure, mass=mass, text=note.text)
+class Completion:
+    """One reply, whose first choice has a message.
+
+    Args:
+        body: The server's JSON.
+        opens_in_thought: The prompt ended within a thought, so no text before its close is a reply.
+
+    Attributes:
+        thought: What the model thought, where the server shows it.
+        text: The rest.
+        has_thought: Whether it thought at all, seen or unseen.
+        began_in_thought: Whether it closes a thought that it did not open.
+    """
+
+    def __init__(self, body: dict[str, Any], *, opens_in_thought: bool = False) -> None:
+        self.body, self._choice = body, body["choices"][0]
+        message = self._choice["message"]
+        content = _storable(message.get("content"))
+        *closed, rest = _CLOSING.split(content)
+        self.began_in_thought = bool(closed) and not _OPENING.search(closed[0])
+        text, *unclosed = ("", rest) if opens_in_thought and not closed else _OPENING.split(rest)
+        apart = _storable(message.get("reasoning_content") or message.get("reasoning"))
+        self._shows_thought = bool(apart or closed or unclosed)
+        self.thought = _OPENING.sub("", "".join([apart, *closed, *unclosed])).strip() or None
+        self.text: str = text.strip()
+        match body:
+            case {"usage": {"completion_tokens_details": {"reasoning_tokens": int(count)}}} if (
+                count
+            ):
+                self.has_thought = True
+            case _:
+                self.has_thought = self._shows_thought
+
+    @property
+    def was_cut_off(self) -> bool:
+        return self._choice.get("finish_reason") == "length"
+
+    @property
+    def prompt_tokens(self) -> int | None:
+        return (self.body.get("usage") or {}).get("prompt_tokens")
+
+    @property
+    def positions(self) -> list[dict[str, Any]]:
+        """Each token that was written, with the likeliest tokens in its place."""
+        match self._choice:
+            case {"logprobs": {"content": list(positions)}}:
+                return [position for position in positions if isinstance(position, dict)]
+        return []
+
+    def note(self) -> Answer:
+        if self.text:
+            return Answer(text=self.text, thought=self.thought)
+        failure = ONLY_THOUGHT if self.has_thought else "the reply is empty"
+        return Answer(failure=failure, thought=self.thought)
+
+    def decision(self, answers: tuple[str, str], *, greedy: bool) -> Answer:
+        """A logit where both answers have a log-probability, and otherwise the parsed reply."""
+        first, second = words = [answer.lower() for answer in answers]
+        said = parse_answer(self.text, words)
+        opening, listed = self._first_word()
+        if said and opening and said != opening and said.startswith(opening) and opening in listed:
+            # The tokenizer splits this answer, so its first piece stands for it.
+            listed[said] = float(np.logaddexp(listed.pop(opening), listed.get(said, -np.inf)))
+        logprobs = {word: listed[word] for word in words if word in listed}
+        mass = min(1.0, sum(map(math.exp, logprobs.values()))) if logprobs else None
+        found: dict[str, Any] = {"mass": mass, "text": self.text or None, "thought": self.thought}
+        if mass is not None and mass < _LEAST_MASS:
+            logprobs = {}
+        if len(logprobs) == 2:
+            return Answer(logit=logprobs[first] - logprobs[second], **found)
+        if said is None and greedy and logprobs:
+            # The other answer fell below every listed token. That gives no logit, but it does say
+            # which is the likelier, unless the other is there too, as the first of several pieces.
+            ((word, logprob),) = logprobs.items()
+            other = second if word == first else first
+            if not any(p and other.startswith(p) and listed[p] > logprob for p in listed):
+                said = word
+        if said is not None:
+            return Answer(is_long=said == first, **found)
+        failure = self.note().failure or f"the reply is neither {first} nor {second}"
+        return Answer(failure=failure, **found)
+
+    def _first_word(self) -> tuple[str, dict[str, float]]:
+        """The first token after any thought, spaces, quotation marks or asterisks, and the
+        log-probabilities of the likeliest tokens in its place, summed over their spellings."""
+        positions = self.positions
+        tokens = [str(position.get("token") or "") for position in positions]
+        ends = [found.end() for found in _CLOSING.finditer("".join(tokens))]
+        if self._shows_thought and not ends:
+            return "", {}  # They may be the thought's, and not the answer's.
+        unread = ends[-1] if ends else 0
+        for token, position in zip(tokens, positions, strict=True):
+            if unread > 0 or re.fullmatch(r"[\W_]+", token):
+                unread -= len(token)
+            else:
+                return token.strip().lower(), summed_logprobs(position)
+        return "", {}
 
 
-def read_note(choice: dict[str, Any]) -> Answer:
-    """The reply without any thinking."""
-    message = choice["message"]
-    if text := _THOUGHT.sub("", _content(message)).strip():
-        return Answer(text=text)
-    if _has_thought(message):
-        return Answer(failure="the model only thought; turn thinking off with --server.extra_body")
-    return Answer(failure="the reply is empty")
-
-
-def _content(message: dict[str, Any]) -> str:
-    content = message.get("content")
-    # JSON can carry half of a surrogate pair, which no file of ours could store.
-    return content.encode(errors="replace").decode() if isinstance(content, str) else ""
-
-
-def _has_thought(message: dict[str, Any]) -> bool:
-    apart = message.get("reasoning_content") or message.get("reasoning")
-    return bool(apart or _THOUGHT.search(_content(message)))
-
-
-def _first_word(choice: dict[str, Any]) -> tuple[str, dict[str, float]]:
-    """The reply's first token after any spaces, quotation marks or asterisks, and the
-    log-probabilities of the likeliest tokens in its place, summed over their spellings."""
-    match choice:
-        case {"logprobs": {"content": list(positions)}}:
-            for position in positions:
-                match position:
-                    case {"token": str(token)} if re.fullmatch(r"[\W_]+", token):
-                        continue
-                    case {"top_logprobs": list(candidates)}:
-                        return str(position.get("token")).strip().lower(), _summed(candidates)
-                break
-    return "", {}
-
-
-def _summed(candidates: list[Any]) -> dict[str, float]:
+def summed_logprobs(position: dict[str, Any]) -> dict[str, float]:
+    """Those of the tokens listed at one position, each summed over its cases and spaces."""
     logprobs: dict[str, float] = {}
-    for candidate in candidates:
+    candidates = position.get("top_logprobs")
+    for candidate in candidates if isinstance(candidates, list) else ():
         match candidate:
             case {"token": str(token), "logprob": int(logprob) | float(logprob)}:
                 word = token.strip().lower()
                 if _IMPOSSIBLE < logprob < 1:
                     logprobs[word] = float(np.logaddexp(logprobs.get(word, -np.inf), logprob))
     return logprobs
+
+
+def _storable(text: object) -> str:
+    # JSON can carry half of a surrogate pair, which no file of ours could store.
+    return text.encode(errors="replace").decode() if isinstance(text, str) else ""
