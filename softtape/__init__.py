@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from softtape.workflows.asking import ask as ask
     from softtape.workflows.bars import read_bars as read_bars
     from softtape.workflows.bars import simulate as simulate
+    from softtape.workflows.checks import check as check
     from softtape.workflows.evaluation import evaluate as evaluate
     from softtape.workflows.evaluation import evaluate_policy as evaluate_policy
     from softtape.workflows.frame_audit import audit_decisions as audit_decisions
@@ -84,6 +85,7 @@ _HOMES = {
     "ask": "workflows.asking",
     "audit_dealer": "dealer.api",
     "audit_decisions": "workflows.frame_audit",
+    "check": "workflows.checks",
     "embed": "workflows.states",
     "evaluate": "workflows.evaluation",
     "evaluate_policy": "workflows.evaluation",

@@ -95,6 +95,7 @@ def _show_trace(trace: "DecisionTrace", given: Given) -> None:
         parts["Asked for a note"] = trace.prompt("note_prompt")
         parts["Note"] = trace.record["note"] or ""
     parts |= {"Prompt": trace.prompt(), "Soft tokens": "\n".join(trace.token_words())}
+    parts["Thought"] = trace.record.get("thought") or ""
     parts["Answer"] = trace.answer()
     if trace.has_chart:
         parts["Chart"] = str(given.get("chart") or "Add --chart FILE.png and --bars to see it.")
@@ -105,6 +106,11 @@ COMMANDS = {
     "study": Command(
         "Train a channel, play it beside the rules, and write a report.",
         "softtape.workflows.studies:study",
+        _show_results,
+    ),
+    "check": Command(
+        "Try a study's model, prompts and device, or a server, and estimate time and memory.",
+        "softtape.workflows.checks:check",
         _show_results,
     ),
     "simulate": Command(

@@ -53,7 +53,7 @@ Control = Literal[
 ]
 
 # These two train nothing. They tell the model in plain words what the tokens would.
-_TOLD: dict[Control, Any] = {"top_words": "top_words", "exact_facts": "facts"}
+TOLD: dict[Control, Any] = {"top_words": "top_words", "exact_facts": "facts"}
 # Each other control is the study's own channel with one setting changed.
 _CHANGES: dict[Control, dict[str, Any]] = {
     "untrained_encoder": {"pretrain.steps": 0},
@@ -147,7 +147,7 @@ def study(settings: StudySettings) -> Study:
     with RunFolder(settings) as run:
         begun = as_begun(settings, run.recorded_inputs)
         trainer = ChannelTrainer(begun, split, runtime)
-        trained_controls = [control for control in begun.controls if control not in _TOLD]
+        trained_controls = [control for control in begun.controls if control not in TOLD]
         controls = {
             c: ChannelTrainer(begun.for_control(c), split, runtime) for c in trained_controls
         }
@@ -162,7 +162,7 @@ def study(settings: StudySettings) -> Study:
         arms = evaluator.play_all(_main_arms(channel, days), run.path / "arms")
         illustrations = _illustrate(evaluator, run.path, channel) if illustrated else []
         told: dict[str, Condition] = {
-            c: Condition(adapter=channel, tell=_TOLD[c]) for c in begun.controls if c in _TOLD
+            c: Condition(adapter=channel, tell=TOLD[c]) for c in begun.controls if c in TOLD
         }
         arms += evaluator.play_all(told, run.path / "arms")
         for control, own_trainer in controls.items():

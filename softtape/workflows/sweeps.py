@@ -1,17 +1,13 @@
 """A sweep: many conditions on the same stock-days, compared in pairs."""
 
 import re
-import time
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, ClassVar
 
-import numpy as np
-
 from softtape import progress
 from softtape.agent.builder import PolicyBuilder
-from softtape.agent.observation import lone_observation
 from softtape.agent.rollout import require_playable
 from softtape.agent.settings import Condition
 from softtape.audit.arms import audit_arms
@@ -25,6 +21,7 @@ from softtape.settings import identity, setting
 from softtape.workflows import workflow
 from softtape.workflows.arms import Evaluator, choose_days, sample_days
 from softtape.workflows.common import as_begun, describe_panel
+from softtape.workflows.estimates import rollout_seconds
 from softtape.workflows.evaluation import PlaySettings
 from softtape.workflows.results import Comparison, publish
 
@@ -113,7 +110,7 @@ def sweep(settings: SweepSettings) -> Sweep:
         for name, builder in builders.items():
             if builder.prompts and not (run.path / "arms" / name / DECISIONS_FILE).exists():
                 models[f"model of {name}"] = builder.check_model(runtime)
-                seconds[name] = _estimate_seconds(builder, evaluator)
+                seconds[name] = rollout_seconds(builder, evaluator)
         _remark_estimates(seconds)
         if settings.estimate:
             return Sweep(audit_arms([]), estimated_seconds=seconds)
@@ -144,33 +141,6 @@ def _switches_of(condition: Condition) -> dict[str, Any]:
     if condition.rule:
         return {"rule": condition.rule, "interval": condition.interval}
     return identity(condition)
-
-
-def _estimate_seconds(builder: PolicyBuilder, evaluator: Evaluator) -> float:
-    """Time one batch's step at midday, after the step before it has filled the cache."""
-    policy, _ = builder.unfitted_policy(evaluator.runtime)
-    counts = evaluator.days.decision_counts(builder.interval)
-    batch = evaluator.days.take(
-        np.flatnonzero(counts == counts.max())[: evaluator.settings.micro_batch]
-    )
-    for step in (max(counts.max() // 2 - 1, 0), counts.max() // 2):
-        seen = lone_observation(
-            batch.prices,
-            batch.volumes,
-            step=step,
-            interval=builder.interval,
-            day_minutes=int(batch.lengths[0]),
-        )
-        # A busy morning, so that the account and the notes have their usual length.
-        note = "rose " * builder.condition.note_tokens
-        seen = replace(
-            seen, actions=seen.actions + np.arange(step) % 2, notes=[[note] * step] * len(seen)
-        )
-        start = time.perf_counter()
-        policy(seen)
-    each = (time.perf_counter() - start) / len(batch)
-    rollouts = 1 + evaluator.settings.replays(builder, evaluator.days)
-    return float(each * counts.sum() * rollouts / evaluator.runtime.size)
 
 
 def _remark_estimates(seconds: dict[str, float]) -> None:

@@ -17,9 +17,10 @@ from softtape.data.corpus import Sources, open_corpus, write_corpus
 from softtape.data.read_options import ReadOptions
 from softtape.data.reading import BarsSource
 from softtape.data.splits import Split, split_by_date
-from softtape.errors import require
+from softtape.errors import SofttapeError, require, warn
 from softtape.io.files import read_text
 from softtape.io.run_folder import RunFolder
+from softtape.llm.prompt import Prompt
 from softtape.llm.settings import ModelSettings
 from softtape.runtime import Runtime, own_torch_state
 from softtape.settings import Parsed, setting
@@ -27,6 +28,7 @@ from softtape.training.logs import check_wandb, read_metrics
 from softtape.training.settings import Finetune, Logging, Pretrain
 from softtape.workflows import workflow
 from softtape.workflows.common import BarsSettings, PanelSettings, RunSettings, as_begun
+from softtape.workflows.estimates import busy_observation
 from softtape_adapter.facts import FACTS, Fact
 from softtape_adapter.words import MARKET_WORDS
 
@@ -186,10 +188,15 @@ class ChannelTrainer:
         check_wandb(settings)
 
     def check_model(self) -> dict[str, Any]:
-        """Load the model, and return what a run's record says of it, the prompt and the words."""
+        """Load and try the model, and return the record of it, the prompt and the words."""
+        from softtape.llm.local.checks import check_chart, check_gradients
+
         model = self._model()
         if self._prompts.shows_chart:
-            model.chat.spell_picture(self._prompts.chart.size)
+            check_chart(model, self._prompts.chart.size)
+        model.require_room(len(model.chat.encode(self.last_prompts(1)[0]).ids))
+        if self._settings.finetune.steps:
+            check_gradients(model)
         return {
             "model": asdict(model.identity),
             **self._prompts.fingerprint(),
@@ -198,11 +205,23 @@ class ChannelTrainer:
 
     def can_show_chart(self) -> bool:
         """Whether both the model and the template take one. A size that will not do is refused."""
-        chat = self._model().chat
-        if chat.vision is None or "chart" not in self._prompts.variables:
+        from softtape.llm.local.checks import check_chart
+
+        model = self._model()
+        if model.chat.vision is None or "chart" not in self._prompts.variables:
             return False
-        chat.spell_picture(self._prompts.chart.size)
+        model.chat.spell_picture(self._prompts.chart.size)
+        try:
+            check_chart(model, self._prompts.chart.size)
+        except SofttapeError as error:
+            warn(f"The report will show no chart. {error}")
+            return False
         return True
+
+    def last_prompts(self, count: int) -> list[Prompt]:
+        """The longest prompts of training: those of the last decision of a few stock-days."""
+        seen = busy_observation(self._split.train, self._prompts.interval, count, share=1)
+        return self._prompts.build(seen, self._prompts.pictures(seen))
 
     def train(self, folder: Path, encoder: "Encoder") -> "Channel":
         """Train the channel unless `folder` holds it, and return it as stored."""

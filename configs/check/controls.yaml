@@ -1,0 +1,1 @@
+../study/controls.yaml
