@@ -19,27 +19,40 @@ from softtape.llm.local.frozen import FrozenModel
 from softtape.llm.prompt import Answer, Prompt
 from softtape.llm.settings import DEFAULT_MODEL
 from softtape_charts import ChartConfig
+from tests.llm.plain import picture_inputs
 
 
 class PlainModel:
     """One batched transformers pass over whole prompts, keeping the last position's logits."""
 
-    def __init__(self, model: FrozenModel) -> None:
+    def __init__(self, model: FrozenModel, network: Any = None) -> None:
+        """By default the `network` is the real small model, loaded afresh."""
         self.chat = model.chat
-        self.network = AutoModelForImageTextToText.from_pretrained(
+        self.network = network or AutoModelForImageTextToText.from_pretrained(
             DEFAULT_MODEL, dtype=torch.float32
         )
         self.network.requires_grad_(False)
 
     def logits(self, prompts: Sequence[Prompt], tokens: torch.Tensor | None = None) -> torch.Tensor:
         rows = [self.chat.encode(prompt) for prompt in prompts]
-        embeddings = self.network.get_input_embeddings()(torch.tensor([row.ids for row in rows]))
-        if tokens is not None:
-            slot = rows[0].slot
-            embeddings = torch.cat(
-                [embeddings[:, : slot.start], tokens, embeddings[:, slot.stop :]], 1
-            )
-        logits = self.network(inputs_embeds=embeddings, logits_to_keep=1, use_cache=False).logits
+        ids = torch.tensor([row.ids for row in rows], device=self.network.device)
+        if rows[0].picture is not None:
+            each = [picture_inputs(self.chat.vision, row.picture) for row in rows]
+            inputs = {
+                name: torch.cat([one[name] for one in each]).to(ids.device) for name in each[0]
+            }
+            inputs |= {"input_ids": ids, **self.chat.vision.token_types(ids)}
+        else:
+            embeddings = self.network.get_input_embeddings()(ids)
+            if tokens is not None:
+                before, after = (
+                    embeddings[:, : rows[0].slot.start],
+                    embeddings[:, rows[0].slot.stop :],
+                )
+                embeddings = torch.cat([before, tokens.to(embeddings), after], 1)
+            inputs = {"inputs_embeds": embeddings}
+            self.network.base_model.rope_deltas = None  # Qwen's, from the last picture that it saw
+        logits = self.network(**inputs, logits_to_keep=1, use_cache=False).logits.float()
         long, flat = logits[:, -1, self.chat.answer_ids].unbind(-1)
         return long - flat
 

@@ -1,23 +1,39 @@
-"""The CUDA checks: `pytest -m gpu`. They use tiny random models, so nothing downloads."""
+"""The GPU checks: `pytest -m gpu`. They use tiny random models, so nothing downloads."""
+
+import socket
 
 import polars as pl
 import pytest
 import torch
 from polars.testing import assert_frame_equal
 
+from benchmarks import gpu as benchmark
+from softtape.llm.local.checks import check_gradients
 from softtape.llm.local.loading import load_model
 from softtape.llm.local.prefix_cache import PrefixCachedLM
+from softtape.llm.prompt import Sampling
 from softtape.llm.settings import ModelSettings
 from softtape.training.logs import read_metrics
 from softtape_encoder.days import Days
 from tests.commands import TINY_ADAPTER, TINY_ENCODER, refusal, results, run
+from tests.families import FAMILIES, WITH_EXPERTS
 from tests.llm.plain import growing_prompts, plain_answer_logits
 from tests.tiny import ARCHITECTURES, WIDTH
 
-pytestmark = [
-    pytest.mark.gpu,
-    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device"),
-]
+pytestmark = pytest.mark.gpu
+cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+two_gpus = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA devices")
+mps = pytest.mark.skipif(not torch.backends.mps.is_available(), reason="needs an Apple GPU")
+GPU = torch.device("cuda")
+
+
+def load(folder, random=False, **placement):
+    return load_model(ModelSettings(model=str(folder), random_weights=random), **placement)
+
+
+def soft(device=GPU):
+    tokens = 0.2 * torch.randn(3, 2, WIDTH, generator=torch.Generator().manual_seed(0))
+    return tokens.to(device).requires_grad_()
 
 
 @pytest.fixture
@@ -26,15 +42,16 @@ def study(tiny_folder):
     return ["study", "--model", tiny_folder("qwen3_5"), *market, *TINY_ENCODER, *TINY_ADAPTER]
 
 
+@cuda
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 5e-3), (torch.bfloat16, 0.2)])
-@pytest.mark.parametrize("name", ARCHITECTURES)
+@pytest.mark.parametrize("name", [*ARCHITECTURES, *FAMILIES])
 def test_the_fast_path_matches_plain_passes(tiny_folder, name, dtype, tolerance):
-    model = load_model(
-        ModelSettings(model=str(tiny_folder(name))), device=torch.device("cuda"), dtype=dtype
-    )
-    torch.manual_seed(0)
-    tokens = (0.2 * torch.randn(3, 2, WIDTH)).cuda().requires_grad_()
-    prompts = growing_prompts(3, picture=name != "llama", tokens=True)
+    model, tokens = load(tiny_folder(name), device=GPU, dtype=dtype), soft()
+    assert model.has_fast_path
+    check_gradients(model)
+    if dtype == torch.bfloat16 and name in WITH_EXPERTS:
+        return  # Rounding may send a token to other experts on the two paths.
+    prompts = growing_prompts(3, picture=model.chat.vision is not None, tokens=True)
     fast, plain = (
         PrefixCachedLM(model).logits(prompts, tokens),
         plain_answer_logits(model, model.network, prompts, tokens),
@@ -45,17 +62,90 @@ def test_the_fast_path_matches_plain_passes(tiny_folder, name, dtype, tolerance)
     assert (slopes[0] - slopes[1]).norm() < tolerance * slopes[1].norm()
 
 
-def test_float32_on_the_gpu_follows_the_cpu(study, tmp_path):
-    for device in ("cpu", "cuda"):
+@cuda
+def test_a_folder_loads_with_the_network_off(tiny_folder, monkeypatch):
+    folder = tiny_folder("qwen3_5")
+    monkeypatch.setattr(socket, "getaddrinfo", None)
+    monkeypatch.setattr(socket.socket, "connect", None)
+    assert PrefixCachedLM(load(folder, device=GPU)).decide(growing_prompts(1))[0].logit
+
+
+@cuda
+def test_random_weights_are_those_of_the_cpu(tiny_folder):
+    on_gpu = load(tiny_folder("qwen3_5"), random=True, device=GPU, dtype=torch.bfloat16)
+    assert on_gpu.identity == load(tiny_folder("qwen3_5"), random=True).identity
+
+
+@cuda
+def test_a_step_of_finetuning_never_waits_for_the_gpu(tiny_folder):
+    reader, tokens = PrefixCachedLM(load(tiny_folder("llama"), device=GPU)), soft()
+    prompts = growing_prompts(0, tokens=True)
+    reader.logits(prompts, tokens)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        torch.autograd.grad(reader.logits(prompts, tokens).sum(), tokens)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+@cuda
+def test_charts_and_notes_are_those_of_the_cpu(tiny_folder):
+    prompts, sampling = (
+        growing_prompts(2, picture=True),
+        Sampling(temperature=0.7, top_p=0.9, seeds=[1, 2, 3]),
+    )
+    made = [load(tiny_folder("qwen3_5"), device=device) for device in (GPU, torch.device("cpu"))]
+    pixels = [
+        model.chat.vision.inputs([prompts[0].picture.pixels])["pixel_values"] for model in made
+    ]
+    assert pixels[0].is_cuda
+    assert torch.equal(pixels[0].cpu(), pixels[1])
+    notes = [
+        PrefixCachedLM(model).write(prompts, max_tokens=3, sampling=sampling) for model in made
+    ]
+    assert notes[0] == notes[1]
+
+
+@cuda
+@pytest.mark.parametrize("bits", ["4bit", "8bit"])
+def test_a_quantized_model_passes_the_check_and_trains(study, tmp_path, bits):
+    pytest.importorskip("bitsandbytes", reason="needs the quantize extra")
+    run("check", *study[1:], "--quantize", bits)
+    run(*study, "--quantize", bits, "--out", tmp_path)
+    assert read_metrics(tmp_path / "adapter")["train/gradient_norm"].min() > 0
+
+
+@two_gpus
+def test_a_model_on_two_gpus_gives_the_answers_of_one(tiny_folder, study, tmp_path):
+    spread = dict.fromkeys(["model.embed_tokens", "model.rotary_emb", "model.layers.0"], 0)
+    spread |= dict.fromkeys(["model.layers.1", "model.norm", "lm_head"], 1)
+    found = []
+    for device_map in (None, spread):
+        model, tokens = load(tiny_folder("llama"), device=GPU, device_map=device_map), soft()
+        logits = PrefixCachedLM(model).logits(growing_prompts(3, tokens=True), tokens)
+        found.append((logits, *torch.autograd.grad(logits.sum(), tokens)))
+    torch.testing.assert_close(*found, atol=1e-4, rtol=1e-3)
+    run(*study, "--device_map=auto", "--out", tmp_path)
+
+
+@cuda
+def test_the_benchmark_runs(capsys):
+    benchmark.main(["--tiny"])
+    assert "decisions on chart" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("gpu", [pytest.param("cuda", marks=cuda), pytest.param("mps", marks=mps)])
+def test_float32_on_the_gpu_follows_the_cpu(study, tmp_path, gpu):
+    for device in ("cpu", gpu):
         run(*study, "--accelerator", device, "--precision=float32", "--out", tmp_path / device)
     for stage in ("encoder", "adapter"):
         losses = [
-            read_metrics(tmp_path / device / stage).select("train/loss")
-            for device in ("cpu", "cuda")
+            read_metrics(tmp_path / device / stage).select("train/loss") for device in ("cpu", gpu)
         ]
         assert_frame_equal(*losses, rel_tol=0.02)
 
 
+@cuda
 def test_mixed_precision_runs_every_control_and_switch(study, tmp_path):
     lean = ["--finetune.micro_batch=4", "--finetune.activation_checkpointing", "--peft_steps=2"]
     run(study[0], "--config=controls", *study[1:], *lean, "--out", tmp_path / "study")
@@ -85,6 +175,7 @@ def test_mixed_precision_runs_every_control_and_switch(study, tmp_path):
         assert pl.read_parquet(tmp_path / device / "decisions.parquet")["p_long"].is_finite().all()
 
 
+@cuda
 def test_a_lack_of_gpu_memory_gets_advice_and_training_resumes(
     study, tmp_path, monkeypatch, capsys
 ):
