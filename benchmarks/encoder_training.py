@@ -30,12 +30,12 @@ def compare() -> Comparison:
     def baseline() -> float:
         torch.manual_seed(0)
         recipe = new_recipe(SETTINGS)
-        recipe.fit_scales(train.prices, train.lengths)
+        recipe.prepare(train.prices, train.lengths, None)
         rng = np.random.default_rng([0, 0, 0])
         batch = recipe.batch(train.prices, train.lengths, rng, slice(None))
         optimizer, losses = torch.optim.AdamW(recipe.parameters(), SETTINGS.learning_rate), []
         for _ in range(SETTINGS.steps):
-            loss = recipe.loss(batch)["loss"]
+            loss = recipe.loss(batch)[0]["loss"]
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()

@@ -62,14 +62,16 @@ class Fact:
         return self.measure(prices)
 
 
-# A model reads a token best when it is nearly one word. So each token has one main fact, and the
-# facts that go with rising prices share a token, where they blur each other least.
+# Facts that share a token blur each other. Volatility is the hardest to read, so it has the first
+# token nearly to itself, and the facts that go with rising prices share the second.
 FACTS = {
     "direction": Fact("return", 30, ("up", "rising", "higher"), ("down", "falling", "lower"), 1),
-    "volatility": Fact("volatility", 30, ("volatile",), ("calm",), 0),
-    "place": Fact("place", None, ("high", "top"), ("low", "bottom"), 3, 0.25),
-    "day_direction": Fact("return", None, ("gain", "positive"), ("loss", "negative"), 1, 0.15),
-    "straightness": Fact("straightness", 30, ("trend",), ("range",), 2, 0.1),
+    "volatility": Fact(
+        "volatility", 30, ("volatile", "risky", "active"), ("calm", "safe", "quiet"), 0
+    ),
+    "place": Fact("place", None, ("high", "top"), ("low", "bottom"), 3, 0.8),
+    "day_direction": Fact("return", None, ("gain", "positive"), ("loss", "negative"), 1, 0.1),
+    "straightness": Fact("straightness", 30, ("trend",), ("range",), 2, 0.05),
 }
 
 

@@ -42,5 +42,5 @@ class Probe(nn.Module):
         misses = held_out @ candidates.T - validation_returns.clamp(-limit, limit)[:, None]
         best = candidates[misses.square().mean(0).argmin()]
         weight = best / std / (inputs @ best).std().clamp_min(1e-12)
-        self.weight.copy_(weight)
-        self.bias.copy_(-mean @ weight)
+        self.weight.copy_(weight.float())  # Apple's GPUs take no float64.
+        self.bias.copy_((-mean @ weight).float())

@@ -54,16 +54,23 @@ class ViewSettings(Settings):
         require_at_least(128, self, "chart_size")
 
 
-class AgentSettings(ViewSettings):
+class ThinkingSettings(ViewSettings):
+    think_tokens: int = 0
+    """Let a thinking model think for up to this many tokens before each answer and note. With 0,
+    its thinking is turned off."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(0, self, "think_tokens")
+
+
+class AgentSettings(ThinkingSettings):
     account: Literal["none", "position", "ledger", "summary"] = "none"
     """Show the position and its entry, the last 8 trades, or realised and open profit."""
     notes: int | None = None
     """Write a note before each decision, and show it with up to this many earlier ones."""
     note_tokens: int = 24
     """The most tokens that a note may have."""
-    think_tokens: int = 0
-    """Let a thinking model think for up to this many tokens before each answer and note. With 0,
-    its thinking is turned off."""
     directive: Literal["none", "conviction", "consistency"] = "none"
     """Ask the model to commit to a view, or to stay in line with its earlier notes."""
     decoding: Literal["greedy", "sampled"] = "greedy"
@@ -78,7 +85,7 @@ class AgentSettings(ViewSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_at_least(0, self, "notes", "think_tokens")
+        require_at_least(0, self, "notes")
         require_at_least(1, self, "note_tokens")
         require_at_least(0.01, self, "temperature")
         require(0 < self.top_p <= 1, f"--top_p must be above 0 and at most 1, not {self.top_p}.")
@@ -88,7 +95,7 @@ class AgentSettings(ViewSettings):
         )
 
 
-class ShownSettings(ViewSettings, ModelSettings):
+class ShownSettings(ThinkingSettings, ModelSettings):
     """A model, and what it is shown."""
 
     adapter: "Channel | str | Path | None" = setting(None, flag=Path | None, fingerprinted=True)

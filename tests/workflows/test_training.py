@@ -164,7 +164,10 @@ def test_a_collapse_is_named(bars, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(
         torch.nn.GRU,
         "forward",
-        lambda gru, x: (states := 0 * gru.bias_hh_l0[:8] + 0 * x[..., :1], states[None, :, -1]),
+        lambda gru, x, carried=None: (
+            states := 0 * gru.bias_hh_l0[:8] + 0 * x[..., :1],
+            states[None, :, -1],
+        ),
     )
     assert "collapsed" in refusal(
         capsys, "train", "encoder", "--bars", bars, *TINY_ENCODER, "--out", tmp_path
