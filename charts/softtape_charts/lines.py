@@ -86,12 +86,14 @@ class LineChart:
 class QuoteChart(LineChart):
     """A thick line through a few closes, under the change since the open and in its colour."""
 
-    font, thickness, frame_top = 0.08, 0.022, 0.85
+    font, thickness, frame_top = 0.075, 0.022, 0.85
 
     def heading(self, change_percent: float) -> str:
         tenths = whole_pixel(np.abs(change_percent) * 10)
-        verb = ("holds", "rises", "falls")[_side(change_percent)]
-        return f"Stock price {verb} {tenths / 10:.{int(tenths < 100)}f}%"
+        size = f"{tenths / 10:.{int(tenths < 100)}f}%"
+        return (
+            "Stock price " + ("unchanged", f"{size} higher", f"{size} lower")[_side(change_percent)]
+        )
 
     def colour(self, change_percent: float) -> str:
         return (UNCHANGED, UP, DOWN)[_side(change_percent)]

@@ -150,9 +150,9 @@ def test_the_only_numbers_written_are_percents_and_times(monkeypatch):
 @pytest.mark.parametrize(
     ("close", "heading", "colour"),
     [
-        (1.0123, "rises 1.2%", UP),
-        (0.9, "falls 10%", DOWN),
-        (1, "holds 0.0%", UNCHANGED),
+        (1.0123, "1.2% higher", UP),
+        (0.9, "10% lower", DOWN),
+        (1, "unchanged", UNCHANGED),
     ],
 )
 def test_a_quote_writes_the_days_change_alone(monkeypatch, close, heading, colour):
