@@ -40,7 +40,9 @@ if TYPE_CHECKING:
     from softtape.workflows.asking import ask as ask
     from softtape.workflows.bars import read_bars as read_bars
     from softtape.workflows.bars import simulate as simulate
+    from softtape.workflows.channels import train_adapter as train_adapter
     from softtape.workflows.checks import check as check
+    from softtape.workflows.encoders import train_encoder as train_encoder
     from softtape.workflows.evaluation import evaluate as evaluate
     from softtape.workflows.evaluation import evaluate_policy as evaluate_policy
     from softtape.workflows.frame_audit import audit_decisions as audit_decisions
@@ -55,8 +57,6 @@ if TYPE_CHECKING:
     from softtape.workflows.swaps import swap as swap
     from softtape.workflows.sweeps import Sweep as Sweep
     from softtape.workflows.sweeps import sweep as sweep
-    from softtape.workflows.training import train_adapter as train_adapter
-    from softtape.workflows.training import train_encoder as train_encoder
 
 _HOMES = {
     "Audit": "audit.results",
@@ -99,8 +99,8 @@ _HOMES = {
     "study": "workflows.studies",
     "swap": "workflows.swaps",
     "sweep": "workflows.sweeps",
-    "train_adapter": "workflows.training",
-    "train_encoder": "workflows.training",
+    "train_adapter": "workflows.channels",
+    "train_encoder": "workflows.encoders",
     "unload_model": "llm.local.loading",
 }
 

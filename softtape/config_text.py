@@ -1,8 +1,11 @@
 """Read YAML as it was typed: each value stays text until its setting's type says what it means.
 
-YAML's own rules would turn the name `no` into False and 020 into 16, and drop a repeated key.
+YAML's own rules would turn the name `no` into False and 020 into 16, and drop a repeated key. They
+still apply where no setting gives a type: in a request's extra body, and in a flag's mapping.
 """
 
+import re
+from contextlib import suppress
 from typing import Any, ClassVar
 
 import yaml
@@ -11,6 +14,7 @@ from jsonargparse import get_loader
 from softtape.errors import SofttapeError
 
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
+_TAGS = {kind: f"tag:yaml.org,2002:{kind.__name__}" for kind in (bool, int, float)}
 
 
 class _AsTyped(yaml.SafeLoader):
@@ -20,6 +24,8 @@ class _AsTyped(yaml.SafeLoader):
     }
 
     def construct_document(self, node: yaml.Node) -> Any:
+        if isinstance(node, yaml.MappingNode) and node.flow_style:
+            _type_values(node)
         _settle_keys(node, "", {})
         return super().construct_document(node)
 
@@ -41,4 +47,16 @@ def _settle_keys(node: yaml.Node, prefix: str, lines: dict[str, int]) -> None:
                 f"The key '{name}' on line {line} repeats the one on line {lines[name]}. Keep one."
             )
         lines[name] = line
+        if "extra_body" in name.split("."):
+            _type_values(value)
         _settle_keys(value, f"{name}.", lines)
+
+
+def _type_values(node: yaml.Node) -> None:
+    """Give unquoted values YAML's usual types, but for a number that begins with a zero."""
+    if not isinstance(node, yaml.ScalarNode):
+        for item in node.value:
+            _type_values(item[1] if isinstance(node, yaml.MappingNode) else item)
+    elif node.style is None and not re.match(r"0\d", node.value):
+        with suppress(yaml.YAMLError):
+            node.tag = _TAGS.get(type(get_loader("yaml")(node.value)), node.tag)

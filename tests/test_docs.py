@@ -33,7 +33,10 @@ def test_the_readmes_commands_run_at_a_tiny_size(tiny_folder, tmp_path, monkeypa
         market = [] if "--bars" in command or command[0] != "study" else ["--simulation.dates=8"]
         if command[0] == "audit":
             pl.read_parquet("runs/study/arms/probe/decisions.parquet").write_csv("decisions.csv")
-        run(*command, *smaller.get(command[0], []), *market)
+        flags = smaller.get(command[0], [])
+        if "paper" in command:
+            flags = [str(flag).replace("stock_days", "batch_size") for flag in flags]
+        run(*command, *flags, *market)
     reports = {path.parent.name for path in tmp_path.glob("runs/*/report.html")}
     assert reports == {"demo", "study", "audit", "text", "paper"}
 

@@ -1,5 +1,5 @@
 # Every control, in about 25 minutes on two cores. The two that read text get fewer steps.
-limit: 64
+limit: 128
 finetune:
   validation_examples: 64
 controls:

@@ -1,6 +1,7 @@
 """Tables of facts as users write them, and the sizes that the facts have on training dates."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import fields, replace
 from numbers import Real
 from typing import Any
@@ -33,6 +34,10 @@ def _read_fact(usual: Fact | None, entry: Mapping[str, Any], besides: Sequence[s
         f"its fields are {', '.join(known)}, not {entry!r}.",
     )
     given = {name: value for name, value in entry.items() if name not in besides}
+    for name, kind in (("minutes", int), ("token", int), ("share", float)):
+        if isinstance(given.get(name), str):  # as a config file gives it
+            with suppress(ValueError):
+                given[name] = kind(given[name])
     fact = replace(usual or Fact(""), **given)
     require(
         callable(fact.measure) or fact.measure in list(MEASURES),

@@ -125,12 +125,12 @@ COMMANDS = {
     ),
     "train encoder": Command(
         "Pretrain the GRU with VICReg.",
-        "softtape.workflows.training:train_encoder",
+        "softtape.workflows.encoders:train_encoder",
         _show_trained("Encoder"),
     ),
     "train adapter": Command(
         "Fine-tune the adapter through the frozen model.",
-        "softtape.workflows.training:train_adapter",
+        "softtape.workflows.channels:train_adapter",
         _show_trained("Channel"),
     ),
     "scorecard": Command(

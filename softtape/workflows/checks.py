@@ -29,11 +29,12 @@ from softtape.settings import Parsed, setting
 from softtape.training.settings import Schedule
 from softtape.workflows import workflow
 from softtape.workflows.arms import Evaluator, choose_days
+from softtape.workflows.channels import ChannelTrainer
 from softtape.workflows.common import as_begun
+from softtape.workflows.encoders import check_pretraining, pretrained
 from softtape.workflows.estimates import busy_observation, rollout_seconds
 from softtape.workflows.results import Summarised
 from softtape.workflows.studies import TOLD, StudySettings
-from softtape.workflows.training import ChannelTrainer, check_pretraining, pretrained
 
 T = TypeVar("T")
 

@@ -17,6 +17,7 @@ from softtape.data.splits import SplitSettings
 from softtape.errors import require
 from softtape.runtime import Hardware, Runtime
 from softtape.settings import Parsed, require_at_least, setting
+from softtape.training.settings import Logging
 
 S = TypeVar("S", bound=Any)
 
@@ -38,6 +39,12 @@ class RunSettings(Hardware):
         runtime = Runtime(self)
         require(self.out or runtime.size == 1, "Several processes need an `out` folder to share.")
         return runtime
+
+
+class TrainingSettings(Logging, RunSettings):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.out or self.wandb != "offline", "Offline wandb logs need an `out` folder.")
 
 
 class PanelSettings(ReadOptions):

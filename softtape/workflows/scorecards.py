@@ -241,8 +241,8 @@ def _facts_and_questions(
         asked: Any = (entry or {}).get("questions", QUESTIONS[settings.questions].get(name))
         require(
             isinstance(asked, list | tuple) and asked and all(map(_is_question, asked)),
-            f"The fact {name!r} needs questions, each as [text, high answer, low answer]. In YAML, "
-            'put answers such as "Yes" in quotes.',
+            f"The fact {name!r} needs questions, each as [text, high answer, low answer], with all "
+            "three in quotes.",
         )
         questions[name] = [Question(*each) for each in asked]
     return facts, questions

@@ -25,15 +25,10 @@ from softtape.settings import Parsed, require_at_least, setting
 from softtape.training.logs import read_metrics
 from softtape.workflows import workflow
 from softtape.workflows.arms import Evaluator, RolloutSettings, sample_days
+from softtape.workflows.channels import ChannelSettings, ChannelTrainer
 from softtape.workflows.common import PanelSettings, as_begun, describe_panel
+from softtape.workflows.encoders import EncoderSettings, check_pretraining, pretrained
 from softtape.workflows.results import Comparison, publish
-from softtape.workflows.training import (
-    ChannelSettings,
-    ChannelTrainer,
-    EncoderSettings,
-    check_pretraining,
-    pretrained,
-)
 
 if TYPE_CHECKING:
     from softtape.channel.channel import Channel
@@ -103,7 +98,7 @@ class StudySettings(
         )
 
     def for_control(self, control: Control) -> "StudySettings":
-        settings = overridden(self, _CHANGES[control])
+        settings = overridden(self, _CHANGES[control] | {"controls": []})
         if settings.finetune.uses_peft and self.peft_steps is not None:
             return overridden(settings, {"finetune.steps": self.peft_steps})
         return settings

@@ -21,15 +21,10 @@ from softtape.report.sections.run import run_section
 from softtape.settings import Parsed, require_at_least, setting
 from softtape.workflows import workflow
 from softtape.workflows.arms import Evaluator, RolloutSettings
+from softtape.workflows.channels import ChannelSettings, ChannelTrainer
 from softtape.workflows.common import as_begun
+from softtape.workflows.encoders import EncoderSettings, check_pretraining, pretrained
 from softtape.workflows.results import Comparison, Summarised, publish
-from softtape.workflows.training import (
-    ChannelSettings,
-    ChannelTrainer,
-    EncoderSettings,
-    check_pretraining,
-    pretrained,
-)
 
 
 class SwapSettings(RolloutSettings, ChannelSettings, EncoderSettings):

@@ -127,3 +127,14 @@ def test_earlier_output_stays_intact(study_arguments, study, bars, capsys):
     assert "holds something else" in refusal(capsys, "simulate", "--out", bars)
     run(*study_arguments, "--out", study, "--micro_batch=1")
     assert contents() == before
+
+
+@pytest.mark.parametrize("spelt_as", ["block", "dotted", "flag"])
+def test_a_requests_extra_body_keeps_its_types(tmp_path, spelt_as):
+    body = '{top_k: 5, min_p: 1e-2, thinking: {enabled: false}, stop: ["5", end], user: null}'
+    text = {"block": f"server:\n  extra_body: {body}", "dotted": f"server.extra_body: {body}"}
+    (tmp_path / "config.yaml").write_text(text.get(spelt_as, ""))
+    flags = ["--server.extra_body", body] * (spelt_as == "flag")
+    found = options("eval", "--config", tmp_path / "config.yaml", *flags).server.extra_body
+    typed = {"top_k": 5, "min_p": 0.01, "thinking": {"enabled": False}, "stop": ["5", "end"]}
+    assert found == typed | {"user": None}

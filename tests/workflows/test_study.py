@@ -14,6 +14,7 @@ from softtape.data.grid import build_panel
 from softtape.data.reading import read_bars
 from softtape.data.splits import SplitSettings
 from softtape.runtime import Hardware, Runtime
+from softtape.workflows.studies import TOLD
 from tests.commands import TINY_ADAPTER, TINY_ENCODER, refusal, results, run, settings_of
 from tests.markets import market
 
@@ -145,8 +146,8 @@ def test_each_control_is_an_arm_that_differs_from_the_channel(bars, tiny_folder,
     logits = {
         tuple(decisions(tmp_path / "arms" / name)["logit"]) for name in ("channel", *controls)
     }
-    assert len(logits) == 1 + len(controls) == 9
-    for name in controls:
+    assert len(logits) == 1 + len(controls) == 11
+    for name in set(controls) - set(TOLD):
         assert_reloads_as_trained(tmp_path / "controls" / name / "adapter")
     lora = load_file(tmp_path / "controls/lora/adapter/channel.safetensors")
     assert all(abs(array).max() > 0 for name, array in lora.items() if name.startswith("peft"))

@@ -38,7 +38,7 @@ def headline(probed: Probed) -> list[Block]:
     if any(scores.trained_on for scores in probed.rows.values()):
         caption += f" {_RECALL}"
     sentences = [
-        Paragraph(f"{name} forecasts {' and '.join(gaps)}.")
+        Paragraph(f"In R², {name} forecasts {' and '.join(gaps)}.")
         for name, scores in probed.rows.items()
         if (gaps := [_gap(rival, less.get("forecast")) for rival, less in scores.less.items()])
     ]
