@@ -7,6 +7,7 @@ memory, in one process and in turns. It needs about 5 GB of temporary disk space
 import shutil
 import tempfile
 import time
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -15,13 +16,14 @@ import torch
 
 import softtape
 from benchmarks.harness import run_command
-from softtape.data.corpus import Sources, open_corpus, write_corpus
+from softtape.data.corpus import Corpus, Sources, open_corpus, write_corpus
 from softtape.data.grid import GridSettings
+from softtape.data.panel import Panel
 from softtape.data.read_options import ReadOptions
 from softtape.training.pretrain import new_recipe
 
 FILES, SYMBOLS, DATES = 42, 20, 500  # of 240 minutes: 100.8 million rows
-STEPS, TURNS = 10, 5
+STEPS = 100
 
 
 def write_files(folder: Path) -> softtape.Bars:
@@ -34,15 +36,18 @@ def write_files(folder: Path) -> softtape.Bars:
     return bars
 
 
-def seconds_for_steps(days: object, turn: int) -> float:
-    recipe = new_recipe(softtape.Pretrain())
-    recipe.prepare(days.prices, days.lengths, None)
-    optimizer, start = torch.optim.AdamW(recipe.parameters()), time.perf_counter()
-    for step in range(STEPS):
-        rng = np.random.default_rng([turn, step])
+def share_of_rate(in_memory: Panel, on_disk: Corpus) -> float:
+    """The two take turns at every step, so that a busy spell of the machine slows both alike."""
+    recipe, seconds = new_recipe(softtape.Pretrain()), np.zeros(2)
+    recipe.prepare(in_memory.prices, in_memory.lengths, None)
+    optimizer = torch.optim.AdamW(recipe.parameters())
+    for step, (side, days) in product(range(STEPS), enumerate((in_memory, on_disk))):
+        start, rng = time.perf_counter(), np.random.default_rng(step)
+        optimizer.zero_grad()
         recipe.loss(recipe.batch(days.prices, days.lengths, rng, slice(None)))[0]["loss"].backward()
         optimizer.step()
-    return time.perf_counter() - start
+        seconds[side] += time.perf_counter() - start
+    return seconds[0] / seconds[1]
 
 
 def main(folder: Path) -> None:
@@ -51,9 +56,8 @@ def main(folder: Path) -> None:
     print(f"train encoder on {FILES * SYMBOLS * DATES * 240:,} rows: {cost}", flush=True)
     shutil.rmtree(folder / "out")
     write_corpus(folder / "corpus", Sources(folder / "bars", ReadOptions()).panels(GridSettings()))
-    both = (panel, open_corpus(folder / "corpus"))
-    seconds = np.median([[seconds_for_steps(d, turn) for d in both] for turn in range(TURNS)], 0)
-    print(f"from disk: {seconds[0] / seconds[1]:.0%} of the rate in memory")
+    share = share_of_rate(panel, open_corpus(folder / "corpus"))
+    print(f"from disk: {share:.0%} of the rate in memory")
 
 
 if __name__ == "__main__":
