@@ -61,6 +61,10 @@ class Fact:
             return MEASURES[self.measure](prices, self.minutes)
         return self.measure(prices)
 
+    def signs(self, words: Sequence[str]) -> list[int]:
+        """1 for each of its high words, -1 for each low one, and 0 for the rest."""
+        return [(word in self.high) - (word in self.low) for word in words]
+
 
 # Facts that share a token blur each other. Volatility is the hardest to read, so it has the first
 # token nearly to itself, and the facts that go with rising prices share the second.

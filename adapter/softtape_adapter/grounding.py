@@ -41,9 +41,7 @@ class Grounding:
     ) -> None:
         self.facts = facts
         self._means, self._stds = np.array([scales[name] for name in facts]).T
-        self.signs = np.array(
-            [[(word in f.high) - (word in f.low) for word in words] for f in facts.values()]
-        )  # (fact, word)
+        self.signs = np.array([fact.signs(words) for fact in facts.values()])  # (fact, word)
         unsaid = ~self.signs.any(axis=0)
         stance = unsaid & np.isin(words, STANCE_WORDS)
         self.spare = torch.from_numpy(stance if stance.any() else unsaid)  # (word,)

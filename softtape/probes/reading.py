@@ -4,7 +4,7 @@ A score is the AUC of the difference between two answers' logits, which needs no
 chance that a case where the fact is above its usual level gets the higher logit.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import product
 from typing import Any
@@ -95,7 +95,8 @@ def reading_test(
     """Ask about `count` decisions of `test`. A fact holds when it is above its mean on `train`."""
     interval = policy.prompts.interval
     usual = _sample(train, facts, interval, _USUAL_LEVEL_EXAMPLES, seed)[2].mean(axis=0)
-    dates, observations, values = _sample(test, facts, interval, count, seed)
+    dates, batches, values = _sample(test, facts, interval, count, seed)
+    observations = list(batches)
     shown = [policy.show(seen) for seen in observations]
     asked = [question for name in facts for question in questions[name]]
     logits = _ask(policy, observations, shown, asked)
@@ -134,7 +135,7 @@ def reading_test(
 
 def _sample(
     panel: Panel, facts: Mapping[str, Fact], interval: int, count: int, seed: int
-) -> tuple[np.ndarray, list[Observation], np.ndarray]:
+) -> tuple[np.ndarray, Iterator[Observation], np.ndarray]:
     """Some decisions' dates, their observations in batches, and the facts, (decision, fact)."""
     rows, examples = draw_examples(panel, interval, count, seed)
     order = observation_order(examples)
@@ -144,7 +145,7 @@ def _sample(
     except ValueError as error:
         raise SofttapeError(f"A measure must give one number a stock-day: {error}") from error
     require(np.isfinite(values).all(), "A fact's measure gave a number that is not finite.")
-    return panel.dates[rows[order]], list(observe(examples, interval, _AT_ONCE)), values
+    return panel.dates[rows[order]], observe(examples, interval, _AT_ONCE), values
 
 
 def _ask(
@@ -186,7 +187,7 @@ def _said(policy: ModelPolicy, shown: list[Shown], name: str) -> np.ndarray | No
     fact = (FACTS | policy.channel.config.facts).get(name) if policy.channel else None
     if not (weights and fact and policy.channel):
         return None
-    signs = [(word in fact.high) - (word in fact.low) for word in policy.channel.words]
+    signs = fact.signs(policy.channel.words)
     return np.concatenate(weights).sum(axis=1) @ signs if any(signs) else None
 
 
