@@ -19,7 +19,7 @@ _MEANINGS = {
     "too few dates": "estimates only",
 }
 # Each guard's finding in a few words, the most telling first.
-_CAUSES: dict[Guard, str] = {
+CAUSES: dict[Guard, str] = {
     "filled_prices": "prices seem filled in from later ones",
     "alignment": "the log may be off by one step",
     "overlap": "the returns seem to overlap",
@@ -47,11 +47,11 @@ _FAULTS: dict[Guard, str] = {
 
 
 def headline(audit: Audit) -> str:
-    failed = _failed(audit)
+    failed = failed_guards(audit)
     if "alignment" in failed and not audit.withheld:
         return f"{audit.verdict}, but the log may be off by one step"
     if audit.withheld:
-        return f"{audit.verdict} (withheld: {_CAUSES[failed[0]]})"
+        return f"{audit.verdict} (withheld: {CAUSES[failed[0]]})"
     if audit.verdict == "not separated" and audit.feedback.side:
         return f"{audit.verdict} (reaction, with no skill shown)"
     return f"{audit.verdict} ({_MEANINGS[audit.verdict]})"
@@ -59,23 +59,31 @@ def headline(audit: Audit) -> str:
 
 def explanation(audit: Audit) -> list[str]:
     """Return paragraphs: any doubt about the data, skill, reaction, returns, and the caveats."""
+    doubt, notes = audit.withheld or faults_found(audit), " ".join(remarks(audit))
+    return list(filter(None, [doubt, skill(audit), reaction(audit), performance(audit), notes]))
+
+
+def skill(audit: Audit) -> str:
     if not audit.flow.played:
-        none = f"None of its {audit.flow.decisions:,} decisions has both an action and a return."
-        return [" ".join([none, *audit.notes])]
-    paragraphs = [
-        [audit.withheld or faults_found(audit)],
-        [_skill(audit), _frictions(audit), _dropped(audit), _contributions(audit), _reach(audit)],
-        [_timing(audit), _feedback(audit), _mirror(audit)],
-        [_performance(audit)],
-        [*method(audit), _failures(audit), *audit.notes],
-    ]
-    return [" ".join(filter(None, sentences)) for sentences in paragraphs if any(sentences)]
+        return f"None of its {audit.flow.decisions:,} decisions has both an action and a return."
+    parts = (_test, _frictions, _dropped, contributions, _reach)
+    return " ".join(filter(None, (part(audit) for part in parts)))
 
 
-def caveats(audit: Audit) -> list[str]:
-    """Return what a reader of the scores alone would miss."""
-    found = [audit.withheld or faults_found(audit), _dropped(audit), _contributions(audit)]
-    return [*filter(None, found), *method(audit), *audit.notes]
+def reaction(audit: Audit) -> str:
+    parts = (_timing, _feedback, _mirror) if audit.flow.played else ()
+    return " ".join(filter(None, (part(audit) for part in parts)))
+
+
+def remarks(audit: Audit) -> list[str]:
+    """Return the sentences on how the arm was scored, and its notes."""
+    if not audit.flow.played:
+        return list(audit.notes)
+    episodes = "Scored as day episodes: each stock-day stands alone."
+    if audit.episodes == "run":
+        episodes = "Scored as run episodes: each symbol's position carries from date to date."
+    found = [episodes, audit.fill, unguarded(audit), failures(audit), *audit.notes]
+    return list(filter(None, found))
 
 
 def why_withheld(audit: Audit) -> str:
@@ -84,22 +92,16 @@ def why_withheld(audit: Audit) -> str:
 
 def faults_found(audit: Audit) -> str:
     """Say what each guard that failed has found, and what to check."""
-    return " ".join(_fault(guard, audit) for guard in _failed(audit))
+    return " ".join(fault(guard, audit) for guard in failed_guards(audit))
 
 
-def method(audit: Audit) -> list[str]:
-    """Say how the episodes were cut and the fills priced, and whether the delay guard ran."""
-    episodes = "Scored as day episodes: each stock-day stands alone."
-    if audit.episodes == "run":
-        episodes = "Scored as run episodes: each symbol's position carries from date to date."
-    unguarded = (
+def unguarded(audit: Audit) -> str:
+    if audit.frictions.predictive_delayed.n and audit.guards.get("delay") != "could not run":
+        return ""
+    return (
         "The delay guard could not run, as it needs returns one minute late, so a small "
         "look-ahead or bid-ask bounce would pass for skill."
     )
-    could_run = (
-        audit.frictions.predictive_delayed.n and audit.guards.get("delay") != "could not run"
-    )
-    return list(filter(None, [episodes, audit.fill, "" if could_run else unguarded]))
 
 
 def deciding_score(audit: Audit) -> Estimate:
@@ -113,26 +115,26 @@ def decimals(audits: Iterable[Audit]) -> int:
     return 1 + sum(1e-6 < width < limit for limit in (1, 0.1, 0.01))
 
 
-def _failed(audit: Audit) -> list[Guard]:
-    return [guard for guard in _CAUSES if audit.guards.get(guard) == "failed"]
+def failed_guards(audit: Audit) -> list[Guard]:
+    return [guard for guard in CAUSES if audit.guards.get(guard) == "failed"]
 
 
-def _fault(guard: Guard, audit: Audit) -> str:
-    found, score = audit.alignment, _bps(deciding_score(audit), audit)
+def fault(guard: Guard, audit: Audit) -> str:
+    found, score = audit.alignment, in_bps(deciding_score(audit), audit)
     if guard == "alignment":
         return (
             "Actions track the return in their own row implausibly well (correlation "
             f"{found.correlation:.2f} with its sign, and {found.trade_correlation or 0:.2f} at "
             "trades), as they do when a log is off by one step, which is look-ahead. "
             f"The predictive score is {score} as logged, "
-            f"{_bps(found.next_return, audit)} with each action shifted to the next return, and "
-            f"{_bps(found.previous_return, audit)} shifted to the previous one. "
+            f"{in_bps(found.next_return, audit)} with each action shifted to the next return, and "
+            f"{in_bps(found.previous_return, audit)} shifted to the previous one. "
             "Check that each return starts after its decision."
         )
     if guard == "delay":
         return (
             f"With each position taken one minute late, the score goes from {score} to "
-            f"{_bps(audit.frictions.predictive_delayed, audit)} and does not pass. The usual "
+            f"{in_bps(audit.frictions.predictive_delayed, audit)} and does not pass. The usual "
             "causes are look-ahead, prices filled in from later ones, and bid-ask bounce. Check "
             "that each decision is logged at or after the end of the last bar that it saw, and "
             "not under that bar's start."
@@ -140,28 +142,30 @@ def _fault(guard: Guard, audit: Audit) -> str:
     return _FAULTS[guard]
 
 
-def _skill(audit: Audit) -> str:
+def _test(audit: Audit) -> str:
     score, strict, dates = deciding_score(audit), audit.predictive_strict, audit.flow.dates
     if score.mean is None:
         return "One date gives neither a predictive score nor any interval."
     if is_run := audit.episodes == "run":
-        scores = f"The balanced predictive score is {_bps(score, audit)} per stock-day."
+        scores = f"The balanced predictive score is {in_bps(score, audit)} per stock-day."
     else:
         scores = (
-            f"The predictive score is {_bps(score, audit)} per stock-day, and "
-            f"{_bps(strict, audit)} once habits of stock and time of day are removed."
+            f"The predictive score is {in_bps(score, audit)} per stock-day, and "
+            f"{in_bps(strict, audit)} once habits of stock and time of day are removed."
         )
     raw, adjusted = audit.evidence.p_value, audit.evidence.adjusted_p_value
     if raw is None or adjusted is None:
         has = f"has {dates}" if dates < MINIMUM_DATES else "has too few that can be tested"
         return f"{scores} A verdict needs {MINIMUM_DATES} dates, and this sample {has}."
     arms = audit.evidence.arms
-    test = _p(adjusted) + (f", adjusted for {arms} arms" if arms > 1 else "")
+    test = p_equals(adjusted) + (f", adjusted for {arms} arms" if arms > 1 else "")
     if adjusted < ALPHA:
         subject, side = "It lies" if is_run else "Both lie", "above" if score.mean > 0 else "below"
         return f"{scores} {subject} {side} zero over {dates:,} dates ({test})."
     if raw < ALPHA:
-        reason = f"Alone, it would pass ({_p(raw)}), but one of several arms often does by chance"
+        reason = (
+            f"Alone, it would pass ({p_equals(raw)}), but one of several arms often does by chance"
+        )
     elif score.side and (is_run or score.side == strict.side):
         reason = "Zero lies just outside, but the verdict's t test is more cautious"
     elif is_run:
@@ -178,7 +182,9 @@ def _frictions(audit: Audit) -> str:
     delayed, cost = audit.frictions.predictive_delayed, audit.frictions.break_even_bps
     sentences = []
     if delayed.mean is not None:
-        sentences.append(f"Taken one minute late, the predictive score is {_bps(delayed, audit)}.")
+        sentences.append(
+            f"Taken one minute late, the predictive score is {in_bps(delayed, audit)}."
+        )
     if cost is not None:
         sentences.append(f"A cost of {cost:,.2f} bps per unit traded would use it up.")
     return " ".join(sentences)
@@ -189,17 +195,17 @@ def _dropped(audit: Audit) -> str:
         return ""
     return (
         f"With the stock-days that the grid left out ({audit.dropped.stock_days:,}) kept, the "
-        f"predictive score is {_bps(audit.dropped.predictive, audit)}."
+        f"predictive score is {in_bps(audit.dropped.predictive, audit)}."
     )
 
 
-def _contributions(audit: Audit) -> str:
+def contributions(audit: Audit) -> str:
     sentences = []
     for part in audit.contributions:
         source = f"The date {part.date}"
         if part.symbol is not None:
             source = f"The decision on {part.symbol} at step {part.step} of {part.date}"
-        supplied = _bps(Estimate(part.bps), audit)
+        supplied = in_bps(Estimate(part.bps), audit)
         sentences.append(f"{source} supplies {supplied}, which is {part.share:,.0%} of the score.")
     return " ".join([*sentences, "Check those prices."]) if sentences else ""
 
@@ -208,7 +214,7 @@ def _reach(audit: Audit) -> str:
     dates, detectable = audit.flow.dates, audit.evidence.detectable_bps
     if not detectable or audit.withheld:
         return ""
-    size = _bps(Estimate(detectable), audit)
+    size = in_bps(Estimate(detectable), audit)
     reach = f"This sample would usually detect a true score of {size} or more"
     if audit.verdict == "not separated":
         reach += ", so a smaller one is not ruled out"
@@ -220,7 +226,7 @@ def _timing(audit: Audit) -> str:
     if not audit.timing.n:
         return "No episode has five valid decisions and a change of position, so none is scored."
     return (
-        f"Timing is {_bps(audit.timing, audit)} on the {audit.flow.scored:,} scored of "
+        f"Timing is {in_bps(audit.timing, audit)} on the {audit.flow.scored:,} scored of "
         f"{audit.flow.played:,} played stock-days."
     )
 
@@ -230,16 +236,16 @@ def _feedback(audit: Audit) -> str:
     if feedback.low is None:
         return ""
     if not feedback.side:
-        return f"Feedback, {_bps(feedback, audit)}, is not distinguishable from zero."
+        return f"Feedback, {in_bps(feedback, audit)}, is not distinguishable from zero."
     moved, effect = ("rose", "lowers") if feedback.side < 0 else ("fell", "raises")
     habit = "held more after prices" if audit.episodes == "run" else "held more on days that"
     return (
-        f"Feedback is {_bps(feedback, audit)}: the policy {habit} {moved}, "
+        f"Feedback is {in_bps(feedback, audit)}: the policy {habit} {moved}, "
         f"which {effect} timing and needs no skill, only reaction."
     )
 
 
-def _performance(audit: Audit) -> str:
+def performance(audit: Audit) -> str:
     def told(found: Returns) -> str:
         sharpe = "" if found.sharpe is None else f", with a Sharpe ratio of {found.sharpe:z,.2f}"
         return f"{found.total_return:z,.1%}{sharpe} and a drawdown of {found.max_drawdown:.1%}"
@@ -259,16 +265,16 @@ def _mirror(audit: Audit) -> str:
     if audit.mirror is None or audit.mirror.timing.mean is None:
         return ""
     excess = audit.mirror.excess_timing
-    timing = _bps(audit.mirror.timing, audit)
+    timing = in_bps(audit.mirror.timing, audit)
     mirrored = f"On mirrored bars, where no skill is possible, timing is {timing}"
     if excess.low is None:
         return f"{mirrored}."
     if not excess.side:
         return f"{mirrored}, within chance of the real figure."
-    return f"{mirrored}; the real figure differs by {_bps(excess, audit)}."
+    return f"{mirrored}; the real figure differs by {in_bps(excess, audit)}."
 
 
-def _failures(audit: Audit) -> str:
+def failures(audit: Audit) -> str:
     flow = audit.flow
     lost = flow.failed_decisions + flow.decisions_without_return
     if not lost:
@@ -284,7 +290,7 @@ def _failures(audit: Audit) -> str:
     return f"{lost:,} of {flow.decisions:,} decisions failed or have no return, and are left out."
 
 
-def _bps(estimate: Estimate, audit: Audit) -> str:
+def in_bps(estimate: Estimate, audit: Audit) -> str:
     if estimate.mean is None:
         return "unknown"
     form = f"z,.{decimals([audit])}f"
@@ -292,5 +298,5 @@ def _bps(estimate: Estimate, audit: Audit) -> str:
     return f"{estimate.mean:{form}} bps{interval}"
 
 
-def _p(value: float) -> str:
+def p_equals(value: float) -> str:
     return "p < 0.001" if value < 0.001 else f"p = {value:.3f}"

@@ -31,15 +31,20 @@ def _print(text: RenderableType) -> None:
     _stdout.print(text, soft_wrap=isinstance(text, str))
 
 
-def _show_results(result: Any, given: Given) -> None:
+def _show_results(result: Any, given: Given, no_report: str = "") -> None:
     from softtape.report.terminal import for_terminal
 
-    if given.get("json"):
-        print(json.dumps(result.to_dict(), indent=2, allow_nan=False))
-    else:
-        _print(for_terminal(result.summary()))
+    closing = no_report if result.report is None else f"Report: {result.report}"
+    if not given.get("json"):
+        _stdout.print(for_terminal(result.summary(), closing), crop=False)
+        return
+    print(json.dumps(result.to_dict(), indent=2, allow_nan=False))
     if result.report is not None:
-        progress.remark(f"Report: {result.report}")
+        progress.remark(closing)
+
+
+def _show_audit(result: Any, given: Given) -> None:
+    _show_results(result, given, "Add --out DIR for the full report, or --json for every number.")
 
 
 def _show_trained(what: str) -> Callable[[Any, Given], None]:
@@ -154,7 +159,7 @@ COMMANDS = {
     "audit": Command(
         "Audit anyone's saved decisions, and compare several sets of them.",
         "softtape.workflows.audits:audit_files",
-        _show_results,
+        _show_audit,
     ),
     "sweep": Command(
         "Play many conditions on the same stock-days.",

@@ -4,8 +4,11 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from itertools import takewhile
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Literal
+
+from rich.cells import cell_len
 
 from softtape.audit.estimates import Estimate
 
@@ -15,6 +18,10 @@ if TYPE_CHECKING:
 Cell = str | int | float | Estimate | None
 Tone = Literal["plain", "good", "bad", "warning"]
 MISSING = "n/a"
+
+
+class PValue(float):
+    """A number that is written with three decimals, or as below 0.001."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +60,8 @@ class Table:
     """Decimal places, for the table or for each column."""
     counts: bool = False
     """Whether each estimate shows its number of observations."""
+    most_rows: int | None = None
+    """How many rows the page and LaTeX show. The CSV file always has them all."""
 
     def is_numeric(self, column: int) -> bool:
         return not any(isinstance(row[column], str) for row in self.rows)
@@ -62,7 +71,7 @@ class Table:
         digits = [self.digits] * len(self.header) if isinstance(self.digits, int) else self.digits
         return [
             [self._lines(cell, places) for cell, places in zip(row, digits, strict=True)]
-            for row in self.rows
+            for row in self.rows[: self.most_rows]
         ]
 
     def _lines(self, cell: Cell, digits: int) -> list[str]:
@@ -101,13 +110,23 @@ class Explorer:
     arms: Sequence[Mapping[str, Any]]
 
 
-Block = Paragraph | Notice | Preformatted | Table | Plot | Picture | Explorer
+@dataclass(frozen=True)
+class Layouts:
+    """One summary at several lengths, the longest first. A terminal shows the first that fits."""
+
+    choices: Sequence[Sequence[Paragraph | Table]]
+
+
+Block = Paragraph | Notice | Preformatted | Table | Plot | Picture | Explorer | Layouts
 
 
 @dataclass(frozen=True)
 class Section:
     title: str
     blocks: Sequence[Block]
+    _: KW_ONLY
+    folded: bool = False
+    """Whether only the title shows until the reader opens it."""
 
 
 @dataclass(frozen=True)
@@ -115,11 +134,16 @@ class Page:
     title: str
     subtitle: str
     sections: Sequence[Section]
+    _: KW_ONLY
+    answer: Notice | None = None
+    """What the page opens with. Its title is a label above it, such as that of simulated data."""
 
 
 def number(value: float | None, digits: int = 1) -> str:
     if value is None or math.isnan(value):
         return MISSING
+    if isinstance(value, PValue):
+        return "<0.001" if value < 0.001 else f"{value:.3f}"
     return f"{value:,}" if isinstance(value, Integral) else f"{value:z,.{digits}f}"
 
 
@@ -130,3 +154,44 @@ def interval(estimate: Estimate, digits: int = 1) -> str:
 def printable(text: str) -> str:
     """Without the control characters that a terminal would obey and an SVG file cannot hold."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\N{REPLACEMENT CHARACTER}", text)
+
+
+def short_names(labels: Sequence[str], width: int = 26) -> list[str]:
+    """Cut names to `width` columns, so that those that differed still do."""
+    whole = [" ".join(printable(label).split()) for label in labels]
+    start = _shared_letters(whole)
+    end = _shared_letters([label[start:][::-1] for label in whole])
+    unshared = [
+        "…" * bool(start) + label[start : len(label) - end] + "…" * bool(end) for label in whole
+    ]
+    for texts in (whole, unshared):
+        for head in sorted(range(width), key=lambda head: abs(head - (width - 1) // 2)):
+            cut = [_cut(text, width, head) for text in texts]
+            if len(set(cut)) == len(set(whole)):
+                return cut
+    marks = [f" #{place + 1}" for place in range(len(whole))]
+    return [
+        _cut(label, width - len(mark), width // 2) + mark
+        for label, mark in zip(whole, marks, strict=True)
+    ]
+
+
+def shortened(label: str, width: int = 26) -> str:
+    return short_names([label], width)[0]
+
+
+def _shared_letters(texts: Sequence[str]) -> int:
+    """Count the letters with which all the texts begin."""
+    return len([*takewhile(lambda letters: len(set(letters)) == 1, zip(*texts, strict=False))])
+
+
+def _cut(text: str, width: int, head: int) -> str:
+    """Keep up to `head` columns of the start, and as much of the end as fits."""
+    if cell_len(text) <= width:
+        return text
+    start, end = text[:head], text[-width:]
+    while cell_len(start) > head:
+        start = start[:-1]
+    while end and cell_len(f"{start}…{end}") > width:
+        end = end[1:]
+    return f"{start}…{end}"

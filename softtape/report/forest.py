@@ -7,7 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from softtape.audit.estimates import Estimate
-from softtape.report.style import INK, PALETTE, legend_above, new_figure, shortened
+from softtape.report.blocks import short_names
+from softtape.report.style import INK, PALETTE, legend_above, new_figure
 
 _MARKERS = "osD^v"
 
@@ -37,11 +38,11 @@ def forest_plot(
     return figure
 
 
-def label_rows(axes: Axes, labels: Sequence[str]) -> None:
+def label_rows(axes: Axes, labels: Sequence[str], *, shaded: bool = True) -> None:
     """Name the rows at y = 0, 1, ... from the top down, and shade every other one."""
-    for row in range(1, len(labels), 2):
+    for row in range(1, len(labels) * shaded, 2):
         axes.axhspan(row - 0.5, row + 0.5, color=INK, alpha=0.035, linewidth=0)
-    axes.set_yticks(range(len(labels)), [shortened(label) for label in labels])
+    axes.set_yticks(range(len(labels)), short_names(labels))
     axes.set_ylim(len(labels) - 0.5, -0.5)
     axes.grid(False, axis="y")
     axes.tick_params(axis="y", length=0)

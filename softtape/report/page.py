@@ -16,6 +16,7 @@ from softtape.io.formats import not_ours
 from softtape.report.blocks import (
     Block,
     Explorer,
+    Layouts,
     Notice,
     Page,
     Paragraph,
@@ -25,7 +26,8 @@ from softtape.report.blocks import (
     Section,
     Table,
 )
-from softtape.report.exports import as_csv, as_latex
+from softtape.report.latex import as_document, as_latex
+from softtape.report.spreadsheet import as_csv
 from softtape.report.style import render
 
 __all__ = [
@@ -43,6 +45,9 @@ __all__ = [
 ]
 
 REPORT = "report.html"
+ALL_TABLES = "tables.tex"
+_MINUS = re.compile(r"(?<![^\s\[(])-(?=\d)")
+_INTERVAL = re.compile(r"(\[\u2212?[\d,.]+,) (?=\u2212?[\d,.]+\])")
 _PHONE_INCHES = 4.2
 # A report ends with the digests of all that was written with it, its own text included.
 _DIGESTS = b"<!-- softtape wrote "
@@ -55,23 +60,35 @@ _TEMPLATES = Environment(
 )
 
 
+def _typeset(text: str) -> str:
+    """Write true minus signs, and allow no line break inside an interval."""
+    return _INTERVAL.sub("\\1\N{NO-BREAK SPACE}", _MINUS.sub("\N{MINUS SIGN}", text))
+
+
+_TEMPLATES.filters["typeset"] = _typeset
+
+
 def as_html(blocks: Sequence[Block]) -> str:
     """Tables and paragraphs as a fragment that takes a notebook's own style."""
-    return _TEMPLATES.get_template("notebook.html").render(blocks=blocks)
+    longest = [part for b in blocks for part in (b.choices[0] if isinstance(b, Layouts) else [b])]
+    return _TEMPLATES.get_template("notebook.html").render(blocks=longest)
 
 
 def write_report(page: Page, out: Path) -> Path:
-    """Write out/report.html, out/figures/ and out/tables/, and return the first.
+    """Write out/report.html, out/figures/, out/tables/ and out/tables.tex, and return the first.
 
     Everything is rendered before anything is written, so a failure leaves an earlier report whole.
     A file that the user put there or edited is kept.
     """
     files: dict[str, bytes] = {}
     sections = [
-        (section.title, [_view(block, files) for block in section.blocks])
+        (section, [_view(block, files) for block in section.blocks])
         for section in page.sections
         if section.blocks
     ]
+    tables = {v["stem"]: v["block"] for _, views in sections for v in views if v["kind"] == "Table"}
+    if tables:
+        files[ALL_TABLES] = as_document(tables).encode()
     html = _TEMPLATES.get_template("page.html").render(
         page=page, sections=sections, version=metadata.version("softtape")
     )
@@ -115,8 +132,7 @@ def _view(block: Block, files: dict[str, bytes]) -> dict[str, Any]:
         view["source"] = _inline("image/png", block.png)
     elif isinstance(block, Plot):
         stem = view["stem"] = _free_stem("figures", block.name, files)
-        files[f"{stem}.pdf"] = render(block.figure, "pdf")
-        files[f"{stem}.svg"] = render(block.figure, "svg")
+        files[f"{stem}.pdf"], files[f"{stem}.svg"] = render(block.figure, "pdf", "svg")
         view["source"] = _inline("image/svg+xml", files[f"{stem}.svg"])
         view["phone_source"] = _for_phones(block)
     return view
@@ -131,7 +147,7 @@ def _for_phones(plot: Plot) -> str | None:
     width = figure.get_figwidth()
     figure.set_figwidth(min(width, _PHONE_INCHES))
     try:
-        return _inline("image/svg+xml", render(figure, "svg"))
+        return _inline("image/svg+xml", render(figure, "svg")[0])
     finally:
         figure.set_figwidth(width)
 

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from matplotlib import rc_context, ticker
 from matplotlib.artist import Artist
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.text import Text
 
 from softtape.report.blocks import printable
@@ -24,6 +25,8 @@ _SAVING: Any = {
     "svg.fonttype": "none",  # so that text can be edited, and a browser supplies any script's font
     "svg.hashsalt": "softtape",
     "pdf.fonttype": 42,
+    "figure.autolayout": False,
+    "figure.constrained_layout.use": False,
 }
 
 
@@ -40,6 +43,8 @@ def new_figure(
         axes.spines[["top", "right"]].set_visible(False)
         axes.spines[["left", "bottom"]].set_color(GREY)
         axes.tick_params(color=GREY, labelcolor=INK, labelsize=9, length=3)
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.label.set(color=INK, fontsize=9.5)
         axes.set_prop_cycle(color=PALETTE)
         axes.set_axisbelow(True)
         axes.grid(color=FAINT, linewidth=0.6)
@@ -65,14 +70,8 @@ def legend_above(figure: Figure, *, columns: int = 3) -> None:
     )
 
 
-def shortened(label: str, limit: int = 26) -> str:
-    """A label that leaves room for the plot. Names often differ only at their ends."""
-    half = (limit - 1) // 2
-    return printable(label if len(label) <= limit else f"{label[:half]}…{label[-half:]}")
-
-
-def render(figure: Figure, kind: Literal["svg", "pdf"]) -> bytes:
-    """The same bytes for the same figure, with every label drawn as it is written."""
+def render(figure: Figure, *kinds: Literal["svg", "pdf"]) -> list[bytes]:
+    """Give the same bytes for the same figure, with every label drawn as it is written."""
     for text in figure.findobj(Text):
         text.set(text=printable(text.get_text()), parse_math=False, usetex=False)
     for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
@@ -81,9 +80,15 @@ def render(figure: Figure, kind: Literal["svg", "pdf"]) -> bytes:
             axis.set_major_formatter("{x:g}")
         if isinstance(axis.get_minor_formatter(), ticker.LogFormatterMathtext):
             axis.set_minor_formatter(ticker.LogFormatter())
-    file = io.BytesIO()
     with rc_context(_SAVING), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        undated = {"Date" if kind == "svg" else "CreationDate": None}
-        figure.savefig(file, format=kind, metadata=undated)
+        # A figure that keeps its layout engine is laid out, and drawn twice, for every file.
+        ConstrainedLayoutEngine().execute(figure)
+        figure.set_layout_engine(None)
+        return [_saved(figure, kind) for kind in kinds]
+
+
+def _saved(figure: Figure, kind: str) -> bytes:
+    file, undated = io.BytesIO(), {"Date" if kind == "svg" else "CreationDate": None}
+    figure.savefig(file, format=kind, metadata=undated)
     return file.getvalue()

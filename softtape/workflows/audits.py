@@ -7,7 +7,6 @@ from typing import ClassVar
 
 from softtape.audit.arms import DRAWS, MINIMUM_DRAWS, audit_arms
 from softtape.data.logs.options import LogOptions
-from softtape.data.panel import Panel
 from softtape.data.read_options import ReadOptions
 from softtape.errors import require
 from softtape.io.run_folder import RunFolder
@@ -60,11 +59,9 @@ def audit_files(settings: AuditSettings) -> Evaluation | Comparison:
             run.claim(bars=None if bars is None else bars.fingerprint)
 
         def page() -> Page:
-            from softtape.report.sections.timing import sample_summary, timing_sections
+            from softtape.report.sections.timing import audit_page
 
-            simulated = isinstance(bars, Panel) and bars.simulation is not None
-            subtitle = sample_summary(findings) + " The bars are simulated." * simulated
-            return Page("Timing audit", subtitle, timing_sections(findings))
+            return audit_page(findings)
 
         return replace(result, report=publish(run, result.to_dict(), page))
 

@@ -83,7 +83,6 @@ def test_one_entry_in_the_table_adds_a_score_everywhere(audit, tmp_path, monkeyp
     assert found["differences"][0]["path"]["mean"] == pytest.approx(2 * expected)
     assert pl.read_csv("out/tables/scores.csv")["Path"][0] == pytest.approx(expected)
     assert "its length" in (tmp_path / "out/report.html").read_text(encoding="utf-8")
-    assert ">path<" in (tmp_path / "out/figures/forest.svg").read_text(encoding="utf-8")
     assert audit_of(REACTIVE).path.mean == pytest.approx(expected)
 
 

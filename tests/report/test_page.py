@@ -8,8 +8,8 @@ import pytest
 from rich.console import Console
 
 from softtape.audit.estimates import Estimate
-from softtape.report.exports import as_csv, as_latex
 from softtape.report.forest import forest_plot
+from softtape.report.latex import as_latex
 from softtape.report.page import (
     Notice,
     Page,
@@ -21,6 +21,7 @@ from softtape.report.page import (
     Table,
     write_report,
 )
+from softtape.report.spreadsheet import as_csv
 from softtape.report.style import render
 from softtape.report.terminal import for_terminal
 
@@ -45,7 +46,7 @@ def test_text_is_escaped_and_names_stay_inside_the_folder(tmp_path):
     assert html.count("&lt;b&gt;R&amp;D&lt;/b&gt;") == 13
     assert {path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*.*")} == {
         *("report.html", "figures/chart.png", "tables/brk_b.csv", "tables/brk_b.tex"),
-        *("tables/brk_b_2.csv", "tables/brk_b_2.tex"),
+        *("tables/brk_b_2.csv", "tables/brk_b_2.tex", "tables.tex"),
     }
 
 
@@ -70,11 +71,10 @@ def test_latex_escapes_text():
     table = Table("t", ["a_b", "%"], [["[$x^2$] & \\y", Estimate(-1.26, -2.0, 3.0)]], "two\nlines")
     lines = as_latex(table).splitlines()
     assert lines[0].endswith("two lines")
-    assert lines[3] == r"a\_b & \% \\"
-    assert lines[5] == (
-        r"{[}\$x\textasciicircum{}2\${]} \& \textbackslash{}y & "
-        r"\shortstack[r]{$-$1.3 \\ {[}$-$2.0, 3.0{]}} \\"
-    )
+    head, row = (lines[lines.index(rule) + 1] for rule in (r"\toprule", r"\midrule"))
+    assert head == r"a\_b & \% \\"
+    assert row.startswith(r"{[}\$x\textasciicircum{}2\${]} \& \textbackslash{}y & ")
+    assert r"$-$1.3 \\ \scriptsize {[}$-$2.0, 3.0{]}" in row
 
 
 def test_figure_labels_are_not_mathtext(tmp_path):
@@ -85,7 +85,7 @@ def test_figure_labels_are_not_mathtext(tmp_path):
     write_report(page_of(Plot("forest", figure)), tmp_path)
     drawn = {element.text for element in ElementTree.parse(tmp_path / "figures/forest.svg").iter()}
     assert {*labels, "$1 or $2", "100"} <= drawn
-    assert render(figure, "pdf").startswith(b"%PDF")
+    assert render(figure, "pdf")[0].startswith(b"%PDF")
 
 
 def test_a_wide_table_loses_no_number_at_80_columns(capsys):

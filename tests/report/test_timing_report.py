@@ -10,9 +10,9 @@ import pytest
 from softtape.audit.arms import audit_arms
 from softtape.audit.decisions import Arm
 from softtape.report.blocks import Explorer, Notice, Plot, Table
-from softtape.report.page import Page, write_report
+from softtape.report.page import write_report
 from softtape.report.sections.explorer import explorer
-from softtape.report.sections.timing import sample_summary, timing_sections
+from softtape.report.sections.timing import audit_page
 from tests.audit.tables import above_open, informed, noise, table_of
 from tests.report.browser import in_browser
 
@@ -34,6 +34,7 @@ const choose = (role, index) => {
   part(role).dispatchEvent(new window.Event("change"));
   return scores();
 };
+for (const part of document.querySelectorAll("details")) part.open = true;
 return {
   played: choose("day", 0),
   afterFailed: click(part("intervals").children[1]),
@@ -68,12 +69,11 @@ def findings():
 
 @pytest.fixture(scope="module")
 def report(findings, tmp_path_factory):
-    page = Page("Audit", sample_summary(findings), timing_sections(findings))
-    return write_report(page, tmp_path_factory.mktemp("report"))
+    return write_report(audit_page(findings), tmp_path_factory.mktemp("report"))
 
 
 def blocks_of(findings, kind):
-    sections = timing_sections(findings)
+    sections = audit_page(findings).sections
     return [block for section in sections for block in section.blocks if isinstance(block, kind)]
 
 
@@ -105,7 +105,7 @@ def test_the_explorer_in_a_browser(report, tmp_path, width):
 def test_the_page_stands_alone(report):
     html = report.read_text(encoding="utf-8")
     links = re.findall(r'(?:src|srcset|href)="([^"]*)"', html)
-    assert {link[:5] for link in links} == {"data:", "#sect"}
+    assert {link[:5] for link in links} == {"data:"}
     assert not re.search(r"https?://|url\(|@import", html)
     assert MARKUP not in html
     assert "90 stock-days of 2 symbols on 45 dates, 2024-01-02 to 2024-03-04" in html
@@ -125,7 +125,7 @@ def test_the_tables_hold_the_audits_numbers(findings, report):
 
 
 def test_the_verdicts_come_first_and_an_illustration_gets_none(findings):
-    first = [block for block in timing_sections(findings)[0].blocks if isinstance(block, Notice)]
+    first = blocks_of(findings, Notice)[-3:]
     assert [notice.tone for notice in first] == ["good", "plain", "plain"]
     assert "On mirrored bars" in first[1].text
     assert "too few stock-days for a verdict" in first[2].title
@@ -135,7 +135,7 @@ def test_the_verdicts_come_first_and_an_illustration_gets_none(findings):
 def test_an_arm_with_nothing_to_score_still_gets_a_report(action):
     returns = noise(1, 1, 3)
     findings = audit_arms([Arm("idle", table_of(np.full_like(returns, action), returns))])
-    assert blocks_of(findings, Table)[0].written()[0][1:4] == [["too few dates"], ["n/a"], ["n/a"]]
+    assert blocks_of(findings, Table)[0].written()[0][1:3] == [["too few dates"], ["n/a"]]
     assert "nulls" not in [plot.name for plot in blocks_of(findings, Plot)]
     assert len(blocks_of(findings, Explorer)) == (action == 1)
 
@@ -152,10 +152,11 @@ def test_a_run_beside_day_episodes_shows_the_scores_of_each():
     assert scores["Verdict"] == ("positive", "not separated (withheld)")
     assert [score.n for score in scores["Balanced"]] == [90, 0]
     assert tables["performance"].rows[0][3] == findings.audits["run"].performance.agent.sharpe
-    first, second = blocks_of(findings, Notice)
+    *_, first, second = blocks_of(findings, Notice)
     assert "Scored as run episodes" in first.text
     assert "It trades at the close." in first.text
-    assert (second.tone, "look-ahead" in second.text) == ("warning", True)
+    assert second.tone == "warning"
+    assert "look-ahead" in blocks_of(findings, Notice)[0].text
     assert "Predictive" not in blocks_of(audit_arms([run], draws=100), Table)[0].header
 
 

@@ -10,7 +10,16 @@ from matplotlib.axes import Axes
 
 from softtape.agent.trace import DecisionTrace
 from softtape.audit.decisions import Arm
-from softtape.report.blocks import Block, Cell, Paragraph, Picture, Plot, Preformatted, Table
+from softtape.report.blocks import (
+    Block,
+    Cell,
+    Paragraph,
+    Picture,
+    Plot,
+    Preformatted,
+    Table,
+    shortened,
+)
 from softtape.report.style import (
     BLUE,
     GREEN,
@@ -19,7 +28,6 @@ from softtape.report.style import (
     ORANGE,
     legend_above,
     new_figure,
-    shortened,
 )
 
 _WORDS_SHOWN, _MOST_WORDS_ALONG = 6, 40

@@ -7,8 +7,8 @@ import polars as pl
 from matplotlib.axes import Axes
 
 from softtape.probes.scores import ALL_LABELS, Probed
-from softtape.report.blocks import Block, Plot
-from softtape.report.style import BLUE, GREY, INK, PALETTE, legend_above, new_figure, shortened
+from softtape.report.blocks import Block, Plot, shortened
+from softtape.report.style import BLUE, GREY, INK, PALETTE, legend_above, new_figure
 
 _GROUPS = ("forecast", "describe")
 _LINES = {"encoder": "-", "untrained": "--", "baseline": ":"}

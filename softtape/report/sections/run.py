@@ -11,18 +11,18 @@ from softtape.io.formats import read_document
 from softtape.io.run_folder import RECORD
 from softtape.report.blocks import Block, Notice, Page, Paragraph, Section, Table
 from softtape.report.sections import channel
-from softtape.report.sections.timing import timing_sections
+from softtape.report.sections.timing import findings_page
 
 
 def timing_page(
     out: Path, title: str, subtitle: str, findings: Findings, days: Panel, own: Sequence[Section]
 ) -> Page:
-    verdict, scores, *details = timing_sections(findings)
-    verdict = Section(verdict.title, [*simulation_notice(days), *verdict.blocks])
     arms = [scored.arm for scored in findings.scored.values()]
     answers = Section("The model's answers", channel.answers_table(arms))
-    sections = [verdict, scores, *details[:-1], answers, *own, details[-1], run_section(out)]
-    return Page(title, subtitle, sections)
+    doubts, record = simulation_notice(days), run_section(out).blocks
+    return findings_page(
+        title, subtitle, findings, doubts=doubts, own=[answers, *own], record=record
+    )
 
 
 def simulation_notice(days: Panel) -> list[Block]:
@@ -35,7 +35,7 @@ def simulation_notice(days: Panel) -> list[Block]:
             "than anything in a real market. Skill here shows that the method can learn, and says "
             "nothing of real prices."
         )
-    return [Notice(text, title="Simulated market", tone="warning")]
+    return [Notice(text, title="The market is simulated", tone="warning")]
 
 
 def model_blocks(name: str, folder: Path, findings: Findings, days: Panel) -> list[Block]:
@@ -62,7 +62,7 @@ def run_section(out: Path) -> Section:
     facts = {"seed": record["settings"]["seed"], **record["inputs"], **record["versions"]}
     rows = [[name, _in_words(value)] for name, value in facts.items() if value is not None]
     caption = f"Inputs are given by their fingerprints. Every setting is in {RECORD}."
-    return Section("This run", [Table("run", ["Item", "Value"], rows, caption)])
+    return Section("This run", [Table("run", ["Item", "Value"], rows, caption)], folded=True)
 
 
 def _in_words(value: object) -> str:

@@ -1,40 +1,150 @@
-"""Findings in short, for the terminal and for notebooks."""
+"""Findings in short, for the terminal and for notebooks: the answer, a table and the doubts."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from string import ascii_lowercase
 
+from rich.cells import cell_len
+
+from softtape.audit import wording
 from softtape.audit.arms import Findings
-from softtape.audit.results import Audit
-from softtape.audit.wording import caveats
-from softtape.report.blocks import Block, Cell, Paragraph, Table
+from softtape.audit.scoring import ScoredArm
+from softtape.report.blocks import (
+    Block,
+    Cell,
+    Layouts,
+    Paragraph,
+    Table,
+    interval,
+    short_names,
+)
 from softtape.report.sections import timing_tables as tables
+from softtape.report.sections.answer import answer, score_label, standing
+from softtape.report.sections.doubts import Doubt, doubts_about, other_remarks
+from softtape.report.terminal import LINES, spare_columns
+
+Layout = list[Paragraph | Table]
+_NAME_WIDTH = 24  # a further column is shown only if it leaves the names this much
 
 
 def summary_blocks(findings: Findings, names: Sequence[str]) -> list[Block]:
-    """Give a row to each arm, and then one arm's verdict in words, or several arms' differences."""
-    audits = {name: findings.audits[name] for name in names}
-    columns = tables.score_columns(tables.shown_scores(findings))
-    rows: list[list[Cell]] = []
-    for name, audit in audits.items():
-        label = f"{name}\n{tables.verdict_label(findings.scored[name])}"
-        rows.append([label, *(cell(audit) for cell in columns.values())])
-    caption = "Bps per stock-day, with 95% intervals and the number of stock-days."
-    header, digits = ["Arm, verdict", *columns], tables.digits_of(findings)
-    blocks: list[Block] = [Table("scores", header, rows, caption, digits=digits, counts=True)]
-    if len(audits) == 1:
-        return [*blocks, *map(Paragraph, str(audits[names[0]]).split("\n\n"))]
-    blocks += _notes(audits)
-    if any(scored.arm.foreign for scored in findings.scored.values()):
-        blocks.append(tables.performance_table(findings))
-    return blocks + ([tables.differences_table(findings)] if findings.differences else [])
+    """Summarise these arms. What is cut to fit a screen is never the answer or a doubt's title."""
+    arms = [findings.scored[name] for name in names]
+    opening, doubts = Paragraph(answer(arms).text), doubts_about(arms)
+    rest = _one(findings, arms[0], doubts) if len(arms) == 1 else _many(findings, arms, doubts)
+    return [Layouts([[opening, *layout] for layout in rest])]
 
 
-def _notes(audits: dict[str, Audit]) -> list[Block]:
-    """Give each caveat once, with the names of its arms unless it holds for all."""
-    noted: dict[str, list[str]] = {}
-    for name, audit in audits.items():
-        for note in caveats(audit):
-            noted.setdefault(note, []).append(name)
-    return [
-        Paragraph(note if names == list(audits) else f"{', '.join(names)}: {note}")
-        for note, names in noted.items()
+def doubts_in_short(doubts: Sequence[Doubt]) -> Layout:
+    """Give the titles. A letter marks one that concerns only some arms, here and in their rows."""
+    marks = _marks(doubts)
+    titles = [
+        f"({marks[d.title]}) {d.title}." if d.title in marks else f"{d.title}." for d in doubts
     ]
+    return [Paragraph(" ".join(["Doubts:", *titles]))] if doubts else []
+
+
+def _doubts_in_full(doubts: Sequence[Doubt]) -> Layout:
+    marks = _marks(doubts)
+    lines = [
+        f"({marks.get(d.title)}) " * (d.title in marks) + f"{d.title}. {' '.join(d.text.split())}"
+        for d in doubts
+    ]
+    return [Paragraph("Doubts: " + "\n".join(lines))] if doubts else []
+
+
+def _marks(doubts: Sequence[Doubt]) -> dict[str, str]:
+    titles = [doubt.title for doubt in doubts if not doubt.is_shared]
+    return dict(zip(titles, ascii_lowercase, strict=False))
+
+
+def _one(findings: Findings, scored: ScoredArm, doubts: Sequence[Doubt]) -> Iterator[Layout]:
+    audit, digits = scored.audit, tables.digits_of(findings)
+    rows: list[list[Cell]] = []
+    for name, score in tables.shown_scores(findings).items():
+        if (found := getattr(audit, name)).mean is not None:
+            bounds = "" if found.low is None else interval(found, digits)
+            rows.append([score.label, found.mean, bounds, found.n])
+    header = ["Bps per stock-day", "Mean", "95% interval", "Stock-days"]
+    table: Layout = [Table("scores", header, rows, digits=digits)] if rows else []
+    verdict = Paragraph(f"Verdict: {wording.headline(audit)}.")
+    counts = standing(scored) not in ("in sample", "illustration only")
+    told = [" ".join(other_remarks(scored)), wording.performance(audit) * scored.arm.foreign]
+    extras = [Paragraph(text) for text in told if text]
+    for shown in (_doubts_in_full(doubts), doubts_in_short(doubts)):
+        for kept in range(len(extras), -1, -1):
+            yield [*table, *[verdict] * counts, *extras[:kept], *shown]
+    yield doubts_in_short(doubts)
+
+
+def _many(
+    findings: Findings, arms: Sequence[ScoredArm], doubts: Sequence[Doubt]
+) -> Iterator[Layout]:
+    table = _arms_table(findings, arms, doubts)
+    for shown in (_doubts_in_full(doubts), doubts_in_short(doubts)):
+        if findings.differences:
+            yield [table, _differences_table(findings), *shown]
+    for shown in (_doubts_in_full(doubts), doubts_in_short(doubts)):
+        yield [table, *shown]
+    for kept in range(min(len(arms) - 1, LINES), 0, -1):
+        others = Counter(map(standing, arms[kept:]))
+        counted = ", ".join(f"{count} {kind}" for kind, count in others.items())
+        cut = replace(table, most_rows=kept, caption=f"And {others.total()} more: {counted}.")
+        yield [cut, *doubts_in_short(doubts)]
+    yield doubts_in_short(doubts)
+
+
+def _arms_table(findings: Findings, arms: Sequence[ScoredArm], doubts: Sequence[Doubt]) -> Table:
+    audits, marks = [scored.audit for scored in arms], _marks(doubts)
+    label, digits = score_label(audits), tables.digits_of(findings)
+    scores = [wording.deciding_score(audit) for audit in audits]
+    letters = [
+        "".join(marks.get(doubt.title, "") for doubt in doubts if scored.arm.name in doubt.texts)
+        for scored in arms
+    ]
+    verdicts = [standing(scored).removesuffix(" only") for scored in arms]
+    columns: dict[str, Sequence[Cell]] = {
+        "Verdict": [v + f" ({own})" * bool(own) for v, own in zip(verdicts, letters, strict=True)],
+        label: [score.mean for score in scores],
+        "95% interval": ["" if s.low is None else interval(s, digits) for s in scores],
+    }
+    further: dict[str, Sequence[Cell]] = {
+        score.label: [getattr(audit, name).mean for audit in audits]
+        for name, score in tables.shown_scores(findings).items()
+        if score.label != label
+    }
+    return _within_the_screen("Arm", [s.arm.name for s in arms], columns, further, digits)
+
+
+def _differences_table(findings: Findings) -> Table:
+    pairs, digits = findings.differences, tables.digits_of(findings)
+    gaps = [tables.deciding_gap(findings, pair) for pair in pairs]
+    columns: dict[str, Sequence[Cell]] = {
+        score_label(list(findings.audits.values())): [gap.mean for gap in gaps],
+        "95% interval": ["" if gap.low is None else interval(gap, digits) for gap in gaps],
+    }
+    names = [f"{pair.arm} less {pair.reference}" for pair in pairs]
+    return _within_the_screen("Paired", names, columns, {}, digits)
+
+
+def _within_the_screen(
+    heading: str,
+    names: Sequence[str],
+    columns: dict[str, Sequence[Cell]],
+    further: dict[str, Sequence[Cell]],
+    digits: int,
+) -> Table:
+    """Add the `further` columns that fit, and cut the names to the room that is left."""
+
+    def table(labels: Sequence[str], shown: dict[str, Sequence[Cell]]) -> Table:
+        rows = list(zip(labels, *shown.values(), strict=True))
+        return Table("scores", [heading, *shown], rows, digits=digits)
+
+    def room(shown: dict[str, Sequence[Cell]]) -> int:
+        return spare_columns(table([heading] * len(names), shown)) + len(heading)
+
+    for label, cells in further.items():
+        if room(columns | {label: cells}) >= min(max(map(cell_len, names)), _NAME_WIDTH):
+            columns = columns | {label: cells}
+    return table(short_names(names, max(room(columns), 8)), columns)

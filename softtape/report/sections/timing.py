@@ -1,39 +1,60 @@
-"""The sections that every timing report shares, from the verdict down to the explorer."""
+"""The page that every timing report shares: the answer, one figure, the doubts, and the detail."""
 
-import re
+from collections.abc import Sequence
+from dataclasses import replace
 
 import polars as pl
 
 from softtape.audit import wording
 from softtape.audit.arms import Findings
 from softtape.audit.scoring import ScoredArm
-from softtape.report.blocks import Block, Notice, Paragraph, Section, Tone
+from softtape.report.blocks import Block, Notice, Page, Paragraph, Section
 from softtape.report.sections import timing_figures as figures
 from softtape.report.sections import timing_tables as tables
+from softtape.report.sections.answer import answer, tone_of
+from softtape.report.sections.doubts import Doubt, doubts_about, is_in_sample, other_remarks
 from softtape.report.sections.explorer import explorer
+from softtape.report.sections.verdict_figure import verdict_figure
 
-_ESTIMATE = re.compile(r"-?[\d,.]+ bps( \[[-\d,. ]+\])?|(?<= )-\d")
 _VERDICTS_IN_FULL = 3
-_TONES: dict[str, Tone] = {"positive": "good", "adverse": "bad"}
 
 
-def timing_sections(findings: Findings) -> list[Section]:
-    """Return the sections. The verdict comes first and the method last."""
-    return [
-        Section("Verdict", _verdicts(findings)),
-        Section("Scores", _scores(findings)),
+def audit_page(findings: Findings) -> Page:
+    return findings_page("Timing audit", _sample_summary(findings), findings)
+
+
+def findings_page(
+    title: str,
+    subtitle: str,
+    findings: Findings,
+    *,
+    doubts: Sequence[Block] = (),
+    own: Sequence[Section] = (),
+    record: Sequence[Block] = (),
+) -> Page:
+    """Lay out a page, with a workflow's `own` sections and `doubts`, and its run's `record`."""
+    arms = list(findings.scored.values())
+    shown: dict[str, Sequence[Block]] = {
+        "": verdict_figure(findings),
+        "Doubts": [*doubt_blocks(arms), *doubts],
+        "Scores": _scores(findings),
+    }
+    folded = [
+        Section("In words", _in_words(findings)),
         Section("Skill or reaction", _split(findings)),
-        Section("Without skill", _nulls(findings)),
-        Section("Returns as papers report them", _performance(findings)),
-        Section("Behaviour", _behaviour(findings)),
-        Section("Delay, cost and alignment", _frictions(findings)),
-        Section("Sample", _sample(findings)),
-        Section("One stock-day", _explorer(findings)),
-        Section("Method", _method(findings)),
+        Section("Timing without skill", _nulls(findings)),
+        Section("Returns", _performance(findings)),
+        Section("Guards", _frictions(findings)),
+        Section("Behaviour", [*_behaviour(findings), *_explorer(findings)]),
+        *own,
+        Section("Sample and method", [*_sample(findings), *_method(findings), *record]),
     ]
+    sections = [Section(*part) for part in shown.items()]
+    sections += [replace(section, folded=True) for section in folded]
+    return Page(title, subtitle, sections, answer=answer(arms))
 
 
-def sample_summary(findings: Findings) -> str:
+def _sample_summary(findings: Findings) -> str:
     """Describe the sample in one sentence, for a subtitle."""
     days = pl.concat(scored.days.select("symbol", "date") for scored in findings.scored.values())
     if days.is_empty():
@@ -44,25 +65,29 @@ def sample_summary(findings: Findings) -> str:
     return f"{played} of {symbols} on {span}, {dates[0]} to {dates[-1]}."
 
 
-def _verdicts(findings: Findings) -> list[Block]:
-    arms = list(findings.scored.values())
-    many = len(arms) > _VERDICTS_IN_FULL
-    intro = Paragraph(
-        "Timing asks whether a policy held more before the better returns. Merely "
-        "reacting to past prices moves it, so the verdict rests on the predictive score: the part "
-        "of timing that only a forecast can earn. Scores are in basis points (bps) per stock-day, "
-        "with 95% intervals in brackets."
-    )
+def doubt_blocks(arms: Sequence[ScoredArm]) -> list[Block]:
+    return [Notice(d.text, title=d.heading, tone="warning") for d in doubts_about(arms)]
+
+
+def _scores(findings: Findings) -> list[Block]:
+    differences = [tables.differences_table(findings)] if findings.differences else []
+    return [tables.paper_table(findings), *differences]
+
+
+def _in_words(findings: Findings) -> list[Block]:
+    """Give each arm's findings, and then once the remarks that hold for all."""
+    remarks = {name: other_remarks(scored) for name, scored in findings.scored.items()}
+    first, *others = remarks.values()
+    shared = [remark for remark in first if all(remark in own for own in others)]
+    doubts, many = doubts_about(list(findings.scored.values())), len(remarks) > _VERDICTS_IN_FULL
     notices = [
-        _verdict(scored, folded=many and place > 0 and not _is_doubted(scored))
-        for place, scored in enumerate(arms)
+        _verdict(scored, [r for r in remarks[name] if r not in shared], doubts, folded=many)
+        for name, scored in findings.scored.items()
     ]
-    doubts = dict.fromkeys(doubt for scored in arms for doubt in scored.audit.doubts)
-    damage = Notice("\n\n".join(doubts), title="The bars may be damaged", tone="warning")
-    return [*[damage] * bool(doubts), intro, *notices]
+    return [*notices, *[Paragraph(" ".join(shared))] * bool(shared)]
 
 
-def _verdict(scored: ScoredArm, *, folded: bool) -> Notice:
+def _verdict(scored: ScoredArm, remarks: list[str], doubts: list[Doubt], *, folded: bool) -> Notice:
     name, audit = scored.arm.name, scored.audit
     if scored.arm.illustration:
         text = (
@@ -70,29 +95,17 @@ def _verdict(scored: ScoredArm, *, folded: bool) -> Notice:
             "out of the figures, the comparisons and the adjustment for several arms."
         )
         title = f"{name}: an illustration, too few stock-days for a verdict"
-        return Notice(" ".join([text, *audit.notes]), title=title, folded=folded)
-    tone = "warning" if _is_doubted(scored) else _TONES.get(audit.verdict, "plain")
-    text = _ESTIMATE.sub(_typeset, "\n\n".join(wording.explanation(audit)))
-    return Notice(text, title=f"{name}: {wording.headline(audit)}", tone=tone, folded=folded)
-
-
-def _is_doubted(scored: ScoredArm) -> bool:
-    return "failed" in scored.audit.guards.values()
-
-
-def _typeset(estimate: re.Match[str]) -> str:
-    """Write an estimate with true minus signs, and no line break inside the brackets."""
-    return estimate[0].replace("-", "\N{MINUS SIGN}").replace(", ", ",\N{NO-BREAK SPACE}")
-
-
-def _scores(findings: Findings) -> list[Block]:
-    differences = [tables.differences_table(findings)] if findings.differences else []
-    return [
-        tables.scores_table(findings),
-        *figures.forest(findings),
-        *figures.accumulation(findings),
-        *differences,
+        return Notice(" ".join([text, *remarks]), title=title, folded=folded)
+    # Where a doubt's numbers differ among the arms, the top of the page quotes only one arm's.
+    own = [
+        doubt.texts[name]
+        for doubt in doubts
+        if name in doubt.texts and doubt.text != doubt.texts[name] not in wording.skill(audit)
     ]
+    paragraphs = [wording.skill(audit), wording.reaction(audit), " ".join([*own, *remarks])]
+    title = f"{name}: {wording.headline(audit)}" + ", but in sample" * is_in_sample(audit)
+    text = "\n\n".join(filter(None, paragraphs))
+    return Notice(text, title=title, tone=tone_of(scored), folded=folded)
 
 
 def _split(findings: Findings) -> list[Block]:
@@ -102,7 +115,8 @@ def _split(findings: Findings) -> list[Block]:
         "one that buys dips scores above it. Measuring against a baseline that owes nothing to "
         "the coming returns gives the predictive score. What remains is feedback."
     )
-    return [intro, *figures.split(findings), tables.split_table(findings)]
+    scores = [tables.scores_table(findings), tables.split_table(findings)]
+    return [intro, *figures.split(findings), *scores, *figures.accumulation(findings)]
 
 
 def _nulls(findings: Findings) -> list[Block]:

@@ -10,9 +10,8 @@ from softtape.audit.arms import Findings
 from softtape.audit.results import Audit
 from softtape.audit.scores import DECIDING
 from softtape.audit.wording import deciding_score
-from softtape.report.blocks import Plot
-from softtape.report.forest import forest_plot, label_rows
-from softtape.report.sections.timing_tables import shown_scores
+from softtape.report.blocks import Plot, short_names
+from softtape.report.forest import label_rows
 from softtape.report.style import (
     BLUE,
     GREEN,
@@ -21,35 +20,18 @@ from softtape.report.style import (
     ORANGE,
     PALETTE,
     PURPLE,
-    SKY,
     legend_above,
     new_figure,
-    shortened,
 )
 
 _UNIT = "bps per stock-day"
 _FLOW = {"scored": BLUE, "always_long": GREEN, "always_flat": ORANGE, "too_few_valid": PURPLE}
 _FILL = {"alpha": 0.45, "linewidth": 0}
-_FOREST = (INK, BLUE, SKY, GREEN, PURPLE)
 _LINES = ("-", "--", ":", "-.")
 
 
-def forest(findings: Findings) -> list[Plot]:
-    audits = _drawn(findings)
-    if not audits:
-        return []
-    series = {
-        score.label.lower(): [getattr(audit, name) for audit in audits.values()]
-        for name, score in shown_scores(findings).items()
-        if name != "feedback"  # It has a figure of its own.
-    }
-    figure = forest_plot(list(audits), series, axis_label=_UNIT, colours=_FOREST)
-    caption = "Means and 95% intervals. Skill puts every blue interval clear of zero."
-    return [Plot("forest", figure, caption)]
-
-
 def split(findings: Findings) -> list[Plot]:
-    audits = {name: audit for name, audit in _drawn(findings).items() if audit.feedback.n}
+    audits = {name: audit for name, audit in drawn(findings).items() if audit.feedback.n}
     if not audits:
         return []
     predictive, feedback = np.array(
@@ -71,7 +53,7 @@ def split(findings: Findings) -> list[Plot]:
 
 
 def nulls(findings: Findings) -> list[Plot]:
-    audits = {name: audit for name, audit in _drawn(findings).items() if audit.timing.n}
+    audits = {name: audit for name, audit in drawn(findings).items() if audit.timing.n}
     if not audits:
         return []
     figure, axes = new_figure(height=1.3 + 0.58 * len(audits))
@@ -110,7 +92,7 @@ def nulls(findings: Findings) -> list[Plot]:
 
 
 def flow(findings: Findings) -> list[Plot]:
-    flows = {name: audit.flow for name, audit in _drawn(findings).items()}
+    flows = {name: audit.flow for name, audit in drawn(findings).items()}
     if not flows:
         return []
     figure, axes = new_figure(height=1.35 + 0.3 * len(flows))
@@ -134,17 +116,16 @@ def flow(findings: Findings) -> list[Plot]:
 
 def accumulation(findings: Findings) -> list[Plot]:
     """Draw the deciding score as it builds up, so that a score owed to one date shows as a step."""
-    audits = {name: audit for name, audit in _drawn(findings).items() if audit.flow.dates > 1}
+    audits = {name: audit for name, audit in drawn(findings).items() if audit.flow.dates > 1}
     if not audits:
         return []
     figure, axes = new_figure(height=2.6 + 0.1 * len(audits))
-    for place, (name, audit) in enumerate(audits.items()):
+    looks = line_looks(list(audits))
+    for name, audit in audits.items():
         score = pl.col(DECIDING[audit.episodes][0]).fill_nan(None)
         days = findings.scored[name].days
         dates = days.group_by("date").agg(bps=score.mean()).sort("date").drop_nulls()
-        axes.plot(
-            dates["date"], dates["bps"].cum_sum(), label=f" {shortened(name)}", **_look(place)
-        )
+        axes.plot(dates["date"], dates["bps"].cum_sum(), **looks[name])
     axes.axhline(0, color=INK, linewidth=0.8, zorder=1)
     axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=2, maxticks=7))
     axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
@@ -158,7 +139,7 @@ def accumulation(findings: Findings) -> list[Plot]:
 
 
 def responses(findings: Findings) -> list[Plot]:
-    audits = _drawn(findings)
+    audits = drawn(findings)
     if not any(audit.behaviour.last_return for audit in audits.values()):
         return []
     caption = (
@@ -171,13 +152,12 @@ def responses(findings: Findings) -> list[Plot]:
 
 def _response_figure(audits: dict[str, Audit]) -> Figure:
     figure, (upper, lower) = new_figure(2, height=4.3 + 0.1 * len(audits))
-    for place, (name, audit) in enumerate(audits.items()):
-        look = _look(place) | {"marker": "."}
+    looks = line_looks(list(audits))
+    for name, audit in audits.items():
         behaviour = audit.behaviour
         for axes, response in ((upper, behaviour.last_return), (lower, behaviour.since_open)):
             if response is not None:
-                # The space keeps a name that starts with an underscore in the legend.
-                axes.plot(response.bps, response.long_share, label=f" {shortened(name)}", **look)
+                axes.plot(response.bps, response.long_share, marker=".", **looks[name])
     for axes, seen in ((upper, "last return"), (lower, "change since the episode began")):
         axes.axvline(0, color=GREY, linewidth=0.8, zorder=1)
         axes.set(xlabel=f"{seen}, bps", ylabel="long", ylim=(-0.05, 1.05))
@@ -186,12 +166,19 @@ def _response_figure(audits: dict[str, Audit]) -> Figure:
     return figure
 
 
-def _look(place: int) -> dict[str, str]:
-    turn, colour = divmod(place, len(PALETTE))
-    return {"color": PALETTE[colour], "linestyle": _LINES[turn % len(_LINES)]}
+def line_looks(names: list[str]) -> dict[str, dict[str, str]]:
+    """Give each arm's line its label and style."""
+    return {
+        name: {
+            "label": f" {label}",  # The space keeps a leading underscore from hiding the entry.
+            "color": PALETTE[place % len(PALETTE)],
+            "linestyle": _LINES[place // len(PALETTE) % len(_LINES)],
+        }
+        for place, (name, label) in enumerate(zip(names, short_names(names, 22), strict=True))
+    }
 
 
-def _drawn(findings: Findings) -> dict[str, Audit]:
+def drawn(findings: Findings) -> dict[str, Audit]:
     """An illustration's noise would set the scale for everyone else."""
     return {
         name: scored.audit

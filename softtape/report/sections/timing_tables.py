@@ -6,12 +6,15 @@ from operator import attrgetter
 import polars as pl
 
 from softtape.audit.arms import Findings
+from softtape.audit.estimates import Estimate
 from softtape.audit.results import Audit, Difference, Response
-from softtape.audit.scores import MINIMUM_DECISIONS, SCORES, Score, headline_scores
+from softtape.audit.scores import DECIDING, MINIMUM_DECISIONS, SCORES, Score, headline_scores
 from softtape.audit.scoring import ScoredArm
 from softtape.audit.verdict import Guard
 from softtape.audit.wording import deciding_score, decimals
-from softtape.report.blocks import Cell, Table
+from softtape.report.blocks import Cell, PValue, Table
+from softtape.report.sections.answer import score_label, standing
+from softtape.report.sections.doubts import is_in_sample, market_of
 
 Columns = dict[str, Callable[[Audit], Cell]]
 _COMMONEST_FAILURES = 5
@@ -47,6 +50,43 @@ def score_columns(names: Iterable[str]) -> dict[str, Callable[[Audit | Differenc
 
 def digits_of(findings: Findings) -> int:
     return decimals(findings.audits.values())
+
+
+def paper_table(findings: Findings) -> Table:
+    """The table for a paper: each tested arm's verdict, and what it rests on."""
+    arms = list(findings.scored.values())
+    tested = [scored for scored in arms if not scored.arm.illustration] or arms
+    label, market = score_label([scored.audit for scored in tested]), market_of(tested)
+    columns: Columns = {
+        label: deciding_score,
+        "p": lambda audit: p_value(audit.evidence.adjusted_p_value),
+        "Detectable": lambda audit: audit.evidence.detectable_bps,
+        "Timing": lambda audit: audit.timing,
+        "Stock-days": lambda audit: audit.flow.played,
+    }
+    rows: list[list[Cell]] = [
+        [scored.arm.name, standing(scored), *(cell(scored.audit) for cell in columns.values())]
+        for scored in tested
+    ]
+    caption = (
+        f"{market.capitalize()} bars. "
+        * bool(market)
+        + "Basis points (bps) per stock-day, with 95% intervals from resampling dates. The "
+        f"{label.lower()} score decides"
+        + f", and p is adjusted for {len(tested)} arms"
+        * (len(tested) > 1)
+        + ". A detectable score passes four times in five. Timing is the published measure, which "
+        "reaction to past prices also moves."
+    )
+    return Table("paper", ["Arm", "Verdict", *columns], rows, caption, digits=digits_of(findings))
+
+
+def p_value(value: float | None) -> PValue | None:
+    return None if value is None else PValue(value)
+
+
+def deciding_gap(findings: Findings, pair: Difference) -> Estimate:
+    return getattr(pair, DECIDING[findings.audits[pair.arm].episodes][0])
 
 
 def scores_table(findings: Findings) -> Table:
@@ -251,7 +291,7 @@ def verdict_label(scored: ScoredArm) -> str:
         return "illustration only"
     audit = scored.audit
     doubt = " (off by one?)" if audit.alignment.suspect else " (withheld)" * bool(audit.withheld)
-    return audit.verdict + doubt
+    return audit.verdict + (doubt or " (in sample)" * is_in_sample(audit))
 
 
 def _following(response: Response | None) -> float | None:

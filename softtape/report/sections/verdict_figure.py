@@ -1,0 +1,81 @@
+"""The one figure under the answer: each score beside zero, and beside what could be detected."""
+
+from typing import Any
+
+from matplotlib.axes import Axes
+
+from softtape.audit.arms import Findings
+from softtape.audit.estimates import Estimate
+from softtape.audit.scores import DECIDING
+from softtape.audit.wording import deciding_score
+from softtape.report.blocks import Plot
+from softtape.report.forest import label_rows
+from softtape.report.sections.answer import score_label, standing
+from softtape.report.sections.timing_figures import drawn
+from softtape.report.sections.timing_tables import shown_scores
+from softtape.report.style import BLUE, GREY, INK, ORANGE, RED, legend_above, new_figure
+
+_LOOKS = {
+    "positive": (BLUE, "o", "skill"),
+    "adverse": (RED, "s", "adverse"),
+    "withheld": (ORANGE, "X", "withheld"),
+    "in sample": (ORANGE, "P", "in sample"),
+}
+_BAND = "#dde3ea"
+
+
+def verdict_figure(findings: Findings) -> list[Plot]:
+    """Give a row to each arm, or to each score of a lone arm."""
+    audits = {n: a for n, a in drawn(findings).items() if deciding_score(a).mean is not None}
+    if not audits:
+        return []
+    label = score_label(list(audits.values())).lower()
+    if len(audits) == 1:
+        [(name, audit)] = audits.items()
+        deciding, scores = DECIDING[audit.episodes], shown_scores(findings)
+        shown = list(dict.fromkeys([*deciding, *scores]))
+        figure, axes = new_figure(height=1.0 + 0.3 * len(shown))
+        for row, score in enumerate(shown):
+            if score in deciding:
+                _judged(axes, row, getattr(audit, score), standing(findings.scored[name]))
+                _band(axes, row, audit.evidence.detectable_bps)
+            else:
+                _beside(axes, row, getattr(audit, score), "does not decide")
+        label_rows(axes, [scores[score].label.lower() for score in shown], shaded=False)
+        caption = "Timing, the published measure, is a forecast's part plus feedback from reacting."
+    else:
+        figure, axes = new_figure(height=1.1 + 0.3 * len(audits))
+        for row, (name, audit) in enumerate(audits.items()):
+            _judged(axes, row, deciding_score(audit), standing(findings.scored[name]))
+            _band(axes, row, audit.evidence.detectable_bps)
+        label_rows(axes, list(audits), shaded=False)
+        caption = f"The {label} score is the part of timing that only a forecast can earn."
+    axes.use_sticky_edges = False
+    axes.axvline(0, color=INK, linewidth=0.8, zorder=2)
+    axes.set_xlabel(f"{label} score, " * (len(audits) > 1) + "bps per stock-day")
+    legend_above(figure)
+    if any(audit.evidence.detectable_bps for audit in audits.values()):
+        caption += " A true score within the band could well go undetected in this sample."
+    return [Plot("forest", figure, f"Means and 95% intervals. {caption}")]
+
+
+def _judged(axes: Axes, row: int, score: Estimate, kind: str) -> None:
+    colour, marker, label = _LOOKS.get(kind, (INK, "o", kind))
+    face = colour if kind in _LOOKS else "white"
+    _mark(axes, row, score, colour, marker=marker, markerfacecolor=face, label=label)
+
+
+def _beside(axes: Axes, row: int, score: Estimate, label: str) -> None:
+    _mark(axes, row, score, GREY, marker="D", markersize=4, label=label)
+
+
+def _mark(axes: Axes, row: int, score: Estimate, colour: str, **look: Any) -> None:
+    if score.low is not None and score.high is not None:
+        axes.plot([score.low, score.high], [row, row], color=colour, linewidth=1.6, zorder=3)
+    if score.mean is not None:
+        axes.plot(score.mean, row, color=colour, linestyle="", zorder=4, **look)
+
+
+def _band(axes: Axes, row: int, size: float | None) -> None:
+    if size:
+        axes.barh(row, 2 * size, 0.66, left=-size, color=_BAND, label="easily missed", zorder=1)
