@@ -28,6 +28,10 @@ def _place(prices: np.ndarray, minutes: int | None) -> np.ndarray:
     return (2 * recent[:, -1, 3] - high - low) / (high - low + _FLOOR)
 
 
+def _range(prices: np.ndarray, minutes: int | None) -> np.ndarray:
+    return np.log(np.ptp(np.log(prices[:, -(minutes or 0) :]), axis=(1, 2)) + _FLOOR)
+
+
 def _straightness(prices: np.ndarray, minutes: int | None) -> np.ndarray:
     returns = np.diff(_path(prices, minutes))
     return np.abs(returns.sum(axis=1)) / (np.abs(returns).sum(axis=1) + _FLOOR)
@@ -37,6 +41,7 @@ MEASURES = {
     "return": _return,
     "volatility": _volatility,
     "place": _place,
+    "range": _range,
     "straightness": _straightness,
 }
 
@@ -66,16 +71,16 @@ class Fact:
         return [(word in self.high) - (word in self.low) for word in words]
 
 
-# Facts that share a token blur each other. Volatility is the hardest to read, so it has the first
-# token nearly to itself, and the facts that go with rising prices share the second.
+# Facts that share a token blur each other, unless they tend to hold together. So the first token
+# says how much the price moves, and the second says which way.
 FACTS = {
     "direction": Fact("return", 30, ("up", "rising", "higher"), ("down", "falling", "lower"), 1),
     "volatility": Fact(
-        "volatility", 30, ("volatile", "risky", "active"), ("calm", "safe", "quiet"), 0
+        "volatility", 30, ("volatile", "choppy", "active"), ("calm", "smooth", "quiet"), 0
     ),
     "place": Fact("place", None, ("high", "top"), ("low", "bottom"), 3, 0.8),
     "day_direction": Fact("return", None, ("gain", "positive"), ("loss", "negative"), 1, 0.1),
-    "straightness": Fact("straightness", 30, ("trend",), ("range",), 2, 0.05),
+    "range": Fact("range", None, ("wide",), ("narrow",), 2, 0.5),
 }
 
 

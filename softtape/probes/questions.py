@@ -55,13 +55,13 @@ _DESIGN = {
         ("Does the price end in the {} or {} part of its range?", "upper", "lower"),
         ("Is the stock closer to its {} or its {}?", "top", "bottom"),
     ),
-    "straightness": _asked(
-        ("Is the price in a {} or a {}?", "trend", "range"),
-        ("Is the recent trend {} or {}?", "strong", "weak"),
-        ("Is the price's path {} or {}?", "smooth", "rough"),
-        ("Is the price's direction {} or {}?", "obvious", "unclear"),
-        ("Is the price {} or {}?", "moving", "stuck"),
-        ("Is the stock's momentum {} or {}?", "high", "low"),
+    "range": _asked(
+        ("Is today's price range {} or {}?", "wide", "narrow"),
+        ("Is the gap between the day's high and low {} or {}?", "big", "tiny"),
+        ("Has the day been {} or {}?", "volatile", "calm"),
+        ("Is the day's range {} or {} for a stock?", "high", "low"),
+        ("Has today's price band been {} or {}?", "loose", "thin"),
+        ("Over the whole day, has the price been {} or {}?", "moving", "stuck"),
     ),
 }
 
@@ -98,13 +98,13 @@ _SCORED = {
         ("Is the price closer to today's {} or {}?", "ceiling", "floor"),
         ("Is the last price among the day's {} or {}?", "best", "worst"),
     ),
-    "straightness": _asked(
-        ("Is the recent path of the price {} or {}?", "straight", "winding"),
-        ("Is the price's latest move {} or {}?", "directional", "sideways"),
-        ("Is the price's recent direction {} or {}?", "clear", "mixed"),
-        ("Has the price lately been {} or {}?", "running", "wandering"),
-        ("Is the stock's recent course {} or {}?", "consistent", "random"),
-        ("Is the last half hour's move {} or {}?", "decisive", "hesitant"),
+    "range": _asked(
+        ("Is today's price range {} or {}?", "broad", "tight"),
+        ("Is the distance from the day's low to its high {} or {}?", "large", "small"),
+        ("Has the price covered {} or {} ground today?", "much", "little"),
+        ("Is the day's range {} or {}?", "stretched", "compressed"),
+        ("Has the day's movement been {} or {}?", "extensive", "limited"),
+        ("Are the day's high and low {} or {}?", "distant", "close"),
     ),
 }
 
