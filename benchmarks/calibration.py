@@ -10,9 +10,10 @@ import numpy as np
 
 from benchmarks import scenarios as s
 from softtape.audit.arms import DRAWS
-from softtape.audit.decisions import Arm, Ledger
+from softtape.audit.decisions import Arm
 from softtape.audit.estimates import ALPHA, Totals, estimate
-from softtape.audit.guards import build_case, with_dropped_days
+from softtape.audit.guards import build_case
+from softtape.audit.plays import Play, Pool
 from softtape.audit.scores import DayScores
 from softtape.audit.verdict import MINIMUM_DATES, Case, JointTest, judge
 
@@ -23,8 +24,8 @@ RUNS = ((1, 60, 1), (10, 250, 1), (1, 60, 7), (10, 60, 7))  # stocks, dates, dec
 
 def case_of(arm: Arm) -> tuple[Case, DayScores]:
     """Run the audit's own test and guards, without the descriptions that would slow this down."""
-    day = DayScores(Ledger(arm.decisions, arm.episodes))
-    return build_case(arm, day, with_dropped_days(arm)), day
+    play = Play.of(arm)
+    return build_case(Pool([play])), play.day
 
 
 def has_verdict(*cases: Case) -> bool:

@@ -1,42 +1,44 @@
-"""Describe a policy, with no test: how long it holds, what it reacts to, and what it earned."""
+"""Describe a policy, with no test: how long it holds, and what it reacts to."""
+
+from collections.abc import Callable
 
 import numpy as np
 
 from softtape.audit.decisions import Ledger
 from softtape.audit.estimates import Estimate, Totals
-from softtape.audit.results import Behaviour, Performance, Response, Returns
+from softtape.audit.plays import Pool
+from softtape.audit.results import Behaviour, Response
 
 _BINS = 9
 _ENOUGH_FOR_QUANTILES = 200_000
 _STOCKS_FOR_CORRELATION = 3
-_MOST_LEVERAGE = 10  # Larger positions are in another unit, such as shares or percent.
 
 
-def describe(ledger: Ledger, cross_sectional_correlation: Estimate) -> Behaviour:
-    side = np.sign(ledger.actions)
+def describe(pool: Pool, cross_sectional_correlation: Estimate) -> Behaviour:
+    """Describe the decisions of every seed and fold together."""
+
+    def every(values: Callable[[Ledger], np.ndarray]) -> np.ndarray:
+        return np.concatenate([values(ledger) for ledger in pool.ledgers])
+
+    actions = every(lambda ledger: ledger.actions)
+    side = np.sign(actions)
     long, flat = side > 0, side == 0
-    starts_run = ledger.opens_episode | (side != np.roll(side, 1))
-    days = len(ledger.counts)
-    last_return = ledger.column("last_return_bps")
-    since_open = ledger.column("since_open_bps")
-    if last_return is None:
-        last_return = ledger.neighbouring_returns[0]
-    if since_open is None:
-        since_open = _compounded_so_far(ledger)
+    starts_run = every(lambda ledger: ledger.opens_episode) | (side != np.roll(side, 1))
+    days = sum(len(ledger.counts) for ledger in pool.ledgers)
     return Behaviour(
-        exposure=_ratio(ledger.actions.sum(), len(long)),
-        position_changes=_ratio(np.abs(ledger.trades).sum(), days),
+        exposure=_ratio(actions.sum(), len(long)),
+        position_changes=_ratio(np.abs(every(lambda ledger: ledger.trades)).sum(), days),
         long_holding=_ratio(long.sum(), (starts_run & long).sum()),
         flat_holding=_ratio(flat.sum(), (starts_run & flat).sum()),
         cross_sectional_correlation=cross_sectional_correlation,
-        last_return=_response(long, last_return),
-        since_open=_response(long, since_open),
+        last_return=_response(long, every(_last_return)),
+        since_open=_response(long, every(_since_open)),
     )
 
 
 def cross_sectional_correlations(ledger: Ledger) -> Totals:
     """Correlate actions with returns across stocks, at each moment at which both vary."""
-    date, moment = ledger.date_index[ledger.day], ledger.moments
+    moment = ledger.moments
     stocks = np.bincount(moment)
 
     def centred(values: np.ndarray) -> np.ndarray:
@@ -45,55 +47,18 @@ def cross_sectional_correlations(ledger: Ledger) -> Totals:
     actions, returns = centred(ledger.actions), centred(ledger.returns)
     spread = np.sqrt(np.bincount(moment, actions**2) * np.bincount(moment, returns**2))
     usable = (stocks >= _STOCKS_FOR_CORRELATION) & (spread > 1e-9)
-    date_of_moment = np.zeros(len(stocks), dtype=int)
-    date_of_moment[moment] = date
     correlations = np.bincount(moment, actions * returns)[usable] / spread[usable]
-    return Totals.of(correlations, date_of_moment[usable], len(ledger.dates))
+    return Totals.of(correlations, ledger.date_of_moment[usable], len(ledger.dates))
 
 
-def performance(ledger: Ledger, *, one_account: bool) -> Performance:
-    """Compound the positions as weights, or else with equal capital for each of a date's stocks."""
-    if not len(ledger.dates):
-        return Performance(agent=Returns(), same_exposure=Returns(), full_position=1.0)
-    sizes, date = np.abs(ledger.actions), ledger.date_index[ledger.day]
-    largest = float((np.bincount(ledger.moments, sizes) if one_account else sizes).max())
-    full = largest if largest > _MOST_LEVERAGE else 1.0
-    stocks = 1 if one_account else np.bincount(ledger.date_index)[date]
-    gains = ledger.returns / 1e4 / full / stocks
-    date_of_moment = np.zeros(ledger.moments.max() + 1, dtype=int)
-    date_of_moment[ledger.moments] = date
-
-    def returns_of(positions: np.ndarray) -> Returns:
-        # An account that loses everything stays empty.
-        growth = np.maximum(1 + np.bincount(ledger.moments, positions * gains), 0)
-        with np.errstate(all="ignore"):
-            daily = np.expm1(np.bincount(date_of_moment, np.log(growth)))
-            wealth = np.cumprod(np.r_[1, 1 + daily])
-            spread = daily.std(ddof=1) if len(daily) > 1 else np.nan
-            return Returns(
-                total_return=_finite(wealth[-1] - 1),
-                sharpe=_finite(daily.mean() / spread * np.sqrt(_dates_a_year(ledger))),
-                max_drawdown=_finite((1 - wealth / np.maximum.accumulate(wealth)).max()),
-            )
-
-    return Performance(
-        agent=returns_of(ledger.actions),
-        same_exposure=returns_of(ledger.symbol_means(ledger.actions)),
-        full_position=full,
-    )
+def _last_return(ledger: Ledger) -> np.ndarray:
+    logged = ledger.column("last_return_bps")
+    return ledger.neighbouring_returns[0] if logged is None else logged
 
 
-def _dates_a_year(ledger: Ledger) -> float:
-    """Count 252, or 365 where every day of the week trades, and fewer where a run skips dates."""
-    dates = ledger.dates
-    always_open = len(np.unique(dates.astype(int) % 7)) == 7
-    gaps = np.diff(dates).astype(int) if always_open else np.busday_count(dates[:-1], dates[1:])
-    spacing = max(float(np.median(gaps)), 1) if ledger.episodes == "run" and gaps.size else 1
-    return (365 if always_open else 252) / spacing
-
-
-def _finite(value: float) -> float | None:
-    return float(value) if np.isfinite(value) else None
+def _since_open(ledger: Ledger) -> np.ndarray:
+    logged = ledger.column("since_open_bps")
+    return _compounded_so_far(ledger) if logged is None else logged
 
 
 def _compounded_so_far(ledger: Ledger) -> np.ndarray:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,6 +19,7 @@ MIRRORED_FILE = "mirrored.parquet"
 DROPPED_FILE = "dropped.parquet"
 KEY = ("symbol", "date", "step")
 REQUIRED = (*KEY, "action", "return_bps")
+OUTLYING = 20  # times the geometric mean size, which is about ten standard deviations
 
 Episodes = Literal["day", "run"]
 
@@ -166,6 +168,35 @@ class Ledger:
         return compact(self.date_index[self.day] * (self.steps.max(initial=0) + 1) + self.steps)
 
     @cached_property
+    def date_of_moment(self) -> np.ndarray:
+        dates = np.zeros(self.moments.max(initial=-1) + 1, dtype=int)
+        dates[self.moments] = self.date_index[self.day]
+        return dates
+
+    @cached_property
+    def distinct_steps(self) -> np.ndarray:
+        return pl.Series(self.steps).unique().sort().to_numpy()
+
+    @cached_property
+    def rows_by_date(self) -> list[slice | np.ndarray]:
+        """The decisions of each date, earliest first."""
+        ends = np.cumsum(np.bincount(self.date_index, self.counts).astype(int)).tolist()
+        spans = [slice(start, end) for start, end in pairwise([0, *ends])]
+        if self.episodes == "day":
+            return [*spans]
+        order = np.argsort(self.date_index[self.day], kind="stable")
+        return [order[span] for span in spans]
+
+    def on_earlier_dates(self, slots: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Give each decision the sum of the values that its slot had on earlier dates."""
+        running, found = np.zeros(slots.max(initial=0) + 1), np.empty(len(slots))
+        for rows in self.rows_by_date:
+            today = slots[rows]
+            found[rows] = running[today]
+            np.add.at(running, today, values[rows])
+        return found
+
+    @cached_property
     def trades(self) -> np.ndarray:
         """Each decision's change of position. Entering an episode does not count."""
         return np.where(self.opens_episode, 0.0, self.actions - np.roll(self.actions, 1))
@@ -179,6 +210,14 @@ class Ledger:
         after = np.append(np.where(follows, returns[1:], np.nan), np.nan)
         return before[self._valid], after[self._valid]
 
+    @cached_property
+    def outliers(self) -> np.ndarray:
+        """Whether each return lies far beyond its symbol's usual size."""
+        sizes = np.abs(self.returns)
+        moved = sizes > 0
+        usual = np.exp(self.symbol_means(np.log(np.where(moved, sizes, 1.0)), moved))
+        return sizes > OUTLYING * usual
+
     def column(self, name: str) -> np.ndarray | None:
         """Return an optional column at the valid decisions, or None if it holds no value."""
         if name not in self._table.columns:
@@ -186,6 +225,13 @@ class Ledger:
         values = self._table[name].cast(pl.Float64).to_numpy()[self.rows]
         values[np.isinf(values)] = np.nan
         return None if np.isnan(values).all() else values
+
+    def clock(self, step: int) -> str | None:
+        """Return the time of day of a step's first decision, if the table has timestamps."""
+        if self._table.schema.get("timestamp") != pl.Datetime or step not in self.distinct_steps:
+            return None
+        instant = self._table["timestamp"][int(self.rows[np.argmax(self.steps == step)])]
+        return instant and f"{instant:%H:%M}"
 
     def by_day(self, values: np.ndarray) -> np.ndarray:
         """Sum over each stock-day. NaN is skipped, and a day of nothing else sums to NaN."""

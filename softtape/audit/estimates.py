@@ -5,7 +5,7 @@ on per-date totals, which makes its cost independent of the number of stock-days
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -39,13 +39,24 @@ class Totals:
 
     sums: np.ndarray  # (date,)
     counts: np.ndarray  # (date,)
+    seed_deviations: tuple[np.ndarray, ...] = ()
+    """Each seed's sums less the pooled ones, as (seed, date), for each independent set of seeds."""
 
     @classmethod
-    def of(cls, values: np.ndarray, date_index: np.ndarray, dates: int) -> "Totals":
-        """Sum values by date. NaN marks an observation that the measure leaves out."""
+    def of(
+        cls, values: np.ndarray, date_index: np.ndarray, dates: int, *deviations: np.ndarray
+    ) -> "Totals":
+        """Sum values by date. NaN marks an observation that the measure leaves out.
+
+        Each of `deviations` is (seed, observation): the seeds' own values less their mean.
+        """
         kept = ~np.isnan(values)
-        sums = np.bincount(date_index, np.where(kept, values, 0.0), dates)
-        return cls(sums, np.bincount(date_index, kept, dates))
+
+        def sums(values: np.ndarray) -> np.ndarray:
+            return np.bincount(date_index, np.where(kept, values, 0.0), dates)
+
+        by_seed = [np.array([*map(sums, np.nan_to_num(d))]) for d in deviations if len(d) > 1]
+        return cls(sums(values), np.bincount(date_index, kept, dates), tuple(by_seed))
 
     def __add__(self, other: "Totals") -> "Totals":
         return Totals(self.sums + other.sums, self.counts + other.counts)
@@ -101,12 +112,34 @@ def estimate(measures: Sequence[Totals], *, seed: int, draws: int) -> list[Estim
 
 
 @dataclass(frozen=True)
+class SeedVariance:
+    """How much a mean over seeds would vary with another draw of seeds."""
+
+    total: float
+    """The variance of the seeds' means, over their number."""
+    by_chance: float
+    """The part of that which the dates alone would cause, and the date's variance already holds."""
+    seeds: int
+
+    @classmethod
+    def of(cls, deviations: np.ndarray, measure: Totals) -> "SeedVariance":
+        deviations = deviations[:, measure.counts > 0]
+        seeds, dates = deviations.shape
+        residuals = deviations - deviations.mean(axis=1, keepdims=True)
+        mean_square = (residuals**2).sum() / ((seeds - 1) * (dates - 1))
+        total = np.var(deviations.sum(axis=1) / measure.n, ddof=1) / seeds
+        return cls(float(total), float(dates * mean_square / (seeds * measure.n**2)), seeds)
+
+
+@dataclass(frozen=True)
 class TTest:
     """A t test of a mean against zero, with its standard error clustered by date."""
 
     mean: float
     standard_error: float
-    degrees_of_freedom: int
+    degrees_of_freedom: float
+    seed_variances: tuple[SeedVariance, ...] = ()
+    """What the standard error leaves out, since it takes the seeds as given."""
 
     @classmethod
     def of(cls, measure: Totals) -> "TTest | None":
@@ -115,7 +148,24 @@ class TTest:
             return None
         residuals = measure.sums - mean * measure.counts
         error = np.sqrt(dates / (dates - 1) * (residuals**2).sum()) / measure.n
-        return cls(mean, float(error), dates - 1)
+        variances = tuple(SeedVariance.of(d, measure) for d in measure.seed_deviations)
+        return cls(mean, float(error), dates - 1, variances)
+
+    def across_seeds(self) -> "TTest":
+        """Add the seeds' variance, with Satterthwaite's degrees of freedom."""
+        added = [v for v in self.seed_variances if v.total > v.by_chance + _ROUNDING_BPS**2]
+        if not added:
+            return replace(self, seed_variances=())
+        by_date = self.standard_error**2
+        variance = by_date + sum(v.total - v.by_chance for v in added)
+        noise = by_date**2 / self.degrees_of_freedom
+        noise += sum(v.total**2 / (v.seeds - 1) for v in added)
+        return TTest(self.mean, variance**0.5, variance**2 / noise)
+
+    def estimate(self, n: int) -> Estimate:
+        """Return the mean with the interval that this test inverts."""
+        reach = float(special.stdtrit(self.degrees_of_freedom, 1 - ALPHA / 2)) * self.standard_error
+        return Estimate(self.mean, self.mean - reach, self.mean + reach, n)
 
     @property
     def p_value(self) -> float:

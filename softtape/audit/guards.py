@@ -1,10 +1,13 @@
 """The guards: checks for the mistakes in logs and bars that would otherwise pass for skill."""
 
+from collections.abc import Callable
+
 import numpy as np
 import polars as pl
 
-from softtape.audit.decisions import REQUIRED, Arm, Ledger
+from softtape.audit.decisions import OUTLYING, Ledger
 from softtape.audit.estimates import ALPHA, TTest
+from softtape.audit.plays import Play, Pool
 from softtape.audit.results import Contribution
 from softtape.audit.scores import DayScores
 from softtape.audit.verdict import MINIMUM_DATES, Case, Guard, JointTest
@@ -15,43 +18,41 @@ _DOUBTFUL_AT_TRADES = (0.25, 0.6)
 _OVERLAP_CORRELATION = 0.35  # returns over two steps, logged at every step, have 0.5
 _CARRIED = 0.25  # one less the correlation across the night
 _LARGE_SHARE = 0.25
-_OUTLYING = 20  # times the geometric mean size, which is about ten standard deviations
 _MOST_NAMED = 3
 
 
-def build_case(arm: Arm, day: DayScores, with_dropped: DayScores | None = None) -> Case:
-    """Test an arm's deciding scores, and run the guards that apply to it."""
-    ledger, test = day.ledger, _test(day)
+def build_case(pool: Pool) -> Case:
+    """Test an arm's deciding scores, and run the guards that apply to it.
+
+    A fault in any seed or fold counts. A retest is pooled as the test is.
+    """
+    test, days = _test(pool), [play.day for play in pool.plays]
+    logs = [log for play in pool.plays if play.arm.foreign for log in _as_scored(play)]
     faults: dict[Guard, bool] = {}
-    if arm.foreign:
-        faults["alignment"] = _is_off_by_one(day, test)
-    if arm.foreign and ledger.episodes == "run" and arm.fill is None:
-        faults["overlap"] = _returns_overlap(ledger)
-    if arm.filled_prices:
+    if logs:
+        faults["alignment"] = any(_is_off_by_one(log, test) for log in logs)
+    if pool.episodes == "run" and (unpriced := [log for log in logs if log.arm.fill is None]):
+        faults["overlap"] = any(_returns_overlap(log.day.ledger) for log in unpriced)
+    if any(play.arm.filled_prices for play in pool.plays):
         faults["filled_prices"] = True
 
-    delayed = ledger.column("delayed_return_bps")
-    retests: dict[Guard, JointTest | None] = {
-        "delay": None if delayed is None else _test(day, delayed)
-    }
-    if with_dropped is not None:
-        retests["dropped"] = _test(with_dropped)
-    if arm.foreign and ledger.episodes == "day" and _positions_carry(ledger):
-        retests["carry"] = _test(DayScores(Ledger(arm.decisions, "run")))
-    if ledger.episodes == "run" and ledger.counts.max(initial=0) > 1:
-        retests["habit"] = JointTest.of(ledger.by_date(day.weighted("predictive_balanced_by_step")))
-    if test is not None and (outliers := _weighty_outliers(day, test.tests[0])).any():
-        retests["outliers"] = _test(day, np.where(outliers, 0.0, ledger.returns))
+    retests: dict[Guard, JointTest | None] = {"delay": None}
+    if any(day.ledger.column("delayed_return_bps") is not None for day in days):
+        retests["delay"] = _test(pool, delayed_returns)
+    if pool.with_dropped is not None:
+        retests["dropped"] = _test(pool.with_dropped)
+    if pool.episodes == "day" and any(_positions_carry(log.day.ledger) for log in logs):
+        retests["carry"] = _test(Pool([_as_scored(p)[-1].as_run() for p in pool.plays]))
+    if pool.episodes == "run" and any(day.ledger.counts.max(initial=0) > 1 for day in days):
+        retests["habit"] = JointTest.of(pool.score("predictive_balanced_by_step"))
+    if test is not None and _outliers_weigh(pool, test.tests[0]):
+        retests["outliers"] = _test(pool, lambda at: np.where(at.outliers, 0.0, at.returns))
     return Case(test=test, faults=faults, retests=retests)
 
 
-def with_dropped_days(arm: Arm) -> DayScores | None:
-    """Score the arm again with the stock-days that the grid left out, if it decided on any."""
-    if arm.dropped is None:
-        return None
-    others = arm.decisions.select(REQUIRED).join(arm.dropped, on=["symbol", "date"], how="anti")
-    table = pl.concat([others, arm.dropped.select(REQUIRED)], how="vertical_relaxed")
-    return DayScores(Ledger(table, arm.episodes))
+def delayed_returns(ledger: Ledger) -> np.ndarray:
+    delayed = ledger.column("delayed_return_bps")
+    return np.full(len(ledger.returns), np.nan) if delayed is None else delayed
 
 
 def own_row_correlation(ledger: Ledger) -> float | None:
@@ -69,52 +70,77 @@ def trade_correlation(ledger: Ledger) -> float | None:
     return float(agreements.sum() / np.count_nonzero(agreements)) if agreements.any() else None
 
 
-def contributions(day: DayScores) -> tuple[Contribution, ...]:
+def contributions(pool: Pool) -> tuple[Contribution, ...]:
     """Name the decisions, and then the date, that supply a large share of the deciding score."""
-    ledger, terms = day.ledger, _terms(day)
-    totals = ledger.by_date(ledger.by_day(terms))
+    totals = pool.score(pool.deciding[0])
     test = TTest.of(totals)
     if test is None or not test.mean or totals.dates < MINIMUM_DATES // 2:
         return ()
     # Any item is a large share of a score near zero, so ordinary ones count only in a finding.
     is_finding, large = test.p_value < ALPHA, _LARGE_SHARE * _score_at_stake(test) * totals.n
-    named = _weighty_outliers(day, test) | (is_finding & (terms * np.sign(test.mean) >= large))
-    rows = np.flatnonzero(named & (terms != 0))
-    rows = rows[np.argsort(-np.abs(terms[rows]), kind="stable")[:_MOST_NAMED]]
-    rows = rows[np.abs(terms[rows]) >= min(large, np.abs(terms[rows]).max(initial=0))]
+    side = int(np.sign(test.mean)) * is_finding
 
-    def item(total: float, date: int, symbol: str | None, step: int | None) -> Contribution:
+    def item(date: object, symbol: str | None, step: int | None, total: float) -> Contribution:
         bps = float(total / totals.n)
-        return Contribution(str(ledger.dates[date]), symbol, step, bps, bps / test.mean)
+        return Contribution(str(date), symbol, step, bps, bps / test.mean)
 
-    dates = ledger.date_index[ledger.day[rows]]
-    found = [
-        item(terms[row], date, ledger.symbols[int(ledger.day[row])], int(ledger.steps[row]))
-        for row, date in zip(rows, dates, strict=True)
-    ]
+    found = [item(*row) for row in _weighty(pool, side, large, _outliers_weigh(pool, test))]
     sizes = np.abs(totals.sums)
-    top = int(np.argmax(totals.sums * np.sign(test.mean) if is_finding else sizes))
-    stands_out = is_finding or sizes[top] > _OUTLYING * np.exp(np.log(sizes[sizes > 0]).mean())
-    if stands_out and sizes[top] >= large and top not in dates:
-        found.append(item(totals.sums[top], top, None, None))
+    top = int(np.argmax(totals.sums * side if is_finding else sizes))
+    stands_out = is_finding or sizes[top] > OUTLYING * np.exp(np.log(sizes[sizes > 0]).mean())
+    if stands_out and sizes[top] >= large and str(pool.dates[top]) not in [c.date for c in found]:
+        found.append(item(pool.dates[top], None, None, totals.sums[top]))
     return tuple(found)
 
 
-def _test(day: DayScores, returns: np.ndarray | None = None) -> JointTest | None:
-    return JointTest.of(*(day.ledger.by_date(day.weighted(n, returns)) for n in day.deciding))
+def _weighty(pool: Pool, side: int, large: float, with_outliers: bool) -> list[tuple]:
+    """Return the date, symbol, step and term of the few decisions that deserve a mention."""
+    terms = [_terms(play.day) for play in pool.plays]
+    if not with_outliers and all((side * own).max(initial=0) < large for own in terms):
+        return []
+    tables = [
+        pl.DataFrame(
+            {
+                "date": ledger.dates[ledger.date_index[ledger.day]],
+                "symbol": ledger.symbols.gather(ledger.day),
+                "step": ledger.steps,
+                "term": own,
+                "outlier": ledger.outliers & with_outliers,
+            }
+        )
+        for ledger, own in zip(pool.ledgers, terms, strict=True)
+    ]
+    term, key = pl.col("term"), ("date", "symbol", "step")
+    pooled = pl.concat(tables).group_by(key).agg(term.mean(), pl.any("outlier"))
+    named = pooled.filter(pl.col("outlier") | (side * term >= large), term != 0)
+    named = named.sort(-term.abs(), *key).head(_MOST_NAMED)
+    return named.filter(term.abs() >= term.abs().max().clip(None, large)).drop("outlier").rows()
+
+
+def _test(pool: Pool, returns: Callable[[Ledger], np.ndarray] | None = None) -> JointTest | None:
+    return JointTest.of(*(pool.score(name, returns) for name in pool.deciding))
 
 
 def _terms(day: DayScores) -> np.ndarray:
     return np.nan_to_num(day.weights(day.deciding[0]) * day.ledger.returns)
 
 
-def _is_off_by_one(day: DayScores, test: JointTest | None) -> bool:
+def _as_scored(play: Play) -> list[Play]:
+    """Add the log with its probabilities as positions, if the deciding score reads those."""
+    if play.day.score != "weighted" or play.day.ledger.column("p_long") is None:
+        return [play]
+    action, chance = (pl.col(name).cast(pl.Float64).fill_nan(None) for name in ("action", "p_long"))
+    leaning = pl.when(chance.is_finite() & action.is_not_null()).then(chance).otherwise(action)
+    return [play, play.on(play.arm.decisions.with_columns(action=leaning))]
+
+
+def _is_off_by_one(log: Play, test: JointTest | None) -> bool:
     """Tell whether positions follow the returns in their own rows better than a forecast could.
 
     A rule that reacts to prices trades only on a move, so its trades give it away at any number
     of steps. A noisier agent shows in the correlation of its positions.
     """
-    ledger = day.ledger
+    ledger = log.day.ledger
     at_trades, correlation = trade_correlation(ledger), own_row_correlation(ledger)
     if correlation is None:
         return False
@@ -133,18 +159,17 @@ def _is_off_by_one(day: DayScores, test: JointTest | None) -> bool:
         return False
     signs = np.sign(ledger.returns)
     products = (ledger.actions - ledger.actions.mean()) * (signs - signs.mean())
-    return _standard_errors(ledger, products) > _STANDARD_ERRORS and not _survives_a_shift(
-        day, test
-    )
+    return _standard_errors(ledger, products) > _STANDARD_ERRORS and not _survives_a_shift(log)
 
 
-def _survives_a_shift(day: DayScores, own: JointTest | None) -> bool:
+def _survives_a_shift(log: Play) -> bool:
     """Tell whether most of the score is still there on the next return, which nobody had seen."""
-    shifted = _test(day, day.ledger.neighbouring_returns[1])
+    alone = Pool([log])
+    own, shifted = _test(alone), _test(alone, lambda ledger: ledger.neighbouring_returns[1])
     if own is None or shifted is None or shifted.side != own.side or shifted.p_value >= ALPHA:
         return False
     kept = abs(shifted.tests[0].mean) > abs(own.tests[0].mean) / 2
-    return kept and not _returns_overlap(day.ledger)
+    return kept and not _returns_overlap(log.day.ledger)
 
 
 def _trade_agreements(ledger: Ledger) -> np.ndarray:
@@ -181,14 +206,12 @@ def _positions_carry(ledger: Ledger) -> bool:
     return bool(((opened - closed) ** 2).sum() < _CARRIED * (opened**2 + closed**2).sum())
 
 
-def _weighty_outliers(day: DayScores, test: TTest) -> np.ndarray:
-    """Mark the returns far beyond their symbol's usual size, if they weigh much in the score."""
-    ledger, sizes = day.ledger, np.abs(day.ledger.returns)
-    moved = sizes > 0
-    usual = np.exp(ledger.symbol_means(np.log(np.where(moved, sizes, 1.0)), moved))
-    outliers = sizes > _OUTLYING * usual
-    supplied = abs(_terms(day)[outliers].sum()) / len(ledger.counts)
-    return outliers & (supplied > _LARGE_SHARE * _score_at_stake(test))
+def _outliers_weigh(pool: Pool, test: TTest) -> bool:
+    """Tell whether returns far beyond their symbol's usual size weigh much in the score."""
+    if not any(ledger.outliers.any() for ledger in pool.ledgers):
+        return False
+    supplied = pool.score(pool.deciding[0], lambda at: np.where(at.outliers, at.returns, 0.0))
+    return bool(abs(supplied.sums.sum()) / len(pool) > _LARGE_SHARE * _score_at_stake(test))
 
 
 def _score_at_stake(test: TTest) -> float:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from softtape.audit import wording
 from softtape.audit.decisions import Episodes
 from softtape.audit.estimates import Estimate
+from softtape.audit.scores import ScoreChoice, deciding_scores
 from softtape.audit.verdict import Guard, Outcome, Verdict
 
 
@@ -56,6 +57,8 @@ class Flow:
 class Evidence:
     """The test behind the verdict."""
 
+    score: ScoreChoice
+    """The score that was chosen to decide. In run episodes it is always "predictive"."""
     p_value: float | None
     """The largest of the deciding scores' p-values; 1 if their signs differ."""
     adjusted_p_value: float | None
@@ -64,6 +67,67 @@ class Evidence:
     detectable_bps: float | None
     """A true score of this size passes the noisiest of the tests four times in five."""
     strict_baseline: Literal["symbol and step", "step"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Method:
+    """The claim that the method has skill, whatever its seed. The seeds' variance is added."""
+
+    verdict: Verdict
+    withheld: str | None
+    guards: Mapping[Guard, Outcome] = field(hash=False)
+    mean: float | None
+    """The deciding score, with a 95% t interval."""
+    low: float | None
+    high: float | None
+    degrees_of_freedom: float | None
+    p_value: float | None
+    adjusted_p_value: float | None
+    detectable_bps: float | None
+    seeds: tuple[int, ...]
+    seed_means: tuple[float | None, ...]
+    seed_sd: float | None
+    """The standard deviation of `seed_means`."""
+
+
+@dataclass(frozen=True)
+class Slice:
+    """The deciding score on a part of the sample, with a 95% t interval clustered by date."""
+
+    label: str
+    score: Estimate
+
+
+@dataclass(frozen=True, kw_only=True)
+class Breakdown:
+    """The deciding score, split one way. Among so many intervals, some exclude zero by chance."""
+
+    by: Literal["month", "year", "symbol", "time of day", "volatility", "trend"]
+    description: str
+    slices: tuple[Slice, ...]
+    exploratory: bool = True
+
+
+@dataclass(frozen=True)
+class NetAtCost:
+    cost_bps: float
+    net: Estimate
+
+
+@dataclass(frozen=True, kw_only=True)
+class Costs:
+    """What is left of `earned` after a cost on every unit traded."""
+
+    cost_bps: float
+    turnover: Estimate
+    """The units traded per stock-day. Entering and leaving an episode count."""
+    net: Estimate
+    """`earned` less the cost of the turnover."""
+    break_even_bps: float | None
+    """The cost at which `net` is zero, if `earned` is positive."""
+    curve: tuple[NetAtCost, ...]
+    performance: "Returns"
+    """The account's results after the cost."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -150,7 +214,7 @@ class Contribution:
 
 @dataclass(frozen=True, kw_only=True)
 class Returns:
-    """An account's results before costs. The return and the drawdown are fractions."""
+    """An account's results. The return and the drawdown are fractions."""
 
     total_return: float | None = None
     sharpe: float | None = None
@@ -160,7 +224,7 @@ class Returns:
 
 @dataclass(frozen=True, kw_only=True)
 class Performance:
-    """The figures that papers on trading agents report. They are no test of skill."""
+    """The figures that papers on trading agents report, before costs. They are no test of skill."""
 
     agent: Returns
     same_exposure: Returns
@@ -187,6 +251,9 @@ class Audit(_WithScores):
     predictive: Estimate
     feedback: Estimate
     predictive_strict: Estimate
+    predictive_weighted: Estimate
+    """The score that the verdict rests on if "weighted" was chosen. It is empty in run episodes."""
+    predictive_weighted_strict: Estimate
     predictive_balanced: Estimate
     """The score that the verdict rests on in run episodes. It is empty in day episodes."""
     same_day_shuffle: Estimate
@@ -194,12 +261,14 @@ class Audit(_WithScores):
     complement: Estimate
     """The timing of the opposite actions."""
     timing_played: Estimate
-    """Timing over all played stock-days: the deciding score plus `feedback`."""
+    """Timing over all played stock-days: `predictive` (in a run, the balanced) plus `feedback`."""
     exposure_return: Estimate
     earned: Estimate
     """The sum of position times return: `exposure_return` plus `timing_played`."""
     mirror: Mirror | None
     evidence: Evidence
+    method: Method | None
+    """With several seeds, the claim about the method. `verdict` is about these seeds' mean."""
     flow: Flow
     behaviour: Behaviour
     frictions: Frictions
@@ -207,11 +276,19 @@ class Audit(_WithScores):
     dropped: Dropped | None
     contributions: tuple[Contribution, ...]
     performance: Performance
+    costs: Costs | None
+    """The results after a cost, if one was given."""
+    breakdowns: tuple[Breakdown, ...]
     notes: tuple[str, ...]
     reading: Mapping[str, Any] | None
     """How well the arm's model read its input, as `softtape.scorecard` would give it."""
     doubts: tuple[str, ...]
     """The notes that say that the bars may be damaged."""
+
+    @property
+    def deciding(self) -> tuple[str, ...]:
+        """The names of the scores that the verdict rests on. Sentences quote the first."""
+        return deciding_scores(self.episodes, self.evidence.score)
 
     def __str__(self) -> str:
         return "\n\n".join([f"Verdict: {wording.headline(self)}.", *wording.explanation(self)])
@@ -223,6 +300,15 @@ class Difference(_WithScores):
 
     arm: str
     reference: str
+    score: str
+    """The name of the score that is tested: the first of those that decide."""
+    p_value: float | None
+    """From a t test clustered by date. With several seeds, it allows for their variance too."""
+    adjusted_p_value: float | None
+    comparisons: int
+    """How many differences the Holm adjustment ran over."""
+    across_seeds: Estimate | None
+    """With several seeds, the difference in `score` with an interval that allows for them."""
     timing: Estimate
     predictive: Estimate
     feedback: Estimate

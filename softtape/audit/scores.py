@@ -16,6 +16,7 @@ from typing import Literal
 import numpy as np
 
 from softtape.audit.decisions import Episodes, Ledger, compact, starts
+from softtape.audit.volatility import inverse_volatility
 
 MINIMUM_DECISIONS = 5
 _REPEATING_SHARE = 0.25
@@ -25,15 +26,25 @@ DECIDING: dict[Episodes, tuple[str, ...]] = {
     "day": ("predictive", "predictive_strict"),
     "run": ("predictive_balanced",),
 }
+_WEIGHTED = ("predictive_weighted", "predictive_weighted_strict")
+
+ScoreChoice = Literal["predictive", "weighted"]
+
+
+def deciding_scores(episodes: Episodes, score: ScoreChoice) -> tuple[str, ...]:
+    """Name the scores that decide. A run has no weighted score, so its balanced one always does."""
+    return _WEIGHTED if (episodes, score) == ("day", "weighted") else DECIDING[episodes]
 
 
 class DayScores:
     """The terms that scores are made of, as arrays over the played stock-days."""
 
-    def __init__(self, ledger: Ledger, seed: int = 0) -> None:
+    def __init__(self, ledger: Ledger, seed: int = 0, score: ScoreChoice = "predictive") -> None:
         self.ledger, self._seed = ledger, seed
+        self.score: ScoreChoice = score if ledger.episodes == "day" else "predictive"
         self._weights: dict[str, np.ndarray] = {}
-        self.deciding = DECIDING[ledger.episodes]
+        self._scores: dict[str, np.ndarray] = {}
+        self.deciding = deciding_scores(ledger.episodes, score)
         self.exposure = ledger.episode_means(ledger.actions)[ledger.episode_of_day]
         self.usual_exposure = _exposure_on_other_dates(ledger)
         self.day_return = ledger.by_day(ledger.returns)
@@ -63,6 +74,32 @@ class DayScores:
             "global_shuffle": across.permutation(ledger.actions),
         }
 
+    @cached_property
+    def leanings(self) -> np.ndarray:
+        """Each decision's probability of going long, or else its position."""
+        chances, actions = self.ledger.column("p_long"), self.ledger.actions
+        return actions if chances is None else np.where(np.isnan(chances), actions, chances)
+
+    @cached_property
+    def precisions(self) -> np.ndarray:
+        return inverse_volatility(self.ledger)
+
+    @cached_property
+    def habit_slots(self) -> np.ndarray:
+        """A number shared by the decisions that a strict baseline takes to be alike."""
+        ledger, slots = self.ledger, self.ledger.steps
+        if strict_baseline(ledger) == "symbol and step":
+            slots = ledger.symbol_index[ledger.day] * (slots.max(initial=0) + 1) + slots
+        return compact(slots)
+
+    def of(self, name: str) -> np.ndarray:
+        """Return any entry of `SCORES`, which is NaN throughout for the wrong kind of episode."""
+        if name not in self._scores:
+            applies = self.ledger.episodes in SCORES[name].episodes
+            unknown = np.full(len(self.ledger.counts), np.nan)
+            self._scores[name] = SCORES[name].of(self) if applies else unknown
+        return self._scores[name]
+
     def weights(self, name: str) -> np.ndarray:
         """Return what a predictive score multiplies each decision's return by."""
         if name not in self._weights:
@@ -83,19 +120,16 @@ class DayScores:
         timing = ledger.by_day(actions * ledger.returns) - exposure * self.day_return
         return np.where(_is_scored(ledger, actions)[episode], timing, np.nan)
 
-    def shuffle_spread(self, actions: np.ndarray) -> float | None:
-        """Return the exact standard deviation of mean timing over all shuffles within episodes."""
+    def shuffle_variance(self, actions: np.ndarray) -> float:
+        """Return the exact variance of summed timing over all shuffles within episodes."""
         ledger = self.ledger
         scored = _is_scored(ledger, actions)
-        if not scored.any():
-            return None
         counts = ledger.episode_counts[scored]
         first, second = (
             np.maximum(ledger.episode_means(x**2) - ledger.episode_means(x) ** 2, 0)[scored]
             for x in (actions, ledger.returns)
         )
-        variances = first * second * counts**2 / (counts - 1)
-        return float(np.sqrt(variances.sum()) / scored[ledger.episode_of_day].sum())
+        return float((first * second * counts**2 / (counts - 1)).sum())
 
 
 def strict_baseline(ledger: Ledger) -> Literal["symbol and step", "step"]:
@@ -137,20 +171,30 @@ def _balanced_by_step(day: DayScores) -> np.ndarray:
 
 def _against_habit(day: DayScores) -> np.ndarray:
     """Return each position less the mean for the same symbol and step on earlier dates, or NaN."""
-    ledger = day.ledger
-    slots, date = ledger.steps, ledger.date_index[ledger.day]
-    if strict_baseline(ledger) == "symbol and step":
-        slots = ledger.symbol_index[ledger.day] * (slots.max(initial=0) + 1) + slots
-    slots = compact(slots)
-    held, seen = np.zeros((2, slots.max(initial=0) + 1))
-    habit = np.empty(len(slots))
+    ledger, slots = day.ledger, day.habit_slots
+    held = ledger.on_earlier_dates(slots, ledger.actions)
     with np.errstate(invalid="ignore"):
-        for rows in np.split(np.argsort(date, kind="stable"), np.cumsum(np.bincount(date))[:-1]):
-            today = slots[rows]
-            habit[rows] = held[today] / seen[today]
-            np.add.at(held, today, ledger.actions[rows])
-            np.add.at(seen, today, 1.0)
-    return ledger.actions - habit
+        return ledger.actions - held / ledger.on_earlier_dates(slots, np.ones(len(slots)))
+
+
+def _weighted_against_other_dates(day: DayScores) -> np.ndarray:
+    """Return w (q - c), where c is the w-weighted mean of q on all other dates."""
+    ledger, w, q = day.ledger, day.precisions, day.leanings
+    held, weight = (ledger.by_date(ledger.by_day(values)).sums for values in (w * q, w))
+    if np.count_nonzero(weight) < 2:
+        return np.full(len(w), np.nan)
+    usual = (held.sum() - held) / (weight.sum() - weight)
+    return w * (q - usual[ledger.date_index][ledger.day])
+
+
+def _weighted_against_habit(day: DayScores) -> np.ndarray:
+    """Return w (q - c), where c is the w-weighted mean of q in the same slot on earlier dates."""
+    ledger, w, q = day.ledger, day.precisions, day.leanings
+    held, weight = (ledger.on_earlier_dates(day.habit_slots, values) for values in (w * q, w))
+    # The first date has no weight, so the second has no baseline. It scores 0, as the first does.
+    nothing = np.where(np.isnan(day.weights("predictive_strict")), np.nan, 0.0)
+    with np.errstate(invalid="ignore"):
+        return np.where(weight > 0, w * (q - held / weight), nothing)
 
 
 def _is_scored(ledger: Ledger, actions: np.ndarray) -> np.ndarray:
@@ -208,6 +252,22 @@ SCORES = {
         "played stock-days with such a history",
         weights=_against_habit,
     ),
+    "predictive_weighted": Score(
+        lambda day: day.weighted("predictive_weighted"),
+        "Weighted",
+        "predictive, with the probability of long as the position, and each return divided by "
+        "its volatility as known beforehand",
+        episodes=("day",),
+        weights=_weighted_against_other_dates,
+    ),
+    "predictive_weighted_strict": Score(
+        lambda day: day.weighted("predictive_weighted_strict"),
+        "Weighted strict",
+        "weighted, with the usual exposure of that symbol at that step on earlier dates",
+        "played stock-days with such a history",
+        episodes=("day",),
+        weights=_weighted_against_habit,
+    ),
     "predictive_balanced": Score(
         lambda day: day.weighted("predictive_balanced"),
         "Balanced",
@@ -222,7 +282,7 @@ SCORES = {
         weights=_balanced_by_step,
     ),
     "feedback": Score(
-        lambda day: day.feedback, "Feedback", "timing less the score that the verdict rests on"
+        lambda day: day.feedback, "Feedback", "timing less predictive, or in a run less balanced"
     ),
     "same_day_shuffle": Score(
         lambda day: day.timing_of(day.shuffles["same_day_shuffle"]), "Same-day shuffle"
@@ -236,13 +296,15 @@ SCORES = {
 }
 
 
-def headline_scores(kinds: Iterable[Episodes] = DECIDING) -> dict[str, Score]:
+def headline_scores(
+    kinds: Iterable[Episodes] = DECIDING, score: ScoreChoice = "predictive"
+) -> dict[str, Score]:
     """Return the scores to show for these kinds of episode, less those that decide only others."""
     shown = set(kinds)
-    own = {name for kind in shown for name in DECIDING[kind]}
-    others = {name for names in DECIDING.values() for name in names} - own
+    own = {name for kind in shown for name in deciding_scores(kind, score)}
+    others = {name for names in (*DECIDING.values(), _WEIGHTED) for name in names} - own
     return {
-        name: score
-        for name, score in SCORES.items()
-        if score.definition and shown & set(score.episodes) and name not in others
+        name: entry
+        for name, entry in SCORES.items()
+        if entry.definition and shown & set(entry.episodes) and name not in others
     }

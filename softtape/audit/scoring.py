@@ -1,16 +1,20 @@
 """Score one arm: everything that can be said of it without looking at the other arms."""
 
+import math
 import re
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
-from softtape.audit import behaviour, guards, scores
+from softtape.audit import account, behaviour, guards, scores
+from softtape.audit.breakdowns import breakdowns
 from softtape.audit.decisions import Arm, Ledger
 from softtape.audit.estimates import Estimate, Totals, estimate, percentile_estimate, resample
+from softtape.audit.plays import Play, Pool
 from softtape.audit.results import Alignment, Audit, Dropped, Evidence, Flow, Frictions, Mirror
-from softtape.audit.scores import SCORES, DayScores
+from softtape.audit.scores import DECIDING, SCORES
 from softtape.audit.verdict import Case
 
 _CHINESE_CALENDARS = {"XSHG", "XSHE", "SSE", "SZSE"}
@@ -20,34 +24,40 @@ _CHINESE_SYMBOL = re.compile(r"\d{6}\.(SH|SS|SZ|BJ|XSHG|XSHE)|(SH|SZ|BJ)\.?\d{6}
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ScoredArm:
     arm: Arm
+    """The arm. If it was pooled, its decisions are the first seed's, with the folds joined."""
     audit: Audit
     case: Case
     days: pl.DataFrame
     """A row for each played stock-day: its symbol, date, usual exposure and scores."""
+    own_days: pl.DataFrame
+    """The same for the decisions in `arm` alone, where `days` averages the seeds."""
+    by_seed: Mapping[int, np.ndarray]
+    """Each seed's deciding score on the rows of `days`, if every seed played every fold."""
     shuffle_spreads: dict[str, float | None]
-    """How widely each shuffle's timing varies about zero from one seed to another."""
+    """How widely each shuffle's timing varies about zero from one shuffle to another."""
 
 
-def score_arm(arm: Arm, *, seed: int, draws: int) -> ScoredArm:
-    """Estimate an arm's scores. The verdict is left for `audit_arms`, which sees every arm."""
-    ledger = Ledger(arm.decisions, arm.episodes)
-    day = DayScores(ledger, seed)
-    daily = _daily_measures(ledger, day)
-    spreads = {name: day.shuffle_spread(actions) for name, actions in day.shuffles.items()}
-    totals = {name: ledger.by_date(values) for name, values in daily.items()}
-    totals["correlation"] = behaviour.cross_sectional_correlations(ledger)
-    mirrored, replays = _mirrored_totals(arm, ledger.dates)
-    totals |= mirrored
+def score_arm(
+    plays: Sequence[Play], *, seed: int, draws: int, cost_bps: float | None = None
+) -> ScoredArm:
+    """Estimate an arm's scores. The verdict is left for `conclude`, which sees every arm."""
+    pool, deciding = Pool(plays), plays[0].day.deciding[0]
+    own = [play for play in plays if play.seed == plays[0].seed]
+    arm, days = _joined(own, plays), _days(pool)
+    mirrored, replays = _mirrored_totals(pool)
+    totals = {name: pool.score(name) for name in SCORES} | mirrored
+    totals["previous_return"] = pool.score(deciding, lambda at: at.neighbouring_returns[0])
+    totals["next_return"] = pool.score(deciding, lambda at: at.neighbouring_returns[1])
+    totals["delayed"] = pool.score(deciding, guards.delayed_returns)
+    totals["correlation"] = pool.by_date(behaviour.cross_sectional_correlations)
     means = resample(list(totals.values()), seed=seed, draws=draws)
     if arm.illustration:  # An interval from so few dates would only mislead.
         means = np.full_like(means, np.nan)
     resampled = dict(zip(totals, means, strict=True))
     found = {name: percentile_estimate(t.mean, resampled[name], t.n) for name, t in totals.items()}
 
-    conduct = behaviour.describe(ledger, found["correlation"])
-    with_dropped = guards.with_dropped_days(arm)
-    case = guards.build_case(arm, day, with_dropped)
-    locked = ledger.column("locked")
+    conduct, case = behaviour.describe(pool, found["correlation"]), guards.build_case(pool)
+    locked = _locked_intervals(pool)
     audit = Audit(
         verdict="too few dates",
         withheld=None,
@@ -58,76 +68,115 @@ def score_arm(arm: Arm, *, seed: int, draws: int) -> ScoredArm:
         complement=_negated(found["timing"]),
         mirror=_mirror(found, resampled, replays) if mirrored else None,
         evidence=Evidence(
+            score=plays[0].day.score,
             p_value=None,
             adjusted_p_value=None,
             arms=0,
             detectable_bps=None,
-            strict_baseline=scores.strict_baseline(ledger),
+            strict_baseline="step" if _has_step_baseline(pool) else "symbol and step",
         ),
-        flow=_flow(ledger, day),
+        method=None,
+        flow=_flow(pool),
         behaviour=conduct,
         frictions=Frictions(
-            predictive_delayed=found.get("delayed", Estimate(None)),
-            break_even_bps=_break_even(found[day.deciding[0]].mean, conduct.position_changes),
-            locked_intervals=None if locked is None else int(np.nansum(locked)),
+            predictive_delayed=found["delayed"],
+            # Costs are paid on the positions as they were taken, whatever score decides.
+            break_even_bps=_break_even(
+                found[DECIDING[arm.episodes][0]].mean, conduct.position_changes
+            ),
+            locked_intervals=locked,
         ),
         alignment=Alignment(
-            correlation=guards.own_row_correlation(ledger),
-            trade_correlation=guards.trade_correlation(ledger),
+            correlation=_mean(map(guards.own_row_correlation, pool.ledgers)),
+            trade_correlation=_mean(map(guards.trade_correlation, pool.ledgers)),
             suspect=case.faults.get("alignment", False),
             previous_return=found["previous_return"],
             next_return=found["next_return"],
         ),
-        dropped=_dropped(day, with_dropped, seed=seed, draws=draws) if with_dropped else None,
-        contributions=guards.contributions(day),
-        performance=behaviour.performance(ledger, one_account=arm.one_account),
-        notes=(*arm.notes, *arm.doubts, *_notes(arm, ledger, locked)),
+        dropped=_dropped(pool, seed=seed, draws=draws),
+        contributions=guards.contributions(pool),
+        performance=account.performance(pool),
+        costs=None
+        if cost_bps is None or arm.illustration
+        else account.costs(pool, cost_bps, seed=seed, draws=draws),
+        breakdowns=() if arm.illustration else breakdowns(pool),
+        notes=(*arm.notes, *arm.doubts, *_notes(arm, pool, locked)),
         doubts=tuple(arm.doubts),
         reading=arm.reading,
     )
-    days = pl.DataFrame(
-        {"symbol": ledger.symbols, "date": ledger.dates[ledger.date_index]}
-        | {"usual_exposure": day.usual_exposure, "decisions": ledger.counts}
-        | {name: daily[name] for name in SCORES}
-    )
-    return ScoredArm(arm=arm, audit=audit, case=case, days=days, shuffle_spreads=spreads)
-
-
-def _daily_measures(ledger: Ledger, day: DayScores) -> dict[str, np.ndarray]:
-    unknown = np.full(len(ledger.counts), np.nan)
-    daily = {
-        name: score.of(day) if ledger.episodes in score.episodes else unknown
-        for name, score in SCORES.items()
-    }
-    before, after = ledger.neighbouring_returns
-    others = {"previous_return": before, "next_return": after}
-    if (delayed := ledger.column("delayed_return_bps")) is not None:
-        others["delayed"] = delayed
-    return daily | {name: day.weighted(day.deciding[0], other) for name, other in others.items()}
-
-
-def _dropped(day: DayScores, whole: DayScores, *, seed: int, draws: int) -> Dropped:
-    totals = whole.ledger.by_date(whole.weighted(whole.deciding[0]))
-    return Dropped(
-        stock_days=len(whole.ledger.counts) - len(day.ledger.counts),
-        predictive=estimate([totals], seed=seed, draws=draws)[0],
+    by_seed = dict(zip(pool.seeds, pool.by_seed(lambda day: day.of(deciding)), strict=True))
+    return ScoredArm(
+        arm=arm,
+        audit=audit,
+        case=case,
+        days=days,
+        own_days=days if len(own) == len(plays) else _days(Pool(own)),
+        by_seed=by_seed if pool.has_every_seed_in_every_fold else {},
+        shuffle_spreads={name: _shuffle_spread(pool, name) for name in plays[0].day.shuffles},
     )
 
 
-def _mirrored_totals(arm: Arm, dates: np.ndarray) -> tuple[dict[str, Totals], list[float]]:
-    """Pool the replays on the arm's own dates, so that both meet the same resampled dates."""
+def _joined(own: Sequence[Play], plays: Sequence[Play]) -> Arm:
+    """Return one arm with the decisions of `own`, and what any of the plays has to say."""
+    if len(plays) == 1:
+        return plays[0].arm
+
+    def said(sentences: Callable[[Arm], Sequence[str]]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(text for play in plays for text in sentences(play.arm)))
+
+    return replace(
+        own[0].arm,
+        decisions=pl.concat([play.arm.decisions for play in own], how="diagonal_relaxed"),
+        mirrored=(),
+        dropped=None,
+        notes=said(lambda arm: arm.notes),
+        cautions=said(lambda arm: arm.cautions),
+        doubts=said(lambda arm: arm.doubts),
+    )
+
+
+def _days(pool: Pool) -> pl.DataFrame:
+    measures = {name: (lambda day, name=name: day.of(name)) for name in SCORES}
+    return pl.DataFrame(
+        {"symbol": pool.names.gather(pool.symbol_index), "date": pool.dates[pool.date_index]}
+        | {"usual_exposure": pool.mean(lambda day: day.usual_exposure)}
+        | {"decisions": np.ceil(pool.mean(lambda day: day.ledger.counts)).astype(np.int64)}
+        | {name: pool.mean(measure) for name, measure in measures.items()}
+    )
+
+
+def _shuffle_spread(pool: Pool, name: str) -> float | None:
+    """Return the spread of one seed's timing. The seeds' mean varies no more than that."""
+    days = [play.day for play in pool.plays]
+    scored = sum(np.count_nonzero(~np.isnan(day.of(name))) for day in days)
+    variance = sum(day.shuffle_variance(day.shuffles[name]) for day in days)
+    return math.sqrt(variance * len(pool.seeds)) / int(scored) if scored else None
+
+
+def _dropped(pool: Pool, *, seed: int, draws: int) -> Dropped | None:
+    if (whole := pool.with_dropped) is None:
+        return None
+    (found,) = estimate([whole.score(whole.deciding[0])], seed=seed, draws=draws)
+    return Dropped(stock_days=len(whole) - len(pool), predictive=found)
+
+
+def _mirrored_totals(pool: Pool) -> tuple[dict[str, Totals], list[float]]:
+    """Add up the replays on the arm's own dates, so that both meet the same resampled dates."""
     pooled: dict[str, Totals] = {}
     replays = []
-    for table in arm.mirrored:
-        ledger = Ledger(table, arm.episodes)
-        day = DayScores(ledger)
-        own = ledger.dates[ledger.date_index]
-        shared = np.isin(own, dates)
-        index = np.searchsorted(dates, own[shared])
-        for name, values in (("mirror_timing", day.timing), ("mirror_predictive", day.predictive)):
-            totals = Totals.of(values[shared], index, len(dates))
+    for number in range(max(len(play.arm.mirrored) for play in pool.plays)):
+        replayed = [play for play in pool.plays if number < len(play.arm.mirrored)]
+        replay = Pool([play.on(play.arm.mirrored[number]) for play in replayed])
+        own = replay.dates[replay.date_index]
+        shared = np.isin(own, pool.dates)
+        index = np.searchsorted(pool.dates, own[shared])
+        for name, values in (
+            ("mirror_timing", replay.mean(lambda day: day.timing)),
+            ("mirror_predictive", replay.mean(lambda day: day.predictive)),
+        ):
+            totals = Totals.of(values[shared], index, len(pool.dates))
             pooled[name] = pooled[name] + totals if name in pooled else totals
-        replays.append(ledger.by_date(day.timing).mean)
+        replays.append(replay.score("timing").mean)
     return pooled, [timing for timing in replays if timing is not None]
 
 
@@ -146,21 +195,47 @@ def _mirror(
     )
 
 
-def _flow(ledger: Ledger, day: DayScores) -> Flow:
-    enough = ledger.episode_counts[ledger.episode_of_day] >= scores.MINIMUM_DECISIONS
-    constant = enough & np.isnan(day.timing)
+def _flow(pool: Pool) -> Flow:
+    """Count each stock-day once. It is scored if any seed's play of it is."""
+    longest = pool.by_seed(lambda day: day.ledger.episode_counts[day.ledger.episode_of_day])
+    enough = (longest >= scores.MINIMUM_DECISIONS).any(axis=0)
+    scored = ~np.isnan(pool.mean(lambda day: day.timing))
+    holds = pool.mean(lambda day: np.abs(day.exposure)) > 0
     return Flow(
-        dates=len(ledger.dates),
-        decisions=ledger.decisions,
-        failed_decisions=ledger.failed,
-        decisions_without_return=ledger.without_return,
-        attempted=ledger.attempted,
-        played=len(ledger.counts),
+        dates=len(pool.dates),
+        decisions=_count(pool, lambda ledger: ledger.decisions),
+        failed_decisions=_count(pool, lambda ledger: ledger.failed),
+        decisions_without_return=_count(pool, lambda ledger: ledger.without_return),
+        attempted=max(_count(pool, lambda ledger: ledger.attempted), len(pool)),
+        played=len(pool),
         too_few_valid=int((~enough).sum()),
-        always_long=int((constant & (day.exposure != 0)).sum()),
-        always_flat=int((constant & (day.exposure == 0)).sum()),
-        scored=int((~np.isnan(day.timing)).sum()),
+        always_long=int((enough & ~scored & holds).sum()),
+        always_flat=int((enough & ~scored & ~holds).sum()),
+        scored=int(scored.sum()),
     )
+
+
+def _count(pool: Pool, count: Callable[[Ledger], float]) -> int:
+    """Average a count over the seeds, rounding up so that one failure shows, and add the folds."""
+    folds: dict[int, list[float]] = {}
+    for play in pool.plays:
+        folds.setdefault(play.fold, []).append(count(play.day.ledger))
+    return sum(math.ceil(sum(counts) / len(counts)) for counts in folds.values())
+
+
+def _locked_intervals(pool: Pool) -> int | None:
+    locked = {ledger: ledger.column("locked") for ledger in pool.ledgers}
+    known = {ledger: np.nansum(marks) for ledger, marks in locked.items() if marks is not None}
+    return _count(pool, lambda ledger: known.get(ledger, 0)) if known else None
+
+
+def _has_step_baseline(pool: Pool) -> bool:
+    return any(scores.strict_baseline(ledger) == "step" for ledger in pool.ledgers)
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return sum(known) / len(known) if known else None
 
 
 def _negated(estimate: Estimate) -> Estimate:
@@ -173,20 +248,19 @@ def _break_even(predictive: float | None, changes: float | None) -> float | None
     return predictive / changes if predictive and changes and predictive > 0 else None
 
 
-def _notes(arm: Arm, ledger: Ledger, locked: np.ndarray | None) -> list[str]:
+def _notes(arm: Arm, pool: Pool, locked: int | None) -> list[str]:
     notes = []
-    if arm.episodes == "day" and scores.strict_baseline(ledger) == "step":
+    if arm.episodes == "day" and _has_step_baseline(pool):
         notes.append(
             "Symbols seldom repeat, so the strict score allows for habits at each step, "
             "but not for a liking for particular stocks."
         )
-    symbols = ledger.symbols.unique()
     on_exchange = (arm.calendar or "").upper() in _CHINESE_CALENDARS
-    if arm.episodes == "day" and (on_exchange or any(map(_CHINESE_SYMBOL.fullmatch, symbols))):
+    if arm.episodes == "day" and (on_exchange or any(map(_CHINESE_SYMBOL.fullmatch, pool.names))):
         notes.append(
             "Chinese shares cannot be sold on the day they are bought, so these round trips "
             "are research returns only."
         )
         if locked is not None:
-            notes.append(f"{int(np.nansum(locked)):,} intervals were locked at one price.")
+            notes.append(f"{locked:,} intervals were locked at one price.")
     return notes

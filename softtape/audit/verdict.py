@@ -30,6 +30,9 @@ class JointTest:
             return None
         return cls(tuple(filter(None, map(TTest.of, (first, *others)))))
 
+    def across_seeds(self) -> "JointTest":
+        return JointTest(tuple(test.across_seeds() for test in self.tests))
+
     @property
     def side(self) -> int:
         """1 if every score is above zero, -1 if every one is below, otherwise 0."""
@@ -54,6 +57,12 @@ class Case:
     """For each guard that inspects the data, whether it found a fault."""
     retests: Mapping[Guard, JointTest | None]
     """For each guard that repeats the test on other returns, that test; None if it cannot run."""
+
+    def across_seeds(self) -> "Case":
+        """Return the case for the method: the test and every retest gain the seeds' variance."""
+        retests = {guard: test and test.across_seeds() for guard, test in self.retests.items()}
+        test = self.test and self.test.across_seeds()
+        return Case(test=test, faults=self.faults, retests=retests)
 
     @property
     def p_value(self) -> float:

@@ -8,6 +8,8 @@ import pytest
 
 from softtape.audit.arms import audit_arms
 from softtape.audit.decisions import Arm
+from softtape.audit.plays import Play
+from softtape.audit.scoring import score_arm
 
 
 def table_of(actions, returns, symbols=None, dates=None):
@@ -57,6 +59,10 @@ def informed(returns, blur, seed=1):
 
 def audit_of(table, *, seed=0, draws=3000, **about):
     return audit_arms([Arm("arm", table, **about)], seed=seed, draws=draws).audits["arm"]
+
+
+def scored_arm(arm, *, seed, draws):
+    return score_arm([Play.of(arm, shuffle_seed=seed)], seed=seed, draws=draws)
 
 
 def play_rule(panel, rule):

@@ -13,8 +13,7 @@ from scipy import stats
 from softtape import audit_decisions
 from softtape.audit.decisions import Arm
 from softtape.audit.scores import balanced
-from softtape.audit.scoring import score_arm
-from tests.audit.tables import audit_of, daily_log, noise, table_of
+from tests.audit.tables import audit_of, daily_log, noise, scored_arm, table_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:Dates played")
 
@@ -34,7 +33,7 @@ def test_a_worked_example():
     sums = [5 * score.mean for score in (audit.timing, audit.predictive_balanced, audit.feedback)]
     assert sums == pytest.approx([145, 159.167, -14.167], abs=1e-3)
     arm = Arm("a", table_of(p[:, None, None], r[:, None, None]), episodes="run")
-    terms = score_arm(arm, seed=0, draws=1).days["predictive_balanced"]
+    terms = scored_arm(arm, seed=0, draws=1).days["predictive_balanced"]
     assert stats.ttest_1samp(terms, 0).statistic == pytest.approx(2.028, abs=1e-3)
 
 
@@ -93,7 +92,7 @@ def test_shuffles_of_a_sized_run_have_the_spread_that_the_report_draws():
     positions, returns = np.array([2, -1, 0, 0.5, 1]), np.array([100, -50, -20, 40, 30])
     timings = [(np.array(p) - 0.5) @ returns / 5 for p in itertools.permutations(positions)]
     arm = Arm("a", table_of(positions[:, None, None], returns[:, None, None]), episodes="run")
-    spreads = score_arm(arm, seed=0, draws=1).shuffle_spreads
+    spreads = scored_arm(arm, seed=0, draws=1).shuffle_spreads
     assert spreads["same_day_shuffle"] == pytest.approx(np.std(timings))
 
 

@@ -11,9 +11,8 @@ from hypothesis import strategies as st
 
 from softtape.audit.arms import audit_arms
 from softtape.audit.decisions import Arm
-from softtape.audit.scoring import score_arm
 from softtape.errors import SofttapeError
-from tests.audit.tables import above_open, audit_of, noise, table_of
+from tests.audit.tables import above_open, audit_of, noise, scored_arm, table_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:Dates played")
 RETURNS = [-20, 15, -10, 25, -15, 5]
@@ -78,7 +77,7 @@ def test_scores_follow_their_definitions(table):
 
 @given(ragged_tables())
 def test_the_identities_hold_on_every_stock_day(table):
-    scored = score_arm(Arm("arm", table), seed=0, draws=100)
+    scored = scored_arm(Arm("arm", table), seed=0, draws=100)
     days, flow = scored.days, scored.audit.flow
     earned = table.drop_nulls().group_by("date", "symbol").agg(pl.col("action").dot("return_bps"))
     parts = (days["exposure_return"] + days["timing_played"]).to_list()
@@ -147,7 +146,7 @@ def test_strict_uses_the_step_alone_where_symbols_do_not_repeat():
 def test_shuffles_centre_on_zero_with_the_spread_that_the_report_draws():
     returns = noise(6, 5, 10)
     arm = Arm("arm", table_of(above_open(returns), returns))
-    runs = [score_arm(arm, seed=seed, draws=1) for seed in range(200)]
+    runs = [scored_arm(arm, seed=seed, draws=1) for seed in range(200)]
     for name, spread in runs[0].shuffle_spreads.items():
         means = [getattr(run.audit, name).mean for run in runs]
         assert abs(np.mean(means)) < 3 * spread / np.sqrt(len(runs))
