@@ -1,170 +1,185 @@
-"""The two sentences that open a report and a summary: is there skill, and how far to trust that."""
+"""The sentences that open a report and a summary: is there skill, and how far to trust that."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from softtape.audit import wording
+from softtape.audit.arms import Findings
 from softtape.audit.results import Audit
-from softtape.audit.scores import DECIDING, SCORES
 from softtape.audit.scoring import ScoredArm
 from softtape.audit.verdict import MINIMUM_DATES
-from softtape.report.blocks import Notice, Tone, number, shortened
-from softtape.report.sections.doubts import is_in_sample, listed, market_of
+from softtape.report.blocks import Answer, counted, listed, number, short_names, shortened
+from softtape.report.sections.standing import (
+    CHOSEN_AFTERWARDS,
+    has_note,
+    market_of,
+    method_standing,
+    runs_of,
+    score_label,
+    standing,
+    subjects_of,
+    tested,
+    tone_of,
+)
 
-# How each standing opens the answer for one arm, and how it is counted among several.
-_WORDS = {
-    "positive": ("Skill shown", ""),
-    "not separated": ("No skill shown", ""),
-    "adverse": ("Skill the wrong way round", "adverse"),
-    "withheld": ("Verdict withheld", "withheld"),
-    "in sample": ("No evidence of skill", "in sample"),
-    "too few dates": ("Too few dates for a verdict", "with too few dates"),
-    "illustration only": ("Too few stock-days for a verdict", ""),
+_LEADS = {
+    "positive": "Skill shown by {}",
+    "not separated": "No skill shown by {}",
+    "adverse": "Skill the wrong way round shown by {}",
+    "withheld": "Verdict withheld for {}",
+    "in sample": "No evidence of skill for {}",
+    "too few dates": "Too few dates for a verdict on {}",
+    "illustration only": "Too few stock-days for a verdict on {}",
 }
-_TONES: dict[str, Tone] = {
-    "positive": "good",
-    "adverse": "bad",
-    "withheld": "warning",
-    "in sample": "warning",
+_COUNTED = {
+    "adverse": "adverse",
+    "withheld": "withheld",
+    "in sample": "in sample",
+    "too few dates": "on too few dates",
 }
-_STUDY = {"channel", "probe"}
 _NAME_WIDTH = 40
 _ROUNDING_BPS = 1e-6
 
 
-def answer(arms: Sequence[ScoredArm]) -> Notice:
-    """Answer for the arm that a run is about, or else for all. None is chosen by its result."""
+def answer(findings: Findings, arms: Sequence[ScoredArm]) -> Answer:
+    """Answer for the arm that `arms` are about, or else for all of them."""
     subjects, market = subjects_of(arms), market_of(arms)
-    where = f" on {market} bars" * bool(market)
-    audits = [scored.audit for scored in subjects]
-    first = verdict_of(subjects[0], where) if len(subjects) == 1 else _tally(subjects, where)
-    clauses = [reading(subjects), reach(audits)]
-    standings = {standing(scored) for scored in subjects}
-    return Notice(
-        " ".join(filter(None, [f"{first}.", sentence(clauses)])),
-        title=f"{market} market".capitalize() * bool(market),
-        tone=next((tone for kind, tone in _TONES.items() if kind in standings), "plain"),
+    lead, finding = _verdict(subjects[0]) if len(subjects) == 1 else _tally(subjects)
+    if any(has_note(scored.audit, CHOSEN_AFTERWARDS) for scored in subjects):
+        lead += ", by a score chosen afterwards"
+    if market:
+        lead = f"On {market} bars, {lead[0].lower()}{lead[1:]}"
+    clauses = [_reading(findings, subjects), _reach([scored.audit for scored in subjects])]
+    trust = ", and ".join(filter(None, clauses))
+    others = _others([scored for scored in tested(arms) if scored not in subjects])
+    sentences = [finding, *(text[0].upper() + text[1:] for text in (trust, others) if text)]
+    return Answer(
+        lead,
+        " ".join(f"{text}." for text in sentences),
+        label=f"{market} market".capitalize() * bool(market),
+        tone=tone_of(subjects),
     )
 
 
-def subjects_of(arms: Sequence[ScoredArm]) -> Sequence[ScoredArm]:
-    """A study is about its channel: its other arms are yardsticks and controls."""
-    tested = [scored for scored in arms if not scored.arm.illustration] or arms
-    if {scored.arm.name for scored in tested} >= _STUDY:
-        return [scored for scored in tested if scored.arm.name == "channel"]
-    return tested
-
-
-def standing(scored: ScoredArm) -> str:
-    """Return an arm's verdict, or the reason why it does not count."""
-    if scored.arm.illustration:
-        return "illustration only"
-    if scored.audit.withheld:
-        return "withheld"
-    return "in sample" if is_in_sample(scored.audit) else scored.audit.verdict
-
-
-def tone_of(scored: ScoredArm) -> Tone:
-    return _TONES.get(standing(scored), "plain")
-
-
-def score_label(audits: Sequence[Audit]) -> str:
-    """Name the score that decides. Where it differs among the arms, each is a predictive one."""
-    labels = {SCORES[DECIDING[audit.episodes][0]].label for audit in audits}
-    return labels.pop() if len(labels) == 1 else "Predictive"
-
-
-def sentence(clauses: Sequence[str]) -> str:
-    text = ", and ".join(filter(None, clauses))
-    return text and f"{text[0].upper()}{text[1:]}."
-
-
-def verdict_of(scored: ScoredArm, where: str = "", name: str = "") -> str:
+def _verdict(scored: ScoredArm) -> tuple[str, str]:
     audit, kind = scored.audit, standing(scored)
-    name, score = name or shortened(scored.arm.name, _NAME_WIDTH), wording.deciding_score(audit)
-    opening, dates = _WORDS[kind][0] + where, audit.flow.dates
+    lead = _LEADS[kind].format(shortened(scored.arm.name, _NAME_WIDTH))
+    score, label = wording.deciding_score(audit), score_label([audit]).lower()
     if not audit.flow.played:
-        return f"{opening}: no decision of {name} has both an action and a return"
+        return lead, "none of its decisions has both an action and a return"
     if score.mean is None:
-        return f"{opening}: {name} was played on one date, and a verdict needs {MINIMUM_DATES}"
-    label = score_label([audit]).lower()
-    found = f"{name} has a {label} score of {wording.in_bps(score, audit)} per stock-day"
-    return f"{opening}: {found} over {dates:,} dates{_grounds(audit, kind)}"
-
-
-def reading(arms: Sequence[ScoredArm]) -> str:
-    """Say whether the models could read their input. A rule or a log has nothing to say of it."""
-    models = [s.audit.reading for s in arms if s.audit.reading or "logit" in s.arm.decisions]
-    checked = [found for found in models if found]
-    if not checked:
-        return "the model's reading of its input was not checked" * bool(models)
-    if len(arms) == 1:
-        return _reading_of(checked[0])
-    able = sum(bool(found["better_than_a_coin"]) for found in checked)
-    return f"the model could read its input in {able} of {len(checked)} arms checked"
-
-
-def reach(audits: Sequence[Audit]) -> str:
-    """Say what the sample could have detected. A constant position has no noise, and no say."""
-    sizes = [size for a in audits if (size := a.evidence.detectable_bps or 0) > _ROUNDING_BPS]
-    if not sizes:
-        return ""
-    span = _span(sizes, wording.decimals(audits))
-    return f"this sample would usually detect {span} bps" + (
-        ", by arm" if " to " in span else " or more"
-    )
+        return lead, f"it played {counted(audit.flow.dates, 'date')}, and {MINIMUM_DATES} are needed"
+    if kind == "not separated" and not audit.flow.scored and not _detectable(audit):
+        return lead, f"it never changed its position, so its {label} score is 0"
+    sample = counted(audit.flow.dates, "date")
+    sample += f" and {len(audit.method.seeds)} seeds" if audit.method else ""
+    found = f"its {label} score is {wording.in_bps(score, audit)} per stock-day over {sample}"
+    return lead, found + _grounds(audit, kind) + _method(scored)
 
 
 def _grounds(audit: Audit, kind: str) -> str:
     """Say what stands between the quoted score and its verdict."""
     evidence, score = audit.evidence, wording.deciding_score(audit)
     if kind == "in sample":
-        return ", some of which it was fitted on"
+        return ", but it played dates that it was fitted on"
     if kind == "withheld":
         return f", but {wording.CAUSES[wording.failed_guards(audit)[0]]}"
     if evidence.adjusted_p_value is None:
-        return f", and {MINIMUM_DATES} are needed" * (kind == "too few dates")
-    test = wording.p_equals(evidence.adjusted_p_value)
-    test += f", adjusted for {evidence.arms} arms" * (evidence.arms > 1)
+        needs = f", and a verdict needs {MINIMUM_DATES} dates that can be tested"
+        return needs * (kind == "too few dates")
+    test = "adjusted " * (evidence.arms > 1) + wording.p_equals(evidence.adjusted_p_value)
     if kind != "not separated" or not score.side:
         return f" ({test})"
-    for name in DECIDING[audit.episodes][1:]:
+    for name in audit.deciding[1:]:
         if (other := getattr(audit, name)).side != score.side:
             return f", but {wording.in_bps(other, audit)} without its habits ({test})"
-    return f", which falls short in the stricter test ({test})"
+    return f", which the verdict's stricter test does not pass ({test})"
 
 
-def _tally(arms: Sequence[ScoredArm], where: str) -> str:
-    counts = Counter(map(standing, arms))
-    audits = [scored.audit for scored in arms]
-    skilled = [scored.arm.name for scored in arms if standing(scored) == "positive"]
-    opening = f"No skill shown{where} by any of {len(arms)} arms"
+def _method(scored: ScoredArm) -> str:
+    """Say whether the finding would hold for other seeds."""
+    own, wider = standing(scored), method_standing(scored)
+    if not wider or own not in ("positive", "adverse", "not separated"):
+        return ""
+    if own == "not separated":
+        return ", so none is shown for the method either"
+    if own == wider:
+        return ", and this holds for the method once the seeds' variance is added"
+    return ", but this is not shown for the method once the seeds' variance is added"
+
+
+def _tally(arms: Sequence[ScoredArm]) -> tuple[str, str]:
+    counts, audits = Counter(map(standing, arms)), [scored.audit for scored in arms]
+    skilled = [scored for scored in arms if standing(scored) == "positive"]
+    lead, clauses = f"No skill shown by any of {len(arms)} arms", []
     if counts["too few dates"] == len(arms):
-        opening = f"Too few dates{where} for a verdict on any of {len(arms)} arms"
-        counts.clear()
+        lead, counts = f"Too few dates for a verdict on any of {len(arms)} arms", Counter()
     elif skilled:
-        names = listed(skilled, len(skilled))
-        opening = f"Skill shown{where} by {len(skilled)} of {len(arms)} arms"
-        opening += f" ({names})" * (len(names) <= _NAME_WIDTH) + ", allowing for their number"
-    others = [
-        f"{counts[kind]} {word}" for kind, (_, word) in _WORDS.items() if word and counts[kind]
-    ]
-    opening += f", with {listed(others, len(others))}" if others else ""
+        lead = f"Skill shown by {len(skilled)} of {len(arms)} arms"
+        clauses.append(f"{_named(skilled)} {_verb(skilled, 'passes', 'pass')} the adjusted test")
+        if any(scored.audit.method for scored in skilled):
+            held = sum(method_standing(scored) == "positive" for scored in skilled)
+            clauses[0] += f" ({held or 'none'} of them for the method too)"
+    if others := [f"{counts[kind]} {word}" for kind, word in _COUNTED.items() if counts[kind]]:
+        lead += f" ({', '.join(others)})"
     means = [mean for audit in audits if (mean := wording.deciding_score(audit).mean) is not None]
-    if not means:
-        return opening
-    span = _span(means, wording.decimals(audits))
-    return f"{opening}: the {score_label(audits).lower()} scores are {span} bps per stock-day"
+    if means:
+        span = _span(means, wording.decimals(audits))
+        clauses.append(f"the {score_label(audits).lower()} scores are {span} bps per stock-day")
+    return lead, ", and ".join(clauses) or "none has a score"
 
 
-def _reading_of(found: Mapping[str, Any]) -> str:
-    if not found["better_than_a_coin"]:
-        return f"the model read its {found['input']} no better than a coin"
-    best = max(fact["auc"]["mean"] or 0 for fact in found["facts"].values())
-    return (
-        f"the model could read its {found['input']} (AUC up to {best:.2f}, against 0.5 by chance)"
-    )
+def _others(arms: Sequence[ScoredArm]) -> str:
+    """Name a study's other arms that show skill, which the channel's verdict would hide."""
+    skilled = [scored for scored in arms if standing(scored) == "positive"]
+    if not skilled:
+        return ""
+    return f"of the other arms, {_named(skilled)} {_verb(skilled, 'shows', 'show')} skill"
+
+
+def _reading(findings: Findings, arms: Sequence[ScoredArm]) -> str:
+    """Say whether the models could read their input. A rule or a log has nothing to say of it."""
+    audits = [scored.audit for scored in arms]
+    if len(arms) == 1:
+        audits = list(runs_of(findings, arms[0].arm.name).values()) or audits
+    checked = [audit.reading for audit in audits if audit.reading]
+    if not checked:
+        has_model = any("logit" in scored.arm.decisions.columns for scored in arms)
+        return "the model's reading of its input was not checked" * has_model
+    able, inputs = sum(r["better_than_a_coin"] for r in checked), {r["input"] for r in checked}
+    shown = inputs.pop() if len(inputs) == 1 else "input"
+    if not able:
+        return f"the model read its {shown} no better than a coin"
+    if len(audits) > 1:
+        among = counted(len(checked), "run" if len(arms) == 1 else "arm")
+        among += " checked" * (len(checked) < len(audits))
+        return f"the model could read its {shown} in {able} of {among}"
+    facts = [fact["auc"]["mean"] for fact in checked[0]["facts"].values()]
+    aucs = _span([auc for auc in facts if auc is not None], 2)
+    return f"the model could read its {shown} (AUC {aucs})"
+
+
+def _reach(audits: Sequence[Audit]) -> str:
+    sizes = list(filter(None, map(_detectable, audits)))
+    if not sizes:
+        return ""
+    span = _span(sizes, wording.decimals(audits))
+    size = f"{span} bps, depending on the arm" if " to " in span else f"{span} bps or more"
+    return f"this sample would usually detect a true score of {size}"
+
+
+def _detectable(audit: Audit) -> float | None:
+    """A constant position has no noise, which says nothing of what the sample could detect."""
+    size = audit.evidence.detectable_bps
+    return size if size and size > _ROUNDING_BPS else None
+
+
+def _named(arms: Sequence[ScoredArm]) -> str:
+    return listed(short_names([scored.arm.name for scored in arms], 20))
+
+
+def _verb(arms: Sequence[ScoredArm], one: str, many: str) -> str:
+    return one if len(arms) == 1 else many
 
 
 def _span(values: Sequence[float], digits: int) -> str:

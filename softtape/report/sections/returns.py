@@ -1,0 +1,103 @@
+"""What the positions earned, before and after costs. None of it is a test of skill."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from softtape.audit import wording
+from softtape.audit.arms import Findings
+from softtape.audit.results import Costs, Returns
+from softtape.report.blocks import Block, Cell, Paragraph, Plot, Section, Table
+from softtape.report.style import GREY, INK, label_lines, line_looks, new_figure
+
+_INTRO = (
+    "Papers on trading agents report these beside a buy-and-hold. They are no test of skill: an "
+    "agent that forecasts nothing often beats its benchmark on all of them."
+)
+_MOST_BANDS = 3
+
+
+def returns_section(findings: Findings) -> Section:
+    costs = {name: audit.costs for name, audit in findings.audits.items() if audit.costs}
+    blocks: list[Block] = [Paragraph(_INTRO)]
+    gist = "before costs, which --cost_bps adds"
+    if costs:
+        blocks += [_costs_table(findings, costs), _curve(costs), _curve_table(findings, costs)]
+        gist = f"turnover, and what is left at {charge(findings)}"
+    return Section("Returns and costs", [*blocks, _performance_table(findings)], gist=gist)
+
+
+def charge(findings: Findings) -> str:
+    """Say what cost was charged, or nothing if none was."""
+    costs = next(filter(None, (audit.costs for audit in findings.audits.values())), None)
+    return f"{costs.cost_bps:g} bps per unit traded" if costs else ""
+
+
+def _costs_table(findings: Findings, costs: Mapping[str, Costs]) -> Table:
+    rows: list[list[Cell]] = [
+        [name, findings.audits[name].earned, own.turnover.mean, own.net, own.break_even_bps]
+        for name, own in costs.items()
+    ]
+    caption = (
+        f"Bps per stock-day, before and after a cost of {charge(findings)}, with 95% intervals. "
+        "Turnover is the units traded per stock-day, and counts entering and leaving an episode. "
+        "Net returns are zero at the last column's cost. They include the market's drift."
+    )
+    header = ["Arm", "Gross", "Turnover", "Net", "Cost that uses up the gross"]
+    places = wording.decimals(findings.audits.values())
+    return Table("net", header, rows, caption, digits=[0, places, places + 1, places, 2])
+
+
+def _curve(costs: Mapping[str, Costs]) -> Plot:
+    figure, axes = new_figure(height=2.8 + 0.1 * len(costs))
+    looks = line_looks(list(costs))
+    for name, own in costs.items():
+        points = [(p.cost_bps, p.net.mean, p.net.low, p.net.high) for p in own.curve]
+        levels, means, lows, highs = np.array(points, dtype=float).T
+        axes.plot(levels, means, **looks[name])
+        if len(costs) <= _MOST_BANDS:
+            axes.fill_between(levels, lows, highs, color=looks[name]["color"], alpha=0.15, lw=0)
+    axes.axhline(0, color=INK, linewidth=0.8, zorder=1)
+    axes.axvline(own.cost_bps, color=GREY, linewidth=0.8, linestyle="--", zorder=1)
+    axes.margins(x=0)
+    axes.set(xlabel="cost, bps per unit traded", ylabel="net, bps per stock-day")
+    label_lines(figure, list(costs))
+    caption = "The net result against cost. The dashed line marks the cost given."
+    return Plot("net", figure, caption + " Bands are 95% intervals." * (len(costs) <= _MOST_BANDS))
+
+
+def _curve_table(findings: Findings, costs: Mapping[str, Costs]) -> Table:
+    rows: list[list[Cell]] = [
+        [name, point.cost_bps, point.net] for name, own in costs.items() for point in own.curve
+    ]
+    caption = "The net result at each cost, in bps per stock-day."
+    return Table(
+        "net_by_cost",
+        ["Arm", "Cost, bps", "Net"],
+        rows,
+        caption + " The CSV file has every arm." * (len(costs) > 1),
+        digits=[0, 2, wording.decimals(findings.audits.values())],
+        most_rows=len(rows) // len(costs),
+        folded=True,
+    )
+
+
+def _performance_table(findings: Findings) -> Table:
+    rows: list[list[Cell]] = []
+    for name, audit in findings.audits.items():
+        accounts: dict[str, Returns] = {"as played": audit.performance.agent}
+        accounts |= {"after costs": audit.costs.performance} if audit.costs else {}
+        accounts["same exposure"] = audit.performance.same_exposure
+        for held, found in accounts.items():
+            total, drawdown = (x and 100 * x for x in (found.total_return, found.max_drawdown))
+            rows.append([name, held, total, found.sharpe, drawdown])
+    header = ["Arm", "Positions", "Total return, %", "Sharpe ratio", "Largest drawdown, %"]
+    caption = (
+        "Compounded, and before costs unless marked, with equal capital for each stock unless the "
+        "positions are weights or shares. “Same exposure” holds each stock throughout at the "
+        "policy's mean position in it. The Sharpe ratio is annualised, with no risk-free rate. "
+        "These figures are no test of skill."
+    )
+    if any(audit.method for audit in findings.audits.values()):
+        caption += " Each is the mean over the seeds."
+    return Table("performance", header, rows, caption, digits=[0, 0, 1, 2, 1])
