@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from softtape.audit.estimates import ALPHA, Estimate
-from softtape.audit.scores import DECIDING
+from softtape.audit.scores import DECIDING, SCORES
 from softtape.audit.verdict import MINIMUM_DATES, RELIABLE_DATES, Guard
 
 if TYPE_CHECKING:
@@ -60,7 +60,8 @@ def headline(audit: Audit) -> str:
 def explanation(audit: Audit) -> list[str]:
     """Return paragraphs: any doubt about the data, skill, reaction, returns, and the caveats."""
     doubt, notes = audit.withheld or faults_found(audit), " ".join(remarks(audit))
-    return list(filter(None, [doubt, skill(audit), reaction(audit), performance(audit), notes]))
+    parts = (part(audit) for part in (skill, method, reaction, performance, costs))
+    return list(filter(None, [doubt, *parts, notes]))
 
 
 def skill(audit: Audit) -> str:
@@ -68,6 +69,26 @@ def skill(audit: Audit) -> str:
         return f"None of its {audit.flow.decisions:,} decisions has both an action and a return."
     parts = (_test, _frictions, _dropped, contributions, _reach)
     return " ".join(filter(None, (part(audit) for part in parts)))
+
+
+def method(audit: Audit) -> str:
+    """Say whether the finding would hold for other seeds, if there were several."""
+    claim = audit.method
+    if claim is None or claim.adjusted_p_value is None:
+        return ""
+    means, form = [m for m in claim.seed_means if m is not None], f"z,.{decimals([audit])}f"
+    found = (
+        f"The {len(claim.seeds)} seeds score from {min(means):{form}} to {max(means):{form}} bps. "
+        f"With their variance added, the score is {in_bps(method_score(audit), audit)} "
+        f"({p_equals(claim.adjusted_p_value)})"
+    )
+    if claim.withheld or audit.withheld:
+        return f"{found}, and the method's verdict is withheld, as a guard fails."
+    if claim.verdict != "not separated":
+        return f"{found}, so the verdict holds for the method."
+    if audit.verdict == "not separated":
+        return f"{found}, so no skill is shown for the method."
+    return f"{found}, so the verdict is about these seeds, and not shown for the method."
 
 
 def reaction(audit: Audit) -> str:
@@ -105,7 +126,22 @@ def unguarded(audit: Audit) -> str:
 
 
 def deciding_score(audit: Audit) -> Estimate:
+    return getattr(audit, audit.deciding[0])
+
+
+def unweighted_score(audit: Audit) -> Estimate:
+    """Return the score of the positions as they were taken, which with feedback makes timing."""
     return getattr(audit, DECIDING[audit.episodes][0])
+
+
+def method_score(audit: Audit) -> Estimate:
+    """Return the deciding score, with an interval that allows for any seeds."""
+    score, claim = deciding_score(audit), audit.method
+    return Estimate(claim.mean, claim.low, claim.high, score.n) if claim else score
+
+
+def _score_name(audit: Audit) -> str:
+    return SCORES[audit.deciding[0]].label.lower() if audit.episodes == "day" else "predictive"
 
 
 def decimals(audits: Iterable[Audit]) -> int:
@@ -126,7 +162,7 @@ def fault(guard: Guard, audit: Audit) -> str:
             "Actions track the return in their own row implausibly well (correlation "
             f"{found.correlation:.2f} with its sign, and {found.trade_correlation or 0:.2f} at "
             "trades), as they do when a log is off by one step, which is look-ahead. "
-            f"The predictive score is {score} as logged, "
+            f"The {_score_name(audit)} score is {score} as logged, "
             f"{in_bps(found.next_return, audit)} with each action shifted to the next return, and "
             f"{in_bps(found.previous_return, audit)} shifted to the previous one. "
             "Check that each return starts after its decision."
@@ -143,14 +179,20 @@ def fault(guard: Guard, audit: Audit) -> str:
 
 
 def _test(audit: Audit) -> str:
-    score, strict, dates = deciding_score(audit), audit.predictive_strict, audit.flow.dates
+    score, strict, dates = (
+        deciding_score(audit),
+        getattr(audit, audit.deciding[-1]),
+        audit.flow.dates,
+    )
     if score.mean is None:
-        return "One date gives neither a predictive score nor any interval."
+        if dates > 1:
+            return f"{dates} dates are too few for a {_score_name(audit)} score."
+        return f"One date gives neither a {_score_name(audit)} score nor any interval."
     if is_run := audit.episodes == "run":
         scores = f"The balanced predictive score is {in_bps(score, audit)} per stock-day."
     else:
         scores = (
-            f"The predictive score is {in_bps(score, audit)} per stock-day, and "
+            f"The {_score_name(audit)} score is {in_bps(score, audit)} per stock-day, and "
             f"{in_bps(strict, audit)} once habits of stock and time of day are removed."
         )
     raw, adjusted = audit.evidence.p_value, audit.evidence.adjusted_p_value
@@ -183,10 +225,11 @@ def _frictions(audit: Audit) -> str:
     sentences = []
     if delayed.mean is not None:
         sentences.append(
-            f"Taken one minute late, the predictive score is {in_bps(delayed, audit)}."
+            f"Taken one minute late, the {_score_name(audit)} score is {in_bps(delayed, audit)}."
         )
     if cost is not None:
-        sentences.append(f"A cost of {cost:,.2f} bps per unit traded would use it up.")
+        used = "it up" if audit.evidence.score == "predictive" else "up the unweighted score"
+        sentences.append(f"A cost of {cost:,.2f} bps per unit traded would use {used}.")
     return " ".join(sentences)
 
 
@@ -195,7 +238,7 @@ def _dropped(audit: Audit) -> str:
         return ""
     return (
         f"With the stock-days that the grid left out ({audit.dropped.stock_days:,}) kept, the "
-        f"predictive score is {in_bps(audit.dropped.predictive, audit)}."
+        f"{_score_name(audit)} score is {in_bps(audit.dropped.predictive, audit)}."
     )
 
 
@@ -258,6 +301,16 @@ def performance(audit: Audit) -> str:
     return (
         f"Before costs{unit}, it returned {told(agent)}. Holding the same mean exposure returned "
         f"{told(held)}. These figures are no test of skill."
+    )
+
+
+def costs(audit: Audit) -> str:
+    found = audit.costs
+    if found is None or found.turnover.mean is None:
+        return ""
+    return (
+        f"It trades {found.turnover.mean:,.{decimals([audit]) + 1}f} units per stock-day. At "
+        f"{found.cost_bps:g} bps each, it nets {in_bps(found.net, audit)}, with the market's drift."
     )
 
 

@@ -62,6 +62,8 @@ class Table:
     """Whether each estimate shows its number of observations."""
     most_rows: int | None = None
     """How many rows the page and LaTeX show. The CSV file always has them all."""
+    folded: bool = False
+    """Whether the page shows only the table's name until the reader opens it."""
 
     def is_numeric(self, column: int) -> bool:
         return not any(isinstance(row[column], str) for row in self.rows)
@@ -127,6 +129,24 @@ class Section:
     _: KW_ONLY
     folded: bool = False
     """Whether only the title shows until the reader opens it."""
+    gist: str = ""
+    """A few words beside a folded section's title, which say what it holds."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What a page opens with: a verdict in a few words, and the text that continues it."""
+
+    lead: str
+    grounds: str
+    _: KW_ONLY
+    label: str = ""
+    """A mark above the answer, such as that of simulated data."""
+    tone: Tone = "plain"
+
+    @property
+    def text(self) -> str:
+        return f"{self.lead}: {self.grounds}"
 
 
 @dataclass(frozen=True)
@@ -135,8 +155,7 @@ class Page:
     subtitle: str
     sections: Sequence[Section]
     _: KW_ONLY
-    answer: Notice | None = None
-    """What the page opens with. Its title is a label above it, such as that of simulated data."""
+    answer: Answer | None = None
 
 
 def number(value: float | None, digits: int = 1) -> str:
@@ -149,6 +168,21 @@ def number(value: float | None, digits: int = 1) -> str:
 
 def interval(estimate: Estimate, digits: int = 1) -> str:
     return f"[{number(estimate.low, digits)}, {number(estimate.high, digits)}]"
+
+
+def p_value(value: float | None) -> PValue | None:
+    return None if value is None else PValue(value)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def listed(items: Sequence[str], most: int = 3) -> str:
+    """Join items as prose does, and count those beyond `most`."""
+    if len(items) > most:
+        items = [*items[: most - 1], f"{len(items) - most + 1} more"]
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def printable(text: str) -> str:

@@ -1,6 +1,7 @@
 """A forest plot: a row for each arm, and in it a dot and an interval for each measure."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -26,16 +27,24 @@ def forest_plot(
     gap = 0.72 / len(series)
     for place, (name, estimates) in enumerate(series.items()):
         rows = np.arange(len(labels)) + (place - (len(series) - 1) / 2) * gap
-        means, lows, highs = np.array([(e.mean, e.low, e.high) for e in estimates], dtype=float).T
         colour, marker = colours[place % len(colours)], _MARKERS[place % len(_MARKERS)]
-        axes.hlines(rows, lows, highs, color=colour, linewidth=1.6)
-        axes.plot(means, rows, marker, color=colour, markersize=5, label=name)
+        at = dict(zip(rows, estimates, strict=True))
+        draw_estimates(axes, at, colour, marker=marker, label=name)
     axes.axvline(null, color=INK, linewidth=0.8, zorder=1)
     axes.set_xlabel(axis_label)
     label_rows(axes, labels)
     if len(series) > 1:
         legend_above(figure)
     return figure
+
+
+def draw_estimates(axes: Axes, rows: Mapping[Any, Estimate], colour: str, **look: Any) -> None:
+    """Draw a dot and an interval at each height. `look` styles the dots."""
+    values = np.array([(e.mean, e.low, e.high) for e in rows.values()], dtype=float)
+    means, lows, highs = values.reshape(-1, 3).T
+    axes.hlines(list(rows), lows, highs, color=colour, linewidth=1.6, zorder=3)
+    dots = {"marker": "o", "markersize": 5, "linestyle": ""} | look
+    axes.plot(means, list(rows), color=colour, zorder=4, **dots)
 
 
 def label_rows(axes: Axes, labels: Sequence[str], *, shaded: bool = True) -> None:

@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from matplotlib import rc_context, ticker
@@ -10,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.text import Text
 
-from softtape.report.blocks import printable
+from softtape.report.blocks import printable, short_names
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"
@@ -18,6 +19,7 @@ PURPLE, SKY = "#cc79a7", "#56b4e9"
 INK, GREY, FAINT = "#1c2430", "#6b7480", "#e3e6ea"
 PALETTE = (BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY, INK)
 WIDTH = 7.6  # inches
+_LINES = ("-", "--", ":", "-.")
 
 _SAVING: Any = {
     "text.parse_math": False,
@@ -68,6 +70,23 @@ def legend_above(figure: Figure, *, columns: int = 3) -> None:
         handletextpad=0.4,
         columnspacing=1.0,
     )
+
+
+def line_looks(names: Sequence[str]) -> dict[str, dict[str, str]]:
+    """Give each arm's line its label and style."""
+    return {
+        name: {
+            "label": f" {label}",  # The space keeps a leading underscore from hiding the entry.
+            "color": PALETTE[place % len(PALETTE)],
+            "linestyle": _LINES[place // len(PALETTE) % len(_LINES)],
+        }
+        for place, (name, label) in enumerate(zip(names, short_names(names, 22), strict=True))
+    }
+
+
+def label_lines(figure: Figure, names: Sequence[str]) -> None:
+    """Add the legend for `line_looks`, in as many columns as fit a phone."""
+    legend_above(figure, columns=3 if max(map(len, names)) <= 13 else 2)
 
 
 def render(figure: Figure, *kinds: Literal["svg", "pdf"]) -> list[bytes]:

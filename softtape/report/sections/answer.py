@@ -68,7 +68,10 @@ def _verdict(scored: ScoredArm) -> tuple[str, str]:
     if not audit.flow.played:
         return lead, "none of its decisions has both an action and a return"
     if score.mean is None:
-        return lead, f"it played {counted(audit.flow.dates, 'date')}, and {MINIMUM_DATES} are needed"
+        return (
+            lead,
+            f"it played {counted(audit.flow.dates, 'date')}, and {MINIMUM_DATES} are needed",
+        )
     if kind == "not separated" and not audit.flow.scored and not _detectable(audit):
         return lead, f"it never changed its position, so its {label} score is 0"
     sample = counted(audit.flow.dates, "date")

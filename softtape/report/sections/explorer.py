@@ -20,7 +20,7 @@ def explorer(findings: Findings) -> Explorer:
     played = [
         scored
         for scored in findings.scored.values()
-        if scored.days.height
+        if scored.own_days.height
         and scored.arm.episodes == "day"
         and scored.arm.decisions["action"].cast(pl.Float64).drop_nulls().is_in([0.0, 1.0]).all()
     ]
@@ -33,7 +33,7 @@ def explorer(findings: Findings) -> Explorer:
 
 
 def _stock_days(scored: ScoredArm, decisions: int) -> list[dict[str, Any]]:
-    chosen = _chosen(scored.days, decisions)
+    chosen = _chosen(scored.own_days, decisions)
     table = scored.arm.decisions
     shown = [name for name in _SHOWN if name in table.columns]
     # Dates are cheaper to match than symbols, and thin a large table first.

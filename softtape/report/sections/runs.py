@@ -4,9 +4,10 @@ from softtape.audit import wording
 from softtape.audit.arms import Findings
 from softtape.audit.estimates import Estimate
 from softtape.audit.scoring import ScoredArm
-from softtape.report.blocks import Block, Cell, Paragraph, Plot, Section, Table, counted, p_value
+from softtape.report.blocks import Block, Cell, Paragraph, Plot, Section, Table, p_value
 from softtape.report.forest import draw_estimates, label_rows
 from softtape.report.sections.standing import (
+    design_of,
     method_standing,
     runs_of,
     score_label,
@@ -27,11 +28,10 @@ def runs_section(findings: Findings) -> Section:
     if not pooled:
         return Section("Seeds and folds", [])
     first = pooled[0]
-    seeds, folds = (len(set(numbers)) for numbers in zip(*findings.runs, strict=True))
     blocks: list[Block] = [Paragraph(_POOLING), _figure(findings, first)]
     if claim := wording.method(first.audit):
         blocks += [Paragraph(f"{first.arm.name}: {claim}"), _method_table(pooled)]
-    gist = f"{counted(seeds, 'seed')} and {counted(folds, 'fold')}, each alone"
+    gist = f"{design_of(findings)}, each alone" + ", and the method" * bool(claim)
     return Section("Seeds and folds", [*blocks, _runs_table(findings, pooled)], gist=gist)
 
 

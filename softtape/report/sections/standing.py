@@ -6,7 +6,7 @@ from softtape.audit.arms import Findings
 from softtape.audit.results import Audit
 from softtape.audit.scores import SCORES
 from softtape.audit.scoring import ScoredArm
-from softtape.report.blocks import Tone
+from softtape.report.blocks import Tone, counted
 
 # Stored arms keep their notes as sentences, so a note is known by its words.
 IN_SAMPLE, CHOSEN_AFTERWARDS = "In sample:", "was chosen afterwards"
@@ -68,6 +68,12 @@ def runs_of(findings: Findings, name: str) -> dict[tuple[int, int], Audit]:
     """Return an arm's audit for each (seed, fold), or nothing if it was not pooled."""
     runs = {run: audits[name] for run, audits in findings.runs.items() if name in audits}
     return runs if len(runs) > 1 else {}
+
+
+def design_of(findings: Findings) -> str:
+    """Count the seeds and the folds, where there are several."""
+    counts = {"seed": {seed for seed, _ in findings.runs}, "fold": {f for _, f in findings.runs}}
+    return " and ".join(counted(len(own), noun) for noun, own in counts.items() if len(own) > 1)
 
 
 def score_label(audits: Iterable[Audit]) -> str:

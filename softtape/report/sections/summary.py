@@ -20,8 +20,10 @@ from softtape.report.blocks import (
     short_names,
 )
 from softtape.report.sections import timing_tables as tables
-from softtape.report.sections.answer import answer, score_label, standing
+from softtape.report.sections.answer import answer
 from softtape.report.sections.doubts import Doubt, doubts_about, other_remarks
+from softtape.report.sections.pairs import gap_of
+from softtape.report.sections.standing import score_label, standing
 from softtape.report.terminal import LINES, spare_columns
 
 Layout = list[Paragraph | Table]
@@ -31,7 +33,7 @@ _NAME_WIDTH = 24  # a further column is shown only if it leaves the names this m
 def summary_blocks(findings: Findings, names: Sequence[str]) -> list[Block]:
     """Summarise these arms. What is cut to fit a screen is never the answer or a doubt's title."""
     arms = [findings.scored[name] for name in names]
-    opening, doubts = Paragraph(answer(arms).text), doubts_about(arms)
+    opening, doubts = Paragraph(answer(findings, arms).text), doubts_about(findings, arms)
     rest = _one(findings, arms[0], doubts) if len(arms) == 1 else _many(findings, arms, doubts)
     return [Layouts([[opening, *layout] for layout in rest])]
 
@@ -62,15 +64,22 @@ def _marks(doubts: Sequence[Doubt]) -> dict[str, str]:
 def _one(findings: Findings, scored: ScoredArm, doubts: Sequence[Doubt]) -> Iterator[Layout]:
     audit, digits = scored.audit, tables.digits_of(findings)
     rows: list[list[Cell]] = []
-    for name, score in tables.shown_scores(findings).items():
+    for name, score in findings.headline_scores.items():
         if (found := getattr(audit, name)).mean is not None:
             bounds = "" if found.low is None else interval(found, digits)
             rows.append([score.label, found.mean, bounds, found.n])
+    if audit.costs and (net := audit.costs.net).mean is not None:
+        bounds = "" if net.low is None else interval(net, digits)
+        rows.append([f"Net at {audit.costs.cost_bps:g} bps", net.mean, bounds, net.n])
     header = ["Bps per stock-day", "Mean", "95% interval", "Stock-days"]
     table: Layout = [Table("scores", header, rows, digits=digits)] if rows else []
     verdict = Paragraph(f"Verdict: {wording.headline(audit)}.")
     counts = standing(scored) not in ("in sample", "illustration only")
-    told = [" ".join(other_remarks(scored)), wording.performance(audit) * scored.arm.foreign]
+    told = [
+        wording.costs(audit),
+        " ".join(other_remarks(findings, scored)),
+        wording.performance(audit) * scored.arm.foreign,
+    ]
     extras = [Paragraph(text) for text in told if text]
     for shown in (_doubts_in_full(doubts), doubts_in_short(doubts)):
         for kept in range(len(extras), -1, -1):
@@ -111,7 +120,7 @@ def _arms_table(findings: Findings, arms: Sequence[ScoredArm], doubts: Sequence[
     }
     further: dict[str, Sequence[Cell]] = {
         score.label: [getattr(audit, name).mean for audit in audits]
-        for name, score in tables.shown_scores(findings).items()
+        for name, score in findings.headline_scores.items()
         if score.label != label
     }
     return _within_the_screen("Arm", [s.arm.name for s in arms], columns, further, digits)
@@ -119,7 +128,7 @@ def _arms_table(findings: Findings, arms: Sequence[ScoredArm], doubts: Sequence[
 
 def _differences_table(findings: Findings) -> Table:
     pairs, digits = findings.differences, tables.digits_of(findings)
-    gaps = [tables.deciding_gap(findings, pair) for pair in pairs]
+    gaps = [gap_of(pair) for pair in pairs]
     columns: dict[str, Sequence[Cell]] = {
         score_label(list(findings.audits.values())): [gap.mean for gap in gaps],
         "95% interval": ["" if gap.low is None else interval(gap, digits) for gap in gaps],

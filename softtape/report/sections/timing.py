@@ -8,12 +8,17 @@ import polars as pl
 from softtape.audit import wording
 from softtape.audit.arms import Findings
 from softtape.audit.scoring import ScoredArm
-from softtape.report.blocks import Block, Notice, Page, Paragraph, Section
+from softtape.report.blocks import Block, Notice, Page, Paragraph, Section, counted
 from softtape.report.sections import timing_figures as figures
 from softtape.report.sections import timing_tables as tables
-from softtape.report.sections.answer import answer, tone_of
-from softtape.report.sections.doubts import Doubt, doubts_about, is_in_sample, other_remarks
+from softtape.report.sections.answer import answer
+from softtape.report.sections.breakdowns import breakdowns_section
+from softtape.report.sections.doubts import Doubt, doubts_about, other_remarks
 from softtape.report.sections.explorer import explorer
+from softtape.report.sections.pairs import pairs_section
+from softtape.report.sections.returns import returns_section
+from softtape.report.sections.runs import runs_section
+from softtape.report.sections.standing import standing, tone_of
 from softtape.report.sections.verdict_figure import verdict_figure
 
 _VERDICTS_IN_FULL = 3
@@ -34,24 +39,28 @@ def findings_page(
 ) -> Page:
     """Lay out a page, with a workflow's `own` sections and `doubts`, and its run's `record`."""
     arms = list(findings.scored.values())
-    shown: dict[str, Sequence[Block]] = {
-        "": verdict_figure(findings),
-        "Doubts": [*doubt_blocks(arms), *doubts],
-        "Scores": _scores(findings),
-    }
+    found = doubts_about(findings, arms)
+    warnings = [Notice(doubt.text, title=doubt.heading, tone="warning") for doubt in found]
+    shown = [
+        Section("", verdict_figure(findings)),
+        Section("Doubts", [*warnings, *doubts]),
+        Section("Scores", [tables.paper_table(findings)]),
+    ]
     folded = [
-        Section("In words", _in_words(findings)),
-        Section("Skill or reaction", _split(findings)),
-        Section("Timing without skill", _nulls(findings)),
-        Section("Returns", _performance(findings)),
-        Section("Guards", _frictions(findings)),
-        Section("Behaviour", [*_behaviour(findings), *_explorer(findings)]),
+        Section("In words", _in_words(findings, found), gist="each verdict, and its reasons"),
+        runs_section(findings),
+        pairs_section(findings),
+        returns_section(findings),
+        breakdowns_section(findings),
+        Section("Skill or reaction", _split(findings), gist="what timing is made of"),
+        Section("Timing without skill", _nulls(findings), gist="what chance and reaction give"),
+        Section("Guards", _frictions(findings), gist="checks for look-ahead and bad prices"),
+        Section("Behaviour", _behaviour(findings), gist="what the positions follow"),
         *own,
         Section("Sample and method", [*_sample(findings), *_method(findings), *record]),
     ]
-    sections = [Section(*part) for part in shown.items()]
-    sections += [replace(section, folded=True) for section in folded]
-    return Page(title, subtitle, sections, answer=answer(arms))
+    sections = [*shown, *(replace(section, folded=True) for section in folded)]
+    return Page(title, subtitle, sections, answer=answer(findings, arms))
 
 
 def _sample_summary(findings: Findings) -> str:
@@ -61,25 +70,16 @@ def _sample_summary(findings: Findings) -> str:
         return "No stock-day was played."
     dates = days["date"].unique().sort()
     counts = {"stock-day": days.n_unique(), "symbol": days["symbol"].n_unique(), "date": len(dates)}
-    played, symbols, span = (f"{n:,} {noun}{'s' * (n != 1)}" for noun, n in counts.items())
+    played, symbols, span = (counted(n, noun) for noun, n in counts.items())
     return f"{played} of {symbols} on {span}, {dates[0]} to {dates[-1]}."
 
 
-def doubt_blocks(arms: Sequence[ScoredArm]) -> list[Block]:
-    return [Notice(d.text, title=d.heading, tone="warning") for d in doubts_about(arms)]
-
-
-def _scores(findings: Findings) -> list[Block]:
-    differences = [tables.differences_table(findings)] if findings.differences else []
-    return [tables.paper_table(findings), *differences]
-
-
-def _in_words(findings: Findings) -> list[Block]:
+def _in_words(findings: Findings, doubts: list[Doubt]) -> list[Block]:
     """Give each arm's findings, and then once the remarks that hold for all."""
-    remarks = {name: other_remarks(scored) for name, scored in findings.scored.items()}
+    remarks = {name: other_remarks(findings, scored) for name, scored in findings.scored.items()}
     first, *others = remarks.values()
     shared = [remark for remark in first if all(remark in own for own in others)]
-    doubts, many = doubts_about(list(findings.scored.values())), len(remarks) > _VERDICTS_IN_FULL
+    many = len(remarks) > _VERDICTS_IN_FULL
     notices = [
         _verdict(scored, [r for r in remarks[name] if r not in shared], doubts, folded=many)
         for name, scored in findings.scored.items()
@@ -102,10 +102,13 @@ def _verdict(scored: ScoredArm, remarks: list[str], doubts: list[Doubt], *, fold
         for doubt in doubts
         if name in doubt.texts and doubt.text != doubt.texts[name] not in wording.skill(audit)
     ]
-    paragraphs = [wording.skill(audit), wording.reaction(audit), " ".join([*own, *remarks])]
-    title = f"{name}: {wording.headline(audit)}" + ", but in sample" * is_in_sample(audit)
+    paragraphs = [wording.skill(audit), wording.method(audit), wording.reaction(audit)]
+    paragraphs.append(" ".join([*own, *remarks]))
+    title = f"{name}: {wording.headline(audit)}" + ", but in sample" * (
+        standing(scored) == "in sample"
+    )
     text = "\n\n".join(filter(None, paragraphs))
-    return Notice(text, title=title, tone=tone_of(scored), folded=folded)
+    return Notice(text, title=title, tone=tone_of([scored]), folded=folded)
 
 
 def _split(findings: Findings) -> list[Block]:
@@ -131,16 +134,8 @@ def _nulls(findings: Findings) -> list[Block]:
     return [Paragraph(text), *figures.nulls(findings), tables.nulls_table(findings)]
 
 
-def _performance(findings: Findings) -> list[Block]:
-    intro = Paragraph(
-        "Papers on trading agents report these beside a buy-and-hold. They are no test of skill: "
-        "an agent that forecasts nothing often beats its benchmark on all three."
-    )
-    return [intro, tables.performance_table(findings)]
-
-
 def _behaviour(findings: Findings) -> list[Block]:
-    return [tables.behaviour_table(findings), *figures.responses(findings)]
+    return [tables.behaviour_table(findings), *figures.responses(findings), *_explorer(findings)]
 
 
 def _frictions(findings: Findings) -> list[Block]:
@@ -163,7 +158,12 @@ def _explorer(findings: Findings) -> list[Block]:
         "Click an interval to switch it between long and flat, and watch the day's scores change. "
         "The list holds a sample spread over the dates, and the days of best and worst timing."
     )
-    return [intro, block] if block.arms else []
+    seeds = any(audit.method for audit in findings.audits.values())
+    return (
+        [intro, *[Paragraph("These are the first seed's decisions.")] * seeds, block]
+        if block.arms
+        else []
+    )
 
 
 def _method(findings: Findings) -> list[Block]:
@@ -173,10 +173,10 @@ def _method(findings: Findings) -> list[Block]:
             f"Intervals are percentiles of {findings.draws:,} resamplings of whole trading dates "
             f"(seed {findings.seed}). A verdict is positive or adverse only when a t test "
             "clustered by date rejects zero, after Holm's adjustment over the arms shown, and no "
-            "guard fails. Day episodes test the predictive and strict scores, which must agree, "
-            "and run episodes the balanced score. The detectable score is the one that would pass "
-            "four times in five. A policy without skill gets a verdict at most 5% of the time, for "
-            "one test fixed in advance, when returns cannot be forecast. This assumes that failed "
-            "decisions and missing returns do not depend on the coming return."
+            f"guard fails. Day episodes test the {findings.score} score and its strict form, which "
+            "must agree, and run episodes the balanced score. The detectable score is the one "
+            "that would pass four times in five. A policy without skill gets a verdict at most 5% "
+            "of the time, for one test fixed in advance, when returns cannot be forecast. This "
+            "assumes that failed decisions and missing returns do not depend on the coming return."
         ),
     ]

@@ -8,26 +8,26 @@ from matplotlib.ticker import PercentFormatter
 
 from softtape.audit.arms import Findings
 from softtape.audit.results import Audit
-from softtape.audit.scores import DECIDING
-from softtape.audit.wording import deciding_score
-from softtape.report.blocks import Plot, short_names
+from softtape.audit.wording import unweighted_score
+from softtape.report.blocks import Plot
 from softtape.report.forest import label_rows
+from softtape.report.sections.standing import score_label
 from softtape.report.style import (
     BLUE,
     GREEN,
     GREY,
     INK,
     ORANGE,
-    PALETTE,
     PURPLE,
+    label_lines,
     legend_above,
+    line_looks,
     new_figure,
 )
 
 _UNIT = "bps per stock-day"
 _FLOW = {"scored": BLUE, "always_long": GREEN, "always_flat": ORANGE, "too_few_valid": PURPLE}
 _FILL = {"alpha": 0.45, "linewidth": 0}
-_LINES = ("-", "--", ":", "-.")
 
 
 def split(findings: Findings) -> list[Plot]:
@@ -35,7 +35,7 @@ def split(findings: Findings) -> list[Plot]:
     if not audits:
         return []
     predictive, feedback = np.array(
-        [(deciding_score(a).mean, a.feedback.mean) for a in audits.values()]
+        [(unweighted_score(a).mean, a.feedback.mean) for a in audits.values()]
     ).T
     rows = np.arange(len(audits))
     figure, axes = new_figure(height=1.15 + 0.38 * len(audits))
@@ -122,7 +122,7 @@ def accumulation(findings: Findings) -> list[Plot]:
     figure, axes = new_figure(height=2.6 + 0.1 * len(audits))
     looks = line_looks(list(audits))
     for name, audit in audits.items():
-        score = pl.col(DECIDING[audit.episodes][0]).fill_nan(None)
+        score = pl.col(audit.deciding[0]).fill_nan(None)
         days = findings.scored[name].days
         dates = days.group_by("date").agg(bps=score.mean()).sort("date").drop_nulls()
         axes.plot(dates["date"], dates["bps"].cum_sum(), **looks[name])
@@ -130,10 +130,10 @@ def accumulation(findings: Findings) -> list[Plot]:
     axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=2, maxticks=7))
     axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
     axes.set_ylabel("bps per stock")
-    legend_above(figure, columns=3 if max(map(len, audits)) <= 13 else 2)
+    label_lines(figure, list(audits))
     caption = (
-        "The predictive score, summed over the dates. Skill climbs steadily, while a single step "
-        "points to one date's news, or to a stray quote."
+        f"The {score_label(audits.values()).lower()} score, summed over the dates. Skill climbs "
+        "steadily, while a single step points to one date's news, or to a stray quote."
     )
     return [Plot("accumulation", figure, caption)]
 
@@ -162,20 +162,8 @@ def _response_figure(audits: dict[str, Audit]) -> Figure:
         axes.axvline(0, color=GREY, linewidth=0.8, zorder=1)
         axes.set(xlabel=f"{seen}, bps", ylabel="long", ylim=(-0.05, 1.05))
         axes.yaxis.set_major_formatter(PercentFormatter(1))
-    legend_above(figure, columns=3 if max(map(len, audits)) <= 13 else 2)
+    label_lines(figure, list(audits))
     return figure
-
-
-def line_looks(names: list[str]) -> dict[str, dict[str, str]]:
-    """Give each arm's line its label and style."""
-    return {
-        name: {
-            "label": f" {label}",  # The space keeps a leading underscore from hiding the entry.
-            "color": PALETTE[place % len(PALETTE)],
-            "linestyle": _LINES[place // len(PALETTE) % len(_LINES)],
-        }
-        for place, (name, label) in enumerate(zip(names, short_names(names, 22), strict=True))
-    }
 
 
 def drawn(findings: Findings) -> dict[str, Audit]:

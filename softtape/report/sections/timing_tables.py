@@ -6,15 +6,21 @@ from operator import attrgetter
 import polars as pl
 
 from softtape.audit.arms import Findings
-from softtape.audit.estimates import Estimate
-from softtape.audit.results import Audit, Difference, Response
-from softtape.audit.scores import DECIDING, MINIMUM_DECISIONS, SCORES, Score, headline_scores
+from softtape.audit.results import Audit, Response
+from softtape.audit.scores import MINIMUM_DECISIONS, SCORES
 from softtape.audit.scoring import ScoredArm
 from softtape.audit.verdict import Guard
-from softtape.audit.wording import deciding_score, decimals
-from softtape.report.blocks import Cell, PValue, Table
-from softtape.report.sections.answer import score_label, standing
-from softtape.report.sections.doubts import is_in_sample, market_of
+from softtape.audit.wording import deciding_score, decimals, unweighted_score
+from softtape.report.blocks import Cell, Table, counted, p_value
+from softtape.report.sections.returns import charge
+from softtape.report.sections.standing import (
+    design_of,
+    market_of,
+    method_standing,
+    score_label,
+    standing,
+    tested,
+)
 
 Columns = dict[str, Callable[[Audit], Cell]]
 _COMMONEST_FAILURES = 5
@@ -31,7 +37,7 @@ _GUARDS: dict[Guard, str] = {
 
 
 def glossary(findings: Findings) -> Table:
-    rows = [[s.label.lower(), s.definition, s.over] for s in shown_scores(findings).values()]
+    rows = [[s.label.lower(), s.definition, s.over] for s in findings.headline_scores.values()]
     caption = (
         "A position is 1 for long and 0 for flat, or any size that the log gives. An episode is "
         "a stock-day, or a symbol's whole run, and its exposure is its mean position. The usual "
@@ -40,11 +46,7 @@ def glossary(findings: Findings) -> Table:
     return Table("definitions", ["Score", "On one stock-day", "Mean over"], rows, caption)
 
 
-def shown_scores(findings: Findings) -> dict[str, Score]:
-    return headline_scores(audit.episodes for audit in findings.audits.values())
-
-
-def score_columns(names: Iterable[str]) -> dict[str, Callable[[Audit | Difference], Cell]]:
+def score_columns(names: Iterable[str]) -> Columns:
     return {SCORES[name].label: attrgetter(name) for name in names}
 
 
@@ -54,43 +56,39 @@ def digits_of(findings: Findings) -> int:
 
 def paper_table(findings: Findings) -> Table:
     """The table for a paper: each tested arm's verdict, and what it rests on."""
-    arms = list(findings.scored.values())
-    tested = [scored for scored in arms if not scored.arm.illustration] or arms
-    label, market = score_label([scored.audit for scored in tested]), market_of(tested)
-    columns: Columns = {
-        label: deciding_score,
-        "p": lambda audit: p_value(audit.evidence.adjusted_p_value),
-        "Detectable": lambda audit: audit.evidence.detectable_bps,
-        "Timing": lambda audit: audit.timing,
-        "Stock-days": lambda audit: audit.flow.played,
+    arms = tested(findings.scored.values())
+    audits, market = [scored.audit for scored in arms], market_of(arms)
+    label, has_method = score_label(audits), any(audit.method for audit in audits)
+    columns: dict[str, list[Cell]] = {
+        "Arm": [scored.arm.name for scored in arms],
+        "Verdict": [standing(scored) for scored in arms],
+        label: [deciding_score(audit) for audit in audits],
+        "p": [p_value(audit.evidence.adjusted_p_value) for audit in audits],
+        "Detectable": [audit.evidence.detectable_bps for audit in audits],
     }
-    rows: list[list[Cell]] = [
-        [scored.arm.name, standing(scored), *(cell(scored.audit) for cell in columns.values())]
-        for scored in tested
+    if has_method:
+        columns["Method"] = [method_standing(scored) for scored in arms]
+    columns["Timing"] = [audit.timing for audit in audits]
+    if cost := charge(findings):
+        columns["Net"] = [audit.costs and audit.costs.net for audit in audits]
+    columns["Stock-days"] = [audit.flow.played for audit in audits]
+    sentences = [
+        f"{market.capitalize()} bars." * bool(market),
+        "Basis points (bps) per stock-day, with 95% intervals from resampling dates.",
+        f"Pooled over {design_of(findings)}." * (len(findings.runs) > 1),
+        f"The {label.lower()} score decides"
+        + f", and p is adjusted for {counted(len(arms), 'arm')}" * (len(arms) > 1)
+        + ". A detectable score passes four times in five.",
+        "The method's verdict adds the seeds' variance." * has_method,
+        "Timing is the published measure, which reaction to past prices also moves.",
+        f"Net is the return after {cost}, and includes the market's drift." * bool(cost),
     ]
-    caption = (
-        f"{market.capitalize()} bars. "
-        * bool(market)
-        + "Basis points (bps) per stock-day, with 95% intervals from resampling dates. The "
-        f"{label.lower()} score decides"
-        + f", and p is adjusted for {len(tested)} arms"
-        * (len(tested) > 1)
-        + ". A detectable score passes four times in five. Timing is the published measure, which "
-        "reaction to past prices also moves."
-    )
-    return Table("paper", ["Arm", "Verdict", *columns], rows, caption, digits=digits_of(findings))
-
-
-def p_value(value: float | None) -> PValue | None:
-    return None if value is None else PValue(value)
-
-
-def deciding_gap(findings: Findings, pair: Difference) -> Estimate:
-    return getattr(pair, DECIDING[findings.audits[pair.arm].episodes][0])
+    rows, caption = list(zip(*columns.values(), strict=True)), " ".join(filter(None, sentences))
+    return Table("paper", list(columns), rows, caption, digits=digits_of(findings))
 
 
 def scores_table(findings: Findings) -> Table:
-    columns = score_columns(shown_scores(findings))
+    columns = score_columns(findings.headline_scores)
     rows: list[list[Cell]] = []
     for name, scored in findings.scored.items():
         scores = [cell(scored.audit) for cell in columns.values()]
@@ -101,23 +99,6 @@ def scores_table(findings: Findings) -> Table:
         rows,
         "Bps per stock-day, with 95% intervals and the number of stock-days. Timing counts only "
         "scored stock-days, so it is not the sum of the predictive score and feedback.",
-        digits=digits_of(findings),
-        counts=True,
-    )
-
-
-def differences_table(findings: Findings) -> Table:
-    columns = score_columns(shown_scores(findings))
-    rows: list[list[Cell]] = [
-        [difference.arm, *(cell(difference) for cell in columns.values())]
-        for difference in findings.differences
-    ]
-    return Table(
-        "differences",
-        [f"Arm, less {findings.differences[0].reference}", *columns],
-        rows,
-        "Paired differences in bps, on the stock-days that count for both arms. These intervals "
-        "are not adjusted for the number of comparisons.",
         digits=digits_of(findings),
         counts=True,
     )
@@ -138,29 +119,9 @@ def guards_table(findings: Findings) -> list[Table]:
     return [_by_arm("guards", findings, columns, caption)] if columns else []
 
 
-def performance_table(findings: Findings) -> Table:
-    rows: list[list[Cell]] = []
-    for name, audit in findings.audits.items():
-        accounts = {
-            "as played": audit.performance.agent,
-            "same exposure": audit.performance.same_exposure,
-        }
-        for held, found in accounts.items():
-            total, drawdown = (x and 100 * x for x in (found.total_return, found.max_drawdown))
-            rows.append([name, held, total, found.sharpe, drawdown])
-    header = ["Arm", "Positions", "Total return, %", "Sharpe ratio", "Largest drawdown, %"]
-    caption = (
-        "Compounded before costs, with equal capital for each stock unless the positions are "
-        "weights or shares. “Same exposure” holds each stock throughout at the policy's mean "
-        "position in it. The Sharpe ratio is annualised, with no risk-free rate. These figures are "
-        "no test of skill."
-    )
-    return Table("performance", header, rows, caption, digits=[0, 0, 1, 2, 1])
-
-
 def split_table(findings: Findings) -> Table:
     columns: Columns = {
-        "Predictive": deciding_score,
+        "Predictive": unweighted_score,
         **score_columns(["feedback", "timing_played", "exposure_return", "earned"]),
     }
     caption = (
@@ -209,7 +170,7 @@ def behaviour_table(findings: Findings) -> Table:
 
 def frictions_table(findings: Findings) -> Table:
     columns: Columns = {
-        "Predictive": deciding_score,
+        score_label(findings.audits.values()): deciding_score,
         "One minute late": lambda audit: audit.frictions.predictive_delayed,
         "On the previous return": lambda audit: audit.alignment.previous_return,
         "On the next return": lambda audit: audit.alignment.next_return,
@@ -222,7 +183,7 @@ def frictions_table(findings: Findings) -> Table:
         columns |= score_columns(["predictive_balanced_by_step"])
     places = digits_of(findings)
     caption = (
-        "The predictive score under each change, in bps per stock-day. A large score on the "
+        "The deciding score under each change, in bps per stock-day. A large score on the "
         "previous return is ordinary reaction. The break-even cost is the bps per unit traded "
         "that would use up a positive score. A locked interval traded at one price. That count "
         "and the late score need bars."
@@ -291,7 +252,7 @@ def verdict_label(scored: ScoredArm) -> str:
         return "illustration only"
     audit = scored.audit
     doubt = " (off by one?)" if audit.alignment.suspect else " (withheld)" * bool(audit.withheld)
-    return audit.verdict + (doubt or " (in sample)" * is_in_sample(audit))
+    return audit.verdict + (doubt or " (in sample)" * (standing(scored) == "in sample"))
 
 
 def _following(response: Response | None) -> float | None:

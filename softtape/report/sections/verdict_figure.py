@@ -1,18 +1,14 @@
 """The one figure under the answer: each score beside zero, and beside what could be detected."""
 
-from typing import Any
-
 from matplotlib.axes import Axes
 
 from softtape.audit.arms import Findings
 from softtape.audit.estimates import Estimate
-from softtape.audit.scores import DECIDING
 from softtape.audit.wording import deciding_score
 from softtape.report.blocks import Plot
-from softtape.report.forest import label_rows
-from softtape.report.sections.answer import score_label, standing
+from softtape.report.forest import draw_estimates, label_rows
+from softtape.report.sections.standing import score_label, standing
 from softtape.report.sections.timing_figures import drawn
-from softtape.report.sections.timing_tables import shown_scores
 from softtape.report.style import BLUE, GREY, INK, ORANGE, RED, legend_above, new_figure
 
 _LOOKS = {
@@ -21,6 +17,7 @@ _LOOKS = {
     "withheld": (ORANGE, "X", "withheld"),
     "in sample": (ORANGE, "P", "in sample"),
 }
+_BESIDE = {"marker": "D", "markersize": 4, "label": "does not decide"}
 _BAND = "#dde3ea"
 
 
@@ -32,7 +29,7 @@ def verdict_figure(findings: Findings) -> list[Plot]:
     label = score_label(list(audits.values())).lower()
     if len(audits) == 1:
         [(name, audit)] = audits.items()
-        deciding, scores = DECIDING[audit.episodes], shown_scores(findings)
+        deciding, scores = audit.deciding, findings.headline_scores
         shown = list(dict.fromkeys([*deciding, *scores]))
         figure, axes = new_figure(height=1.0 + 0.3 * len(shown))
         for row, score in enumerate(shown):
@@ -40,7 +37,7 @@ def verdict_figure(findings: Findings) -> list[Plot]:
                 _judged(axes, row, getattr(audit, score), standing(findings.scored[name]))
                 _band(axes, row, audit.evidence.detectable_bps)
             else:
-                _beside(axes, row, getattr(audit, score), "does not decide")
+                draw_estimates(axes, {row: getattr(audit, score)}, GREY, **_BESIDE)
         label_rows(axes, [scores[score].label.lower() for score in shown], shaded=False)
         caption = "Timing, the published measure, is a forecast's part plus feedback from reacting."
     else:
@@ -62,18 +59,8 @@ def verdict_figure(findings: Findings) -> list[Plot]:
 def _judged(axes: Axes, row: int, score: Estimate, kind: str) -> None:
     colour, marker, label = _LOOKS.get(kind, (INK, "o", kind))
     face = colour if kind in _LOOKS else "white"
-    _mark(axes, row, score, colour, marker=marker, markerfacecolor=face, label=label)
-
-
-def _beside(axes: Axes, row: int, score: Estimate, label: str) -> None:
-    _mark(axes, row, score, GREY, marker="D", markersize=4, label=label)
-
-
-def _mark(axes: Axes, row: int, score: Estimate, colour: str, **look: Any) -> None:
-    if score.low is not None and score.high is not None:
-        axes.plot([score.low, score.high], [row, row], color=colour, linewidth=1.6, zorder=3)
-    if score.mean is not None:
-        axes.plot(score.mean, row, color=colour, linestyle="", zorder=4, **look)
+    look = {"marker": marker, "markersize": 6, "markerfacecolor": face, "label": label}
+    draw_estimates(axes, {row: score}, colour, **look)
 
 
 def _band(axes: Axes, row: int, size: float | None) -> None:
