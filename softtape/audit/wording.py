@@ -60,7 +60,7 @@ def headline(audit: Audit) -> str:
 def explanation(audit: Audit) -> list[str]:
     """Return paragraphs: any doubt about the data, skill, reaction, returns, and the caveats."""
     doubt, notes = audit.withheld or faults_found(audit), " ".join(remarks(audit))
-    parts = (part(audit) for part in (skill, method, reaction, performance, costs))
+    parts = (part(audit) for part in (skill, method, reaction, performance, _costs))
     return list(filter(None, [doubt, *parts, notes]))
 
 
@@ -304,14 +304,17 @@ def performance(audit: Audit) -> str:
     )
 
 
-def costs(audit: Audit) -> str:
-    found = audit.costs
-    if found is None or found.turnover.mean is None:
+def turnover(audit: Audit) -> str:
+    if audit.costs is None or audit.costs.turnover.mean is None:
         return ""
-    return (
-        f"It trades {found.turnover.mean:,.{decimals([audit]) + 1}f} units per stock-day. At "
-        f"{found.cost_bps:g} bps each, it nets {in_bps(found.net, audit)}, with the market's drift."
-    )
+    return f"It trades {audit.costs.turnover.mean:,.{decimals([audit]) + 1}f} units per stock-day."
+
+
+def _costs(audit: Audit) -> str:
+    if audit.costs is None or not (trades := turnover(audit)):
+        return ""
+    net = in_bps(audit.costs.net, audit)
+    return f"{trades} At {audit.costs.cost_bps:g} bps each, it nets {net}."
 
 
 def _mirror(audit: Audit) -> str:

@@ -67,14 +67,11 @@ def _verdict(scored: ScoredArm) -> tuple[str, str]:
     score, label = wording.deciding_score(audit), score_label([audit]).lower()
     if not audit.flow.played:
         return lead, "none of its decisions has both an action and a return"
+    sample = counted(audit.flow.dates, "date")
     if score.mean is None:
-        return (
-            lead,
-            f"it played {counted(audit.flow.dates, 'date')}, and {MINIMUM_DATES} are needed",
-        )
+        return lead, f"it played {sample}, and {MINIMUM_DATES} are needed"
     if kind == "not separated" and not audit.flow.scored and not _detectable(audit):
         return lead, f"it never changed its position, so its {label} score is 0"
-    sample = counted(audit.flow.dates, "date")
     sample += f" and {len(audit.method.seeds)} seeds" if audit.method else ""
     found = f"its {label} score is {wording.in_bps(score, audit)} per stock-day over {sample}"
     return lead, found + _grounds(audit, kind) + _method(scored)

@@ -11,12 +11,20 @@ _NO_FINDING = ("illustration only", "too few dates", "withheld", "in sample")
 
 
 def pairs_section(findings: Findings) -> Section:
-    pairs = findings.differences
-    if not pairs:
+    if not findings.differences:
         return Section("Arms in pairs", [])
-    apart = sum(pair_finding(findings, pair) in ("higher", "lower") for pair in pairs)
-    gist = f"{apart or 'none'} of {counted(len(pairs), 'difference')} separated from zero"
-    return Section("Arms in pairs", [_tests(findings), _every_score(findings)], gist=gist)
+    blocks = [_tests(findings), _every_score(findings)]
+    return Section("Arms in pairs", blocks, gist=pairs_in_short(findings))
+
+
+def pairs_in_short(findings: Findings) -> str:
+    found = [pair_finding(findings, pair) for pair in findings.differences]
+    tested = [kind for kind in found if kind in ("higher", "lower", "not separated")]
+    if not tested:
+        return "no difference has a verdict"
+    apart = len(tested) - tested.count("not separated")
+    untested = f", and {len(found) - len(tested)} more with no verdict" * (tested != found)
+    return f"{apart} of {counted(len(tested), 'difference')} separated from zero{untested}"
 
 
 def gap_of(pair: Difference) -> Estimate:

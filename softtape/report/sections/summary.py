@@ -9,6 +9,7 @@ from rich.cells import cell_len
 
 from softtape.audit import wording
 from softtape.audit.arms import Findings
+from softtape.audit.estimates import Estimate
 from softtape.audit.scoring import ScoredArm
 from softtape.report.blocks import (
     Block,
@@ -22,8 +23,8 @@ from softtape.report.blocks import (
 from softtape.report.sections import timing_tables as tables
 from softtape.report.sections.answer import answer
 from softtape.report.sections.doubts import Doubt, doubts_about, other_remarks
-from softtape.report.sections.pairs import gap_of
-from softtape.report.sections.standing import score_label, standing
+from softtape.report.sections.pairs import gap_of, pair_finding, pairs_in_short
+from softtape.report.sections.standing import method_standing, score_label, standing
 from softtape.report.terminal import LINES, spare_columns
 
 Layout = list[Paragraph | Table]
@@ -63,45 +64,49 @@ def _marks(doubts: Sequence[Doubt]) -> dict[str, str]:
 
 def _one(findings: Findings, scored: ScoredArm, doubts: Sequence[Doubt]) -> Iterator[Layout]:
     audit, digits = scored.audit, tables.digits_of(findings)
-    rows: list[list[Cell]] = []
-    for name, score in findings.headline_scores.items():
-        if (found := getattr(audit, name)).mean is not None:
-            bounds = "" if found.low is None else interval(found, digits)
-            rows.append([score.label, found.mean, bounds, found.n])
-    if audit.costs and (net := audit.costs.net).mean is not None:
-        bounds = "" if net.low is None else interval(net, digits)
-        rows.append([f"Net at {audit.costs.cost_bps:g} bps", net.mean, bounds, net.n])
+    scores = {score.label: getattr(audit, name) for name, score in findings.headline_scores.items()}
+    if audit.method:
+        scores[f"{score_label([audit])}, across seeds"] = wording.method_score(audit)
+    if audit.costs:
+        scores[f"Net of {audit.costs.cost_bps:g} bps a unit"] = audit.costs.net
+    rows: list[list[Cell]] = [
+        [label, found.mean, _bounds(found, digits), found.n]
+        for label, found in scores.items()
+        if found.mean is not None
+    ]
     header = ["Bps per stock-day", "Mean", "95% interval", "Stock-days"]
     table: Layout = [Table("scores", header, rows, digits=digits)] if rows else []
-    verdict = Paragraph(f"Verdict: {wording.headline(audit)}.")
     counts = standing(scored) not in ("in sample", "illustration only")
-    told = [
-        wording.costs(audit),
-        " ".join(other_remarks(findings, scored)),
-        wording.performance(audit) * scored.arm.foreign,
-    ]
-    extras = [Paragraph(text) for text in told if text]
+    verdict = f"Verdict: {wording.headline(audit)}." * counts
+    first = " ".join(filter(None, [verdict, wording.turnover(audit)]))
+    table += [Paragraph(first)] * bool(first)
+    remarks = " ".join(other_remarks(findings, scored))
+    extras = [Paragraph(x) for x in (remarks, wording.performance(audit) * scored.arm.foreign) if x]
     for shown in (_doubts_in_full(doubts), doubts_in_short(doubts)):
         for kept in range(len(extras), -1, -1):
-            yield [*table, *[verdict] * counts, *extras[:kept], *shown]
+            yield [*table, *extras[:kept], *shown]
     yield doubts_in_short(doubts)
 
 
 def _many(
     findings: Findings, arms: Sequence[ScoredArm], doubts: Sequence[Doubt]
 ) -> Iterator[Layout]:
-    table = _arms_table(findings, arms, doubts)
-    for shown in (_doubts_in_full(doubts), doubts_in_short(doubts)):
-        if findings.differences:
-            yield [table, _differences_table(findings), *shown]
-    for shown in (_doubts_in_full(doubts), doubts_in_short(doubts)):
-        yield [table, *shown]
+    table, pairs = _arms_table(findings, arms, doubts), list[Layout]()
+    if findings.differences:
+        pairs = [[_differences_table(findings)], [Paragraph(f"Pairs: {pairs_in_short(findings)}.")]]
+    for compared in (*pairs, []):
+        for shown in (_doubts_in_full(doubts), doubts_in_short(doubts)):
+            yield [table, *compared, *shown]
     for kept in range(min(len(arms) - 1, LINES), 0, -1):
         others = Counter(map(standing, arms[kept:]))
         counted = ", ".join(f"{count} {kind}" for kind, count in others.items())
         cut = replace(table, most_rows=kept, caption=f"And {others.total()} more: {counted}.")
         yield [cut, *doubts_in_short(doubts)]
     yield doubts_in_short(doubts)
+
+
+def _bounds(found: Estimate, digits: int) -> str:
+    return "" if found.low is None else interval(found, digits)
 
 
 def _arms_table(findings: Findings, arms: Sequence[ScoredArm], doubts: Sequence[Doubt]) -> Table:
@@ -116,13 +121,16 @@ def _arms_table(findings: Findings, arms: Sequence[ScoredArm], doubts: Sequence[
     columns: dict[str, Sequence[Cell]] = {
         "Verdict": [v + f" ({own})" * bool(own) for v, own in zip(verdicts, letters, strict=True)],
         label: [score.mean for score in scores],
-        "95% interval": ["" if s.low is None else interval(s, digits) for s in scores],
+        "95% interval": [_bounds(score, digits) for score in scores],
     }
-    further: dict[str, Sequence[Cell]] = {
-        score.label: [getattr(audit, name).mean for audit in audits]
-        for name, score in findings.headline_scores.items()
-        if score.label != label
-    }
+    further: dict[str, Sequence[Cell]] = {}
+    if any(audit.method for audit in audits):
+        further["Method"] = [method_standing(scored) for scored in arms]
+    if any(audit.costs for audit in audits):
+        further["Net"] = [audit.costs and audit.costs.net.mean for audit in audits]
+    for name, score in findings.headline_scores.items():
+        if score.label != label:
+            further[score.label] = [getattr(audit, name).mean for audit in audits]
     return _within_the_screen("Arm", [s.arm.name for s in arms], columns, further, digits)
 
 
@@ -130,8 +138,9 @@ def _differences_table(findings: Findings) -> Table:
     pairs, digits = findings.differences, tables.digits_of(findings)
     gaps = [gap_of(pair) for pair in pairs]
     columns: dict[str, Sequence[Cell]] = {
-        score_label(list(findings.audits.values())): [gap.mean for gap in gaps],
-        "95% interval": ["" if gap.low is None else interval(gap, digits) for gap in gaps],
+        "Finding": [pair_finding(findings, pair) for pair in pairs],
+        "Difference": [gap.mean for gap in gaps],
+        "95% interval": [_bounds(gap, digits) for gap in gaps],
     }
     names = [f"{pair.arm} less {pair.reference}" for pair in pairs]
     return _within_the_screen("Paired", names, columns, {}, digits)

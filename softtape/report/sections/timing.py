@@ -154,16 +154,12 @@ def _sample(findings: Findings) -> list[Block]:
 
 def _explorer(findings: Findings) -> list[Block]:
     block = explorer(findings)
-    intro = Paragraph(
+    text = (
         "Click an interval to switch it between long and flat, and watch the day's scores change. "
         "The list holds a sample spread over the dates, and the days of best and worst timing."
     )
-    seeds = any(audit.method for audit in findings.audits.values())
-    return (
-        [intro, *[Paragraph("These are the first seed's decisions.")] * seeds, block]
-        if block.arms
-        else []
-    )
+    seeds = " They are the first seed's." * any(a.method for a in findings.audits.values())
+    return [Paragraph(text + seeds), block] if block.arms else []
 
 
 def _method(findings: Findings) -> list[Block]:
