@@ -52,6 +52,7 @@ if TYPE_CHECKING:
     from softtape.workflows.scorecards import scorecard as scorecard
     from softtape.workflows.states import embed as embed
     from softtape.workflows.studies import Study as Study
+    from softtape.workflows.studies import StudyRun as StudyRun
     from softtape.workflows.studies import study as study
     from softtape.workflows.swaps import Swap as Swap
     from softtape.workflows.swaps import swap as swap
@@ -80,6 +81,7 @@ _HOMES = {
     "SofttapeWarning": "errors",
     "SplitSettings": "data.splits",
     "Study": "workflows.studies",
+    "StudyRun": "workflows.studies",
     "Swap": "workflows.swaps",
     "Sweep": "workflows.sweeps",
     "ask": "workflows.asking",

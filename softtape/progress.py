@@ -3,12 +3,18 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from rich import progress
 from rich.console import Console
+from rich.text import Text
 
 # Markup is off so that a symbol such as "[bold]" prints as it is written.
 _stderr = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+# Given the seconds left on the current bar, if known, this words the time left in the whole job.
+WholeTimeLeft = Callable[[float | None], str]
+_whole: ContextVar[WholeTimeLeft | None] = ContextVar("whole_time_left", default=None)
 
 
 def is_rank_zero() -> bool:
@@ -24,15 +30,42 @@ def remark(message: str, *, style: str | None = None) -> None:
         _stderr.print(message, style=style, soft_wrap=True)
 
 
+def mute() -> None:
+    """Show nothing more from this process, as another one speaks for it."""
+    _stderr.quiet = True
+
+
+@contextmanager
+def as_part_of(whole: WholeTimeLeft) -> Iterator[None]:
+    """Let the bars within the block show the time left in a larger job, beside their own."""
+    token = _whole.set(whole)
+    try:
+        yield
+    finally:
+        _whole.reset(token)
+
+
+class _WholeColumn(progress.ProgressColumn):
+    def __init__(self, whole: WholeTimeLeft) -> None:
+        super().__init__()
+        self._whole = whole
+
+    def render(self, task: progress.Task) -> Text:
+        return Text(self._whole(task.time_remaining), no_wrap=True)
+
+
 @contextmanager
 def bar(description: str, total: int, *, done: int = 0) -> Iterator[Callable[[int], None]]:
     """Show a progress bar, and yield the function that advances it."""
+    whole = _whole.get()
     columns = (
         progress.TextColumn("{task.description:<22}", markup=False),
-        progress.BarColumn(),
+        progress.BarColumn(14 if whole else 40),  # so that a line fits 80 columns
         progress.MofNCompleteColumn(),
-        progress.TimeElapsedColumn(),
-        progress.TimeRemainingColumn(),
+        progress.TimeRemainingColumn(elapsed_when_finished=True)
+        if whole
+        else progress.TimeElapsedColumn(),
+        _WholeColumn(whole) if whole else progress.TimeRemainingColumn(),
     )
     with progress.Progress(
         *columns,

@@ -3,6 +3,7 @@
 torch and Lightning are imported only once a device is asked for, so a rule plays without them.
 """
 
+import copy
 import logging
 import os
 import re
@@ -29,7 +30,8 @@ class Hardware(Settings):
     """Where to compute. auto takes CUDA if there is any, then Apple's MPS, then the CPU."""
     devices: int = setting(1, resume_safe=True)
     """How many GPUs, or CPU processes, to use on this machine, each with a copy of the model.
-    Under torchrun or srun, their count replaces it."""
+    They share each batch, or take a stage each in a study of several seeds or folds. Under
+    torchrun or srun, their count replaces it."""
     device_map: Literal["auto", "balanced", "sequential"] | None = setting(None, resume_safe=True)
     """Spread one copy of the model over all the GPUs, for a model that fits on none alone."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
@@ -91,6 +93,14 @@ class Runtime:
             precision == "auto" and is_cuda and torch.cuda.is_bf16_supported(False)
         )
         return torch.bfloat16 if half else torch.float32
+
+    def with_hardware(self, hardware: Hardware) -> "Runtime":
+        """The same processes and devices, with another precision or way of loading the model."""
+        self.start()  # so that the copy has this process group, and starts none of its own
+        other = copy.copy(self)
+        other.hardware, other.workers = hardware, hardware.workers
+        vars(other).pop("dtype", None)
+        return other
 
     def start(self) -> None:
         """Check the devices and start the other processes now, before anything is written."""

@@ -91,6 +91,7 @@ def setting(
     factory: Callable[[], Any] | Any = MISSING,
     resume_safe: bool = False,
     fingerprinted: bool = False,
+    amendable: bool = False,
     flag: Any = None,
     required_flag: bool = False,
     positional: bool = False,
@@ -103,6 +104,7 @@ def setting(
         factory: Makes the default, for a list, a dict or a group.
         resume_safe: No result depends on it, so it may change when a run resumes.
         fingerprinted: It names an input whose contents the run records, so the name may change.
+        amendable: A resumed run keeps it unless it is given, and then records the new value.
         flag: The type that a flag takes, where Python callers may also pass an object.
         required_flag: The command needs it, although its workflow does not.
         positional: The command takes it without a flag.
@@ -111,6 +113,7 @@ def setting(
     metadata = {
         "resume_safe": resume_safe,
         "fingerprinted": fingerprinted,
+        "amendable": amendable,
         "flag": flag,
         "required_flag": required_flag,
         "positional": positional,
@@ -214,7 +217,7 @@ def identity(settings: Any) -> dict[str, Any]:
     return {
         name: values[name]
         for name, member in leaves(type(settings))
-        if not (member.metadata.get("resume_safe") or member.metadata.get("fingerprinted"))
+        if not any(map(member.metadata.get, ("resume_safe", "fingerprinted", "amendable")))
     }
 
 

@@ -1,8 +1,9 @@
-"""Dates in order: train, validation, test. And samples of stock-days that are spread over dates."""
+"""Dates in order: train, validation, test; walk-forward folds; and samples spread over dates."""
 
 from dataclasses import dataclass
 from datetime import date
-from typing import TYPE_CHECKING, Generic, TypeVar
+from itertools import pairwise
+from typing import TYPE_CHECKING, Generic, Literal, TypeVar
 
 import numpy as np
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from softtape.data.corpus import Corpus
 
 Days = TypeVar("Days", Panel, "Corpus")
+Sampling = Literal["same_symbols", "rotating"]
 
 
 class SplitSettings(Settings):
@@ -69,6 +71,27 @@ def split_by_date(panel: Days, settings: SplitSettings) -> Split[Days]:
     return Split(*(panel.take(span) for span in spans))
 
 
+def walk_forward(panel: Panel, settings: SplitSettings, folds: int) -> list[Split[Panel]]:
+    """Cut the test dates into consecutive folds, each with only earlier dates to learn from.
+
+    A fold has as many validation dates as the split, just before its own test dates, and trains
+    on all the dates before those. So the first fold trains exactly as the split does.
+    """
+    split, dates = split_by_date(panel, settings), np.unique(panel.dates)
+    validated, tested = (len(np.unique(part.dates)) for part in (split.validation, split.test))
+    require(
+        folds <= tested,
+        f"--folds {folds} needs as many test dates, and there are {tested}, from "
+        f"{split.test.dates[0]}. Lower --folds, or --split.train for more test dates.",
+    )
+    rows = np.r_[np.searchsorted(panel.dates, dates), len(panel)]  # where each date begins
+    edges = len(dates) - tested + np.arange(folds + 1) * tested // folds
+    return [
+        Split(*(panel.take(slice(*rows[[*span]])) for span in pairwise((0, a - validated, a, b))))
+        for a, b in pairwise(edges)
+    ]
+
+
 def between(panel: Panel, span: str) -> Panel:
     """The stock-days of `FROM:TO`, both included. Either end may be left out."""
     try:
@@ -86,12 +109,23 @@ def between(panel: Panel, span: str) -> Panel:
     return panel.take(slice(start, stop))
 
 
-def sample_over_dates(panel: Panel, limit: int | None, *, seed: int) -> Panel:
-    """At most `limit` stock-days, as evenly over the dates as can be: dates carry the precision."""
+def sample_over_dates(
+    panel: Panel, limit: int | None, *, seed: int, sampling: Sampling = "rotating"
+) -> Panel:
+    """At most `limit` stock-days, as evenly over the dates as can be: dates carry the precision.
+
+    With `same_symbols`, every date takes its symbols in one seeded order, so the next in line
+    stands in for one that is missing. Preferring those that never are would select on the future.
+    """
     if limit is None or limit >= len(panel):
         return panel
     rng = np.random.default_rng(seed)
-    order = np.lexsort((rng.random(len(panel)), panel.dates))  # shuffled within each date
+    if sampling == "same_symbols":
+        symbols, index = np.unique(panel.symbols, return_inverse=True)
+        places = rng.random(len(symbols))[index]
+    else:
+        places = rng.random(len(panel))
+    order = np.lexsort((places, panel.dates))  # shuffled within each date
     turns = np.arange(len(panel)) - np.searchsorted(panel.dates, panel.dates)
     last_turn = np.sort(turns)[limit - 1]
     whole, candidates = order[turns < last_turn], order[turns == last_turn]

@@ -15,7 +15,7 @@ from typing import Any, Self, TypeVar
 from softtape.errors import SofttapeError, require
 from softtape.flags import parse_keywords
 from softtape.io.files import PARTIAL
-from softtape.io.formats import read_document, require_own, write_document
+from softtape.io.formats import is_foreign, read_document, require_own, write_document
 from softtape.io.lock import HOLDER, LOCK, holding
 from softtape.progress import is_rank_zero, remark
 from softtape.settings import as_json, build, default_of, identity, leaves
@@ -28,6 +28,7 @@ RECORD = "run.json"
 # A record that lacks the setting takes this value. A test fails if a new setting is missing here.
 FIRST_RELEASE: dict[str, Any] = {
     "chart_style": "candles",
+    "cost_bps": None,
     "finetune.facts": None,
     "finetune.grounding": 0.0,
     "move_channel": False,
@@ -35,6 +36,7 @@ FIRST_RELEASE: dict[str, Any] = {
     "open_repair": "last_minute",
     "episodes": "day",
     "fill": "close",
+    "folds": 1,
     "positions": None,
     "pretrain.features": [
         "log_return",
@@ -50,6 +52,9 @@ FIRST_RELEASE: dict[str, Any] = {
     "pretrain.stock_days": None,
     "quantize": None,
     "reading": 0,
+    "sampling": "rotating",
+    "score": "predictive",
+    "seeds": None,
     "server.structured_output": "off",
     "simulation.market": "drift",
     "tell": "none",
@@ -57,6 +62,7 @@ FIRST_RELEASE: dict[str, Any] = {
     "think_tokens": 0,
     "sell": None,
     "skip_dropped": True,
+    "variants": {},
 }
 
 _LIBRARIES = ("softtape", "torch", "lightning", "transformers", "peft", "numpy", "polars", "scipy")
@@ -124,7 +130,7 @@ class RunFolder:
         self._held = ExitStack()
         self._temporary = TemporaryDirectory(prefix="softtape-") if settings.out is None else None
         self.path = Path(self._temporary.name) if self._temporary else Path(settings.out)
-        record = _read_record(self.path, settings.command)
+        self._record = record = _read_record(self.path, settings.command)
         self.recorded_inputs: dict[str, Any] = record["inputs"] if record else {}
         """The inputs that the run began with. Empty for a new run."""
 
@@ -152,7 +158,11 @@ class RunFolder:
     def claim(self, **inputs: Any) -> None:
         """Record the run, with all the inputs checked so far and these."""
         self.check(**inputs)
-        if is_rank_zero() and not _holds_work(self.path):
+        if not is_rank_zero():
+            return
+        if self._record is not None:
+            self._amend(self._record)
+        elif not _holds_work(self.path):
             record = {
                 "command": self._settings.command,
                 "settings": as_json(self._settings),
@@ -160,6 +170,28 @@ class RunFolder:
                 "versions": _versions(),
             }
             write_document(self.path / RECORD, "run", record)
+
+    def _amend(self, record: dict[str, Any]) -> None:
+        """Record what a resumed run has added or may change. The rest stays as on its first day."""
+        now, before = as_json(self._settings), FIRST_RELEASE | record["settings"]
+        amended = {
+            name: now[name]
+            for name, member in leaves(type(self._settings))
+            if member.metadata.get("amendable") and now[name] != before[name]
+        }
+        if amended:
+            new = {name: v for name, v in self._inputs.items() if name not in record["inputs"]}
+            changed = {"settings": record["settings"] | amended, "inputs": record["inputs"] | new}
+            write_document(self.path / RECORD, "run", record | changed)
+
+
+def enclosing_run(path: Path) -> tuple[Path, dict[str, Any]] | None:
+    """The nearest run folder at or above `path`, and its recorded settings and `command`."""
+    for folder in (path.resolve(), *path.resolve().parents):
+        if (folder / RECORD).is_file() and not is_foreign(folder / RECORD):
+            record = read_document(folder / RECORD, "run")
+            return folder, FIRST_RELEASE | record["settings"] | {"command": record["command"]}
+    return None
 
 
 def _changed_inputs(recorded: Mapping[str, Any], current: Mapping[str, Any]) -> list[str]:

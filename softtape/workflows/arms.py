@@ -1,5 +1,6 @@
 """An arm is one policy on a run's stock-days. This plays it into its folder, and reads it back."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,7 +16,6 @@ from softtape.agent.policies import ModelPolicy
 from softtape.agent.rollout import play, play_resumably
 from softtape.agent.settings import Condition
 from softtape.agent.trace import PROMPT_COLUMNS, PROMPTS_FILE
-from softtape.audit.arms import DRAWS, MINIMUM_DRAWS
 from softtape.audit.decisions import (
     DECISIONS_FILE,
     DROPPED_FILE,
@@ -29,12 +29,13 @@ from softtape.audit.decisions import (
 )
 from softtape.data.dropped import dropped_beside
 from softtape.data.panel import Panel
-from softtape.data.splits import SplitSettings, between, sample_over_dates, split_by_date
+from softtape.data.splits import Sampling, SplitSettings, between, sample_over_dates, split_by_date
 from softtape.errors import SofttapeError, memory_advice, require, warn
 from softtape.io.formats import write_table
 from softtape.probes.reading import Reading, quick_reading
 from softtape.runtime import Runtime
-from softtape.settings import Settings, require_at_least, setting
+from softtape.settings import require_at_least, setting
+from softtape.workflows.common import AuditingSettings
 from softtape.workflows.logs import provenance
 from softtape.workflows.outages import SAVED_ANSWERS, play_unless_done, warn_of_outage
 
@@ -44,9 +45,12 @@ _MOST_MIRRORED_DECISIONS = 5_000_000
 _LOW_ANSWER_MASS = 0.5
 
 
-class RolloutSettings(Settings):
+class RolloutSettings(AuditingSettings):
     limit: int | None = None
     """Play a seeded sample of this many stock-days, spread evenly over the dates."""
+    sampling: Sampling = "same_symbols"
+    """Whether that sample keeps the same symbols on every date, which the strict baseline needs
+    to learn each one's habits, or draws them anew for each date."""
     mirror: int | None = None
     """How many times to replay on mirrored bars, where no skill is possible. By default a rule is
     replayed up to 20 times, and a model never."""
@@ -56,8 +60,6 @@ class RolloutSettings(Settings):
     reading: int = 24
     """How many decisions a model is questioned about, to check that it can read its input. Each
     takes eight questions, and 0 switches the check off."""
-    draws: int = DRAWS
-    """How many times the dates are resampled for the intervals."""
     micro_batch: int = setting(32, resume_safe=True)
     """How many stock-days a device plays through a model at once."""
     max_failures: int = setting(64, resume_safe=True)
@@ -69,13 +71,22 @@ class RolloutSettings(Settings):
         super().__post_init__()
         require_at_least(1, self, "limit", "micro_batch", "max_failures")
         require_at_least(0, self, "mirror", "reading")
-        require_at_least(MINIMUM_DRAWS, self, "draws")
+
+    def sample(self, days: Panel, seed: int) -> Panel:
+        return sample_over_dates(days, self.limit, seed=seed, sampling=self.sampling)
 
     def replays(self, builder: PolicyBuilder, days: Panel) -> int:
         if self.mirror is not None or builder.prompts is not None:
             return self.mirror or 0
         affordable = _MOST_MIRRORED_DECISIONS // int(days.decision_counts(builder.interval).sum())
         return min(max(affordable, 1), _RULE_REPLAYS)
+
+
+def require_arm_name(name: str) -> None:
+    require(
+        re.fullmatch(r"[a-z0-9][a-z0-9_.-]{0,59}", name),
+        f"An arm's name is its folder's, so use a-z, 0-9, '_', '-' and '.', not '{name}'.",
+    )
 
 
 def choose_days(
@@ -99,9 +110,9 @@ def choose_days(
     return between(panel, f"{np.datetime64(last) + np.timedelta64(1, 'D')}:")
 
 
-def sample_days(days: Panel, limit: int | None, seed: int) -> tuple[Panel, str]:
+def sample_days(days: Panel, settings: RolloutSettings, seed: int) -> tuple[Panel, str]:
     """Return the stock-days to play, and a sentence that says which they are."""
-    sample = sample_over_dates(days, limit, seed=seed)
+    sample = settings.sample(days, seed)
     sentence = f"Played: {sample.describe()}."
     if len(sample) < len(days):
         sentence += f" They are a seeded sample of {len(days):,}, spread evenly over the dates."
@@ -124,36 +135,38 @@ class Evaluator:
     settings: RolloutSettings
     seed: int
 
-    def play(
+    def play(self, name: str, builder: PolicyBuilder, folder: Path) -> Arm:
+        self.store(name, builder, folder)
+        return self.read(name, folder)
+
+    def store(
         self, name: str, builder: PolicyBuilder, folder: Path, *, illustration: bool = False
-    ) -> Arm:
-        # An arm that was stored before these checks existed gets them too.
-        checks = {field: self._provenance[field] for field in ("doubts", "filled_prices")}
+    ) -> None:
+        """Play whatever `folder` lacks of this arm."""
         play_unless_done(
             folder,
             lambda: self._play(name, builder, folder, illustration),
             self.runtime,
             retry_failed=self.settings.retry_failed,
         )
+
+    def read(self, name: str, folder: Path, *, run: str = "") -> Arm:
+        """Read a stored arm and give its warnings, which name its `run` if there are several."""
+        # An arm that was stored before these checks existed gets them too.
+        checks = {field: self._provenance[field] for field in ("doubts", "filled_prices")}
         arm = replace(read_arm(name, folder / DECISIONS_FILE), **checks)
         warn_of_outage(name, arm.decisions, folder)
         for caution in arm.cautions:
-            warn(f"{name}: {caution}")
+            warn(f"{name}, {run}: {caution}" if run else f"{name}: {caution}")
         return arm
 
-    def play_all(
-        self, conditions: Mapping[str, Condition], folder: Path, *, illustration: bool = False
-    ) -> list[Arm]:
+    def play_all(self, conditions: Mapping[str, Condition], folder: Path) -> list[Arm]:
         """Play arms that fit nothing of their own, each into the subfolder of its name."""
-        return [
-            self.play(
-                name,
-                PolicyBuilder(condition, self.days, split=SplitSettings(), seed=self.seed),
-                folder / name,
-                illustration=illustration,
-            )
-            for name, condition in conditions.items()
-        ]
+        return [self.play(name, self.builder(c), folder / name) for name, c in conditions.items()]
+
+    def builder(self, condition: Condition) -> PolicyBuilder:
+        """The builder of a policy that fits nothing of its own."""
+        return PolicyBuilder(condition, self.days, split=SplitSettings(), seed=self.seed)
 
     @cached_property
     def _provenance(self) -> dict[str, Any]:

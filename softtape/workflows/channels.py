@@ -128,7 +128,7 @@ class ChannelTrainer:
 
     def train(self, folder: Path, encoder: "Encoder") -> "Channel":
         """Train the channel unless `folder` holds it, and return it as stored."""
-        from softtape.channel.channel import CHANNEL_FILE, load_channel
+        from softtape.channel.channel import CHANNEL_FILE
         from softtape.training.finetune import finetune
 
         settings = self._settings
@@ -148,9 +148,7 @@ class ChannelTrainer:
                     logging=settings,
                     seed=settings.seed,
                 )
-        channel = load_channel(folder)
-        channel.metrics = read_metrics(folder)
-        return channel
+        return stored_channel(folder)
 
     def _facts_for(self, encoder: "Encoder") -> dict[str, Fact]:
         finetune = self._settings.finetune
@@ -169,6 +167,14 @@ class ChannelTrainer:
         from softtape.llm.local.loading import shared_model
 
         return shared_model(self._settings.part(ModelSettings), self._runtime, to_alter=to_alter)
+
+
+def stored_channel(folder: Path) -> "Channel":
+    from softtape.channel.channel import load_channel
+
+    channel = load_channel(folder)
+    channel.metrics = read_metrics(folder)
+    return channel
 
 
 def _training_prompts(settings: ChannelSettings) -> PromptBuilder:

@@ -3,7 +3,8 @@
 import math
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from datetime import timedelta
@@ -17,8 +18,6 @@ from softtape import progress
 from softtape.agent.builder import PolicyBuilder
 from softtape.agent.settings import Condition
 from softtape.data.panel import Panel
-from softtape.data.simulator import simulate
-from softtape.data.splits import Split, sample_over_dates, split_by_date
 from softtape.errors import memory_advice, require
 from softtape.flags import overridden
 from softtape.io.run_folder import RunFolder, settle
@@ -30,11 +29,15 @@ from softtape.training.settings import Schedule
 from softtape.workflows import workflow
 from softtape.workflows.arms import Evaluator, choose_days
 from softtape.workflows.channels import ChannelTrainer
-from softtape.workflows.common import as_begun
-from softtape.workflows.encoders import check_pretraining, pretrained
+from softtape.workflows.encoders import pretrained
 from softtape.workflows.estimates import busy_observation, rollout_seconds
+from softtape.workflows.experiments.layout import CHANNEL
+from softtape.workflows.experiments.planning import plan_study
+from softtape.workflows.experiments.scheduler import stage_runtime
+from softtape.workflows.experiments.settings import StudySettings
+from softtape.workflows.experiments.stages import Fold, Stage, folds_of
+from softtape.workflows.experiments.variants import check_variants, variants_of
 from softtape.workflows.results import Summarised
-from softtape.workflows.studies import TOLD, StudySettings
 
 T = TypeVar("T")
 
@@ -105,17 +108,15 @@ def check(settings: CheckSettings) -> Check:
     """
     require(not launcher_variables(), "A check runs in one process. Start it without a launcher.")
     require(settings.rule is None, "A rule asks no model, so there is nothing to check.")
-    if settings.bars is None:
-        panel = settings.lay_out(simulate(settings.simulation, seed=settings.seed))
-    else:
-        panel = settings.open_panel(settings.bars)
+    panel = settings.panel()
     trial = _Trial(settings)
     if settings.only_plays:
         builder = PolicyBuilder(
             settings.part(Condition), panel, split=settings.split, seed=settings.seed
         )
         days = choose_days(panel, [builder], None, settings.split)
-        trial.play("Playing", builder, days, settings.limit if "limit" in settings.given else None)
+        days = settings.sample(days, settings.seed) if "limit" in settings.given else days
+        trial.play("Playing", builder, days, trial.runtime)
     else:
         trial.study(panel)
     return trial.found
@@ -127,9 +128,9 @@ class _Trial:
     def __init__(self, settings: CheckSettings) -> None:
         self._settings, self.found = settings, Check()
         self._all_devices = Runtime(settings)
-        self._runtime = Runtime(overridden(settings.part(Hardware), {"devices": 1}))
+        self.runtime = Runtime(overridden(settings.part(Hardware), {"devices": 1}))
         if not settings.server.url:
-            kind, dtype = self._all_devices.accelerator, str(self._runtime.dtype)
+            kind, dtype = self._all_devices.accelerator, str(self.runtime.dtype)
             self.found.findings["Device"] = (
                 f"{settings.devices} x {kind}, in {dtype.removeprefix('torch.')}."
             )
@@ -140,28 +141,33 @@ class _Trial:
     def study(self, panel: Panel) -> None:
         given = {name: getattr(self._settings, name) for name in self._settings.given}
         settings = settle(StudySettings, given)  # with the record of any run that is to resume
-        split = split_by_date(panel, settings.split)
+        sharing, at_once = stage_runtime(settings, self._all_devices)
+        folds, _ = folds_of(panel, settings)
+        split = folds[0].split
         with RunFolder(settings) as run:
-            settings = as_begun(settings, run.recorded_inputs)
-            check_pretraining(settings, self._all_devices)
-            controls = [control for control in settings.controls if control not in TOLD]
-            arms = {"channel": settings} | {c: settings.for_control(c) for c in controls}
-            for each in arms.values():
-                ChannelTrainer(each, split, self._all_devices)
-            trainer = ChannelTrainer(self._shortened(settings), split, self._runtime)
-            run.check(bars=panel.fingerprint, **trainer.check_model())
-        self._describe_model(settings, trainer)
+            check_variants(variants_of(settings, run.recorded_inputs), [split], sharing)
+            plan = plan_study(settings, panel, folds, self.runtime, run)
+        own = plan.variants[0].settings
+        self._describe_model(own, ChannelTrainer(own, split, self.runtime))
+        if (runs := settings.run_count) > 1:
+            self.found.findings["Study"] = (
+                f"{runs} runs in {len(plan.stages)} stages, {at_once} at a time. "
+                "The times are for all of them."
+            )
+        counts = Counter(s.title for s in plan.stages if s.asks_a_network)
+        first = [s for s in plan.stages if (s.seed, s.fold) == plan.layout.runs[0]]
         with TemporaryDirectory(prefix="softtape-") as folder:
-            self._train_and_play(Path(folder), split, arms)
+            tried = [stage for stage in first if stage.title in counts]
+            self._try(tried, Path(folder), folds[0], sharing.size)
+        for title in self.found.seconds:
+            # Playing has been divided among the devices already.
+            self.found.seconds[title] *= counts[title] / (1 if "Playing" in title else at_once)
 
-    def play(self, stage: str, builder: PolicyBuilder, days: Panel, limit: int | None) -> None:
+    def play(self, stage: str, builder: PolicyBuilder, days: Panel, runtime: Runtime) -> None:
         settings, switches = self._settings, builder.condition
-        days = sample_over_dates(days, limit, seed=settings.seed)
-        evaluator = Evaluator(
-            days=days, runtime=self._runtime, settings=settings, seed=settings.seed
-        )
+        evaluator = Evaluator(days=days, runtime=runtime, settings=settings, seed=settings.seed)
         with self._measuring(stage), memory_advice("--micro_batch"):
-            policy, facts = builder.policy(self._runtime)
+            policy, facts = builder.policy(runtime)
             # The day's last decision has the longest prompt. A server needs no whole batch of it.
             count = 2 if switches.server.url else settings.micro_batch
             last = busy_observation(
@@ -182,7 +188,7 @@ class _Trial:
         from softtape.llm.local.checks import check_fast_path, check_gradients
         from softtape.llm.local.loading import shared_model
 
-        model = shared_model(settings.part(ModelSettings), self._runtime)
+        model = shared_model(settings.part(ModelSettings), self.runtime)
         found = self.found.findings
         size = model.network.get_memory_footprint() / _GIB
         found["Model"] = f"{model.identity}, with {size:.1f} GiB of weights."
@@ -201,40 +207,34 @@ class _Trial:
             f"within {gap.found:.1%} of a finite difference, where {gap.allowed:.0%} is allowed."
         )
 
-    def _train_and_play(
-        self, folder: Path, split: Split, arms: Mapping[str, StudySettings]
-    ) -> None:
-        main, seconds = arms["channel"], self.found.seconds
-        short = self._shortened(main)
-        encoder = self._timed(
-            "Pretraining", main.pretrain, 1, pretrained, folder, split, short, self._runtime
-        )
-        for name, settings in arms.items():
-            if name != "channel" and not settings.finetune.uses_peft:
-                for stage in ("Fine-tuning", "Playing"):  # The same prompts, and as many steps.
-                    seconds[f"{stage} {name}"] = seconds[f"{stage} channel"]
+    def _try(self, stages: Sequence[Stage], folder: Path, fold: Fold, sharing: int) -> None:
+        """Time one run's stages. `sharing` is how many devices will share each batch."""
+        seconds, trained = self.found.seconds, dict[Path | None, Any]()
+        for number, stage in enumerate(stages):
+            title, variant, settings = stage.title, stage.variant, stage.variant.settings
+            short, runtime = self._shortened(settings, sharing), variant.runtime(self.runtime)
+            into, earlier = folder / str(number), trained.get(stage.needs)
+            is_alike = not (variant.is_named or settings.finetune.uses_peft or stage.switches)
+            if stage.kind == "Pretraining":
+                arguments = into, fold.split, short, runtime
+                made = self._timed(title, settings.pretrain, 1, pretrained, *arguments)
+            elif is_alike and (own := f"{stage.kind} {CHANNEL}") in seconds:
+                # A control has the channel's prompts, and as many steps.
+                seconds[title], made = seconds[own], trained[stages[1].folder]
+            elif stage.kind == "Fine-tuning":
+                validated = settings.finetune.validation_examples / sharing
+                more = validated / short.finetune.validation_examples
+                train = ChannelTrainer(short, fold.split, runtime).train
+                made = self._timed(title, settings.finetune, more, train, into, earlier)
+            else:
+                condition = Condition(adapter=earlier, **stage.switches)
+                builder = PolicyBuilder(condition, fold.days, split=settings.split, seed=0)
+                self.play(title, builder, fold.days, runtime)
                 continue
-            short = self._shortened(settings)
-            trainer = ChannelTrainer(short, split, self._runtime)
-            validated = settings.finetune.validation_examples / settings.devices
-            more = validated / short.finetune.validation_examples
-            channel = self._timed(
-                f"Fine-tuning {name}",
-                settings.finetune,
-                more,
-                trainer.train,
-                folder / name,
-                encoder,
-            )
-            tells: dict[str, Any] = {name: "none"}
-            tells |= {c: TOLD[c] for c in main.controls if c in TOLD and name == "channel"}
-            for arm, tell in tells.items():
-                condition = Condition(adapter=channel, tell=tell)
-                builder = PolicyBuilder(condition, split.test, split=main.split, seed=main.seed)
-                self.play(f"Playing {arm}", builder, split.test, main.limit)
+            trained[stage.folder] = made
 
-    def _shortened(self, settings: StudySettings) -> StudySettings:
-        finetune, devices = settings.finetune, settings.devices
+    def _shortened(self, settings: StudySettings, devices: int) -> StudySettings:
+        finetune = settings.finetune
         changes = {
             "wandb": "disabled",
             "finetune.batch_size": finetune.batch_size // devices,
@@ -272,7 +272,7 @@ class _Trial:
         import torch
 
         gpus = range(torch.cuda.device_count() if self._settings.device_map else 1)
-        if is_cuda := self._runtime.accelerator == "cuda":
+        if is_cuda := self.runtime.accelerator == "cuda":
             torch.cuda.init()
             torch.cuda.empty_cache()
             for gpu in gpus:
@@ -280,7 +280,7 @@ class _Trial:
         yield
         if is_cuda:
             self.found.peak_bytes[stage] = sum(map(torch.cuda.max_memory_reserved, gpus))
-        elif self._runtime.accelerator == "mps":
+        elif self.runtime.accelerator == "mps":
             self.found.peak_bytes[stage] = torch.mps.driver_allocated_memory()
         elif sys.platform != "win32":
             import resource

@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 from softtape import progress
 from softtape.agent.prompts import shipped_template
+from softtape.audit.arms import DRAWS, MINIMUM_DRAWS
+from softtape.audit.scores import ScoreChoice
 from softtape.data.bars import Bars
 from softtape.data.dropped import with_dropped
 from softtape.data.grid import GridSettings, build_panel
@@ -16,7 +18,7 @@ from softtape.data.reading import BarsSource, read_bars
 from softtape.data.splits import SplitSettings
 from softtape.errors import require
 from softtape.runtime import Hardware, Runtime
-from softtape.settings import Parsed, require_at_least, setting
+from softtape.settings import Parsed, Settings, require_at_least, setting, values_of
 from softtape.training.settings import Logging
 
 S = TypeVar("S", bound=Any)
@@ -39,6 +41,27 @@ class RunSettings(Hardware):
         runtime = Runtime(self)
         require(self.out or runtime.size == 1, "Several processes need an `out` folder to share.")
         return runtime
+
+
+class AuditingSettings(Settings):
+    """What every workflow that audits takes."""
+
+    score: ScoreChoice = "predictive"
+    """The score that decides the verdict. weighted uses the probability of long, and gives calm
+    moments more weight. Choose it before the run: it is recorded, and cannot be changed."""
+    cost_bps: float | None = setting(None, amendable=True)
+    """The cost of changing a position by one unit, in bps, for returns net of costs."""
+    draws: int = DRAWS
+    """How many times the dates are resampled for the intervals."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(0, self, "cost_bps")
+        require_at_least(MINIMUM_DRAWS, self, "draws")
+
+    def auditing(self) -> dict[str, Any]:
+        """These settings, as keywords of `audit_arms` and `audit_runs`."""
+        return values_of(self.part(AuditingSettings))
 
 
 class TrainingSettings(Logging, RunSettings):

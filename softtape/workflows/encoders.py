@@ -78,7 +78,7 @@ def train_encoder(settings: TrainEncoderSettings) -> "Encoder":
             streamed = split_by_date(open_corpus(folder), settings.split)
             pretrained(run.path, streamed, settings, runtime, start)
         runtime.write(lambda: shutil.rmtree(folder, ignore_errors=True))
-        return _stored_encoder(run.path)
+        return stored_encoder(run.path)
 
 
 def check_pretraining(settings: EncoderSettings, runtime: Runtime) -> None:
@@ -101,10 +101,10 @@ def pretrained(
     if not (folder / ENCODER_FILE).exists():
         common: dict[str, Any] = {"runtime": runtime, "logging": settings, "seed": settings.seed}
         pretrain(folder, split, settings.pretrain, start=start, **common)
-    return _stored_encoder(folder)
+    return stored_encoder(folder)
 
 
-def _stored_encoder(folder: Path) -> "Encoder":
+def stored_encoder(folder: Path) -> "Encoder":
     from softtape.channel.encoder import load_encoder
 
     encoder = load_encoder(folder)

@@ -11,12 +11,14 @@ from softtape.agent.settings import Condition
 from softtape.audit.arms import audit_arms
 from softtape.audit.decisions import Arm
 from softtape.audit.results import Audit
+from softtape.audit.scores import ScoreChoice
 from softtape.data.dropped import with_dropped
 from softtape.data.grid import build_panel
 from softtape.data.read_options import ReadOptions
 from softtape.data.reading import BarsSource, read_bars
-from softtape.data.splits import between, sample_over_dates
+from softtape.data.splits import Sampling, between
 from softtape.errors import require
+from softtape.flags import overridden
 from softtape.io.run_folder import RunFolder
 from softtape.report.blocks import Page, Section
 from softtape.workflows import workflow
@@ -63,14 +65,14 @@ def evaluate(settings: EvaluateSettings) -> Evaluation:
         builder = PolicyBuilder(condition, panel, split=settings.split, seed=seed)
         require_playable(panel, builder.interval)
         chosen = choose_days(panel, [builder], settings.dates, settings.split)
-        days, played = sample_days(chosen, settings.limit, seed)
+        days, played = sample_days(chosen, settings, seed)
         run.check(bars=panel.fingerprint, **builder.fingerprint())
         run.claim(model=builder.check_model(runtime))
 
         name = builder.name
         evaluator = Evaluator(days=days, runtime=runtime, settings=settings, seed=seed)
         arm = evaluator.play(name, builder, run.path)
-        findings = audit_arms([arm], seed=seed, draws=settings.draws)
+        findings = audit_arms([arm], seed=seed, **settings.auditing())
 
         def page() -> Page:
             from softtape.report.sections.run import model_blocks, timing_page
@@ -93,9 +95,12 @@ def evaluate_policy(
     calendar: str | None = None,
     dates: str = "all",
     limit: int | None = None,
+    sampling: Sampling = "same_symbols",
     interval: int = 10,
     mirror: int = 5,
     seed: int = 0,
+    score: ScoreChoice = "predictive",
+    cost_bps: float | None = None,
 ) -> Audit:
     """Call `decide` before each interval of each stock-day, and audit what it chose.
 
@@ -105,19 +110,23 @@ def evaluate_policy(
         calendar: The exchange's calendar, such as XNYS. By default it is inferred.
         dates: The dates to play: "all", or a span "FROM:TO".
         limit: Play a seeded sample of this many stock-days, spread evenly over the dates.
+        sampling: Whether that sample has the "same_symbols" on every date, or "rotating" ones.
         interval: The minutes between decisions.
         mirror: How many times to replay on mirrored bars. Each costs as much as the real play.
         seed: The seed of every random draw.
+        score: The score that decides the verdict: "predictive" or "weighted".
+        cost_bps: The cost of changing a position by one unit, for returns net of costs.
 
     Example:
         >>> audit = softtape.evaluate_policy(lambda seen: seen.closes[-1] > 1, bars=bars)
         >>> audit.verdict
     """
     require(min(mirror, seed) >= 0, "mirror and seed must be at least 0.")
-    require(limit is None or limit >= 1, "limit must be at least 1.")
+    given = {"limit": limit, "sampling": sampling, "score": score, "cost_bps": cost_bps}
+    playing = overridden(RolloutSettings(), given)
     read = read_bars(bars, ReadOptions(calendar=calendar))
     panel = with_dropped(build_panel(read), read)
-    days = sample_over_dates(panel if dates == "all" else between(panel, dates), limit, seed=seed)
+    days = playing.sample(panel if dates == "all" else between(panel, dates), seed)
     require_playable(days, interval)
     about, aside = provenance(days), playable_dropped(days, interval, seed)
     rollout = partial(play, policy=one_at_a_time(decide), interval=interval, seed=seed)
@@ -128,4 +137,4 @@ def evaluate_policy(
         dropped=None if aside is None else rollout(aside),
         **about,
     )
-    return audit_arms([arm], seed=seed).audits[arm.name]
+    return audit_arms([arm], seed=seed, **playing.auditing()).audits[arm.name]

@@ -5,11 +5,14 @@ from dataclasses import replace
 
 from softtape.audit.arms import DRAWS, audit_arms
 from softtape.audit.results import Audit
+from softtape.audit.scores import ScoreChoice
 from softtape.data.logs.files import log_in_frame
 from softtape.data.logs.options import Episodes, Fill, LogOptions, Sell, Sizing, Unit
 from softtape.data.reading import BarsSource, ReadOptions
 from softtape.errors import require
+from softtape.flags import overridden
 from softtape.io.tables.reader import Frame
+from softtape.workflows.common import AuditingSettings
 from softtape.workflows.logs import arms_of, open_market
 
 
@@ -29,6 +32,8 @@ def audit_decisions(
     interval: int | None = None,
     seed: int = 0,
     draws: int = DRAWS,
+    score: ScoreChoice = "predictive",
+    cost_bps: float | None = None,
 ) -> Audit:
     """Audit one policy's decisions, as `softtape audit` audits a file.
 
@@ -50,11 +55,16 @@ def audit_decisions(
         interval: With minute `bars`, the most minutes that a decision holds.
         seed: Seeds the resampling and the shuffles.
         draws: How many times the dates are resampled.
+        score: The score that decides the verdict: "predictive" or "weighted".
+        cost_bps: The cost of changing a position by one unit, for returns net of costs.
 
     Example:
         >>> audit = audit_decisions(pd.read_csv("log.csv"), bars="bars.parquet")
         >>> audit.verdict, audit.predictive.mean
     """
+    settings = overridden(
+        AuditingSettings(), {"score": score, "cost_bps": cost_bps, "draws": draws}
+    )
     options = LogOptions(
         columns=dict(columns or {}),
         unit=unit,
@@ -73,4 +83,4 @@ def audit_decisions(
         "`softtape audit`, which compares them.",
     )
     arm = replace(arms[0], name=arms[0].name or "frame")
-    return audit_arms([arm], seed=seed, draws=draws).audits[arm.name]
+    return audit_arms([arm], seed=seed, **settings.auditing()).audits[arm.name]

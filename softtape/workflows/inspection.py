@@ -11,13 +11,17 @@ from softtape.errors import require
 from softtape.io.files import write_bytes
 from softtape.settings import Settings, setting
 from softtape.workflows import workflow
+from softtape.workflows.experiments.stored import find_arm
 
 _EVERY_DAY = GridSettings(min_share=0, keep_early_closes=True, keep_suspensions=True)
 
 
 class InspectSettings(Settings):
     arm: Path = setting(positional=True)
-    """The folder that `softtape eval` left, or an arms/NAME folder of a study or sweep."""
+    """The folder that `softtape eval` left, or arms/NAME in the folder of a study or sweep. A
+    study's own folder stands for its channel."""
+    seed: int | None = None
+    """In a study of several seeds, the one to show. By default it is the first."""
     symbol: str | None = None
     """The decision's stock. By default it is the first."""
     date: datetime.date | None = None
@@ -37,7 +41,8 @@ class InspectSettings(Settings):
 @workflow(InspectSettings)
 def inspect_decision(settings: InspectSettings) -> DecisionTrace:
     """Find one decision of an arm, and write its chart if that is asked for."""
-    trace = read_trace(settings.arm, symbol=settings.symbol, day=settings.date, step=settings.step)
+    folder = find_arm(settings.arm, settings.seed, settings.date)
+    trace = read_trace(folder, symbol=settings.symbol, day=settings.date, step=settings.step)
     if (chart := settings.chart) is not None:
         require(trace.has_chart, "The model was shown no chart in this arm.")
         bars = read_bars(str(settings.bars), ReadOptions(calendar=trace.header["calendar"]))

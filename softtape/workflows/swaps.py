@@ -11,7 +11,7 @@ from softtape.audit.arms import Findings, audit_arms
 from softtape.audit.estimates import Estimate
 from softtape.data.grid import build_panel
 from softtape.data.simulator import Simulation, simulate
-from softtape.data.splits import sample_over_dates, split_by_date
+from softtape.data.splits import split_by_date
 from softtape.errors import require
 from softtape.io.formats import stamped
 from softtape.io.run_folder import RunFolder
@@ -125,7 +125,7 @@ def swap(settings: SwapSettings) -> Swap:
         findings = {}
         for name, (trained_on, _) in markets.items():
             progress.remark(f"Market: {name}")
-            days = sample_over_dates(splits[name].test, settings.limit, seed=seed)
+            days = settings.sample(splits[name].test, seed)
             parts = run.path / "trained" / trained_on
             interval = settings.interval or DEFAULT_INTERVAL
             exact = ExactFilter(simulation=days.simulation or {}, interval=interval)
@@ -141,7 +141,7 @@ def swap(settings: SwapSettings) -> Swap:
             }
             evaluator = Evaluator(days=days, runtime=runtime, settings=settings, seed=seed)
             arms = evaluator.play_all(conditions, run.path / "arms" / name)
-            findings[name] = audit_arms(arms, seed=seed, draws=settings.draws)
+            findings[name] = audit_arms(arms, seed=seed, **settings.auditing())
 
         def page() -> Page:
             truths = {name: truth for name, (_, truth) in markets.items()}

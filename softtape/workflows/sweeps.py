@@ -1,6 +1,5 @@
 """A sweep: many conditions on the same stock-days, compared in pairs."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
@@ -19,7 +18,7 @@ from softtape.report.blocks import Block, Page, Section
 from softtape.report.sections.published import Switches, published_blocks
 from softtape.settings import identity, setting
 from softtape.workflows import workflow
-from softtape.workflows.arms import Evaluator, choose_days, sample_days
+from softtape.workflows.arms import Evaluator, choose_days, require_arm_name, sample_days
 from softtape.workflows.common import as_begun, describe_panel
 from softtape.workflows.estimates import rollout_seconds
 from softtape.workflows.evaluation import PlaySettings
@@ -39,10 +38,7 @@ class SweepSettings(PlaySettings):
     def conditions(self) -> dict[str, Condition]:
         conditions = {}
         for name, changes in self.arms.items():
-            require(
-                re.fullmatch(r"[a-z0-9][a-z0-9_.-]{0,59}", str(name)),
-                f"An arm's name is its folder's, so use a-z, 0-9, '_', '-' and '.', not '{name}'.",
-            )
+            require_arm_name(str(name))
             shared = self.part(Condition)
             if changes.get("rule"):  # Of the switches that the arms share, a rule takes only these.
                 shared = Condition(adapter=shared.adapter, interval=shared.interval)
@@ -96,7 +92,7 @@ def sweep(settings: SweepSettings) -> Sweep:
         }
         require_playable(panel, max(builder.interval for builder in builders.values()))
         chosen = choose_days(panel, list(builders.values()), settings.dates, settings.split)
-        days, played = sample_days(chosen, settings.limit, seed)
+        days, played = sample_days(chosen, settings, seed)
         inputs: dict[str, Any] = {"bars": panel.fingerprint, "list of arms": list(builders)}
         for name, builder in builders.items():
             inputs[f"arm {name}"] = {
@@ -117,7 +113,7 @@ def sweep(settings: SweepSettings) -> Sweep:
         run.claim(**models)
 
         arms = [evaluator.play(name, b, run.path / "arms" / name) for name, b in builders.items()]
-        findings = audit_arms(arms, seed=seed, draws=settings.draws, reference=settings.reference)
+        findings = audit_arms(arms, seed=seed, reference=settings.reference, **settings.auditing())
 
         def page() -> Page:
             from softtape.report.sections.run import timing_page

@@ -14,7 +14,7 @@ from softtape.data.grid import build_panel
 from softtape.data.reading import read_bars
 from softtape.data.splits import SplitSettings
 from softtape.runtime import Hardware, Runtime
-from softtape.workflows.studies import TOLD
+from softtape.workflows.experiments.variants import TOLD
 from tests.commands import TINY_ADAPTER, TINY_ENCODER, refusal, results, run, settings_of
 from tests.markets import market
 

@@ -1,0 +1,69 @@
+"""A study's report: the audit's sections, with the study's own between them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from softtape.agent.trace import read_trace
+from softtape.audit.arms import Findings
+from softtape.probes.scores import Probed
+from softtape.report.blocks import Block, Cell, Page, Paragraph, Section, Table
+from softtape.report.sections import probes
+from softtape.report.sections.channel import training_curves
+from softtape.report.sections.run import decision_blocks, model_blocks, timing_page
+from softtape.training.logs import read_metrics
+from softtape.workflows.experiments.layout import CHANNEL, ILLUSTRATION
+from softtape.workflows.experiments.planning import Plan
+from softtape.workflows.experiments.stages import Fold
+
+
+def study_page(
+    findings: Findings, scorecard: Probed, plan: Plan, folds: Sequence[Fold], subtitle: str
+) -> Page:
+    layout, shown = plan.layout, plan.layout.shown
+    days, label = folds[shown[1]].days, layout.label(*shown)
+    which: list[Block] = [Paragraph(f"This section shows one run: {label}.")] if label else []
+    stages = {"encoder": plan.encoders[shown][CHANNEL], "adapter": plan.channels[shown][CHANNEL]}
+    own = {
+        "Training": training_curves({name: read_metrics(at) for name, at in stages.items()}),
+        "The encoder": [*probes.headline(scorecard), Paragraph(probes.METHOD)],
+        "Inside the channel": model_blocks(
+            CHANNEL, layout.arm_folder(CHANNEL, *shown), findings, days
+        ),
+    }
+    if ILLUSTRATION in plan.arms[shown]:
+        seen = read_trace(layout.arm_folder(ILLUSTRATION, *shown))
+        own["With a chart"] = decision_blocks(ILLUSTRATION, seen, days)
+    sections = [
+        Section("The design", [*_folds_table(folds), *_variants_table(plan)]),
+        *(Section(title, blocks and [*which, *blocks]) for title, blocks in own.items()),
+    ]
+    title = "Timing of a learned channel"
+    return timing_page(layout.out, title, subtitle, findings, days, sections)
+
+
+def describe_training(model: str, plan: Plan, folds: Sequence[Fold]) -> str:
+    seeds = plan.layout.seeds
+    each = f", once with each of {len(seeds)} seeds" * (len(seeds) > 1)
+    if len(folds) == 1:
+        return f"Trained through {model} on {folds[0].split.train.describe()}{each}."
+    return f"Trained through {model} on the dates before each of {len(folds)} folds{each}."
+
+
+def _folds_table(folds: Sequence[Fold]) -> list[Block]:
+    def span(dates: np.ndarray) -> str:
+        return f"{dates[0]} to {dates[-1]}"
+
+    rows: list[list[Cell]] = [
+        [number, *(span(part.dates) for part in vars(fold.split).values()), len(fold.days)]
+        for number, fold in enumerate(folds)
+    ]
+    header = ["Fold", "Training", "Validation", "Test", "Stock-days played"]
+    caption = "Each fold's parts are trained afresh, and see no date after its validation dates."
+    return [Table("folds", header, rows, caption)] if len(folds) > 1 else []
+
+
+def _variants_table(plan: Plan) -> list[Block]:
+    rows: list[list[Cell]] = [[each.name, each.describe()] for each in plan.variants[1:]]
+    caption = "How each variant or control differs from the channel."
+    return [Table("variants", ["Arm", "Settings"], rows, caption)] if rows else []

@@ -1,0 +1,111 @@
+"""Find the arms of a stored study, whichever seeds and folds it has."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import date
+from functools import cached_property
+from pathlib import Path
+
+from softtape.audit.decisions import DECISIONS_FILE, Episodes, read_arm, read_decisions
+from softtape.audit.pooling import Run
+from softtape.errors import require, warn
+from softtape.io.run_folder import enclosing_run
+from softtape.workflows.experiments.layout import CHANNEL, ILLUSTRATION, Layout, pairs_of
+
+
+@dataclass(frozen=True)
+class StoredStudy:
+    """Some or all `folds` of a study, and the arms that are `named`, or else all."""
+
+    layout: Layout
+    variants: Sequence[str]
+    folds: Sequence[int]
+    named: Sequence[str] = ()
+
+    @cached_property
+    def arm_files(self) -> dict[tuple[int, int], dict[str, Path]]:
+        """Each run's decisions, by arm. A seed counts for an arm once it has played every fold."""
+        layout = self.layout
+        played = [*layout.out.glob(f"**/arms/*/{DECISIONS_FILE}")]
+        names = sorted({file.parent.name for file in played}, key=lambda n: (n != CHANNEL, n))
+        for name in self.named:
+            require(name in names, f"The study has no arm '{name}'. It has {', '.join(names)}.")
+        found: dict[tuple[int, int], dict[str, Path]] = {}
+        unfinished = set()
+        for seed in layout.seeds:
+            for name in self.named or names:
+                files = {f: layout.arm_folder(name, seed, f) / DECISIONS_FILE for f in self.folds}
+                stored = {fold: file for fold, file in files.items() if file.is_file()}
+                if name != ILLUSTRATION and stored != files:
+                    unfinished.add(seed)
+                    continue
+                for fold, file in stored.items():
+                    found.setdefault((seed, fold), {})[name] = file
+        require(found, f"No arm in {layout.out} has played all its folds. Resume the study first.")
+        if unfinished:
+            warn(
+                f"The study in {layout.out} is unfinished. Of the seeds {sorted(unfinished)}, only "
+                "arms that have played every fold are audited."
+            )
+        return found
+
+    def files(self) -> list[Path]:
+        return list(dict.fromkeys(f for run in self.arm_files.values() for f in run.values()))
+
+    def pairs(self) -> list[tuple[str, str]] | None:
+        """The study's own comparisons, unless only some of its arms are audited."""
+        names = list(dict.fromkeys(name for run in self.arm_files.values() for name in run))
+        return None if self.named or CHANNEL not in names else pairs_of(names, self.variants)
+
+    def read(self, episodes: Episodes) -> list[Run]:
+        arms = {f: replace(read_arm(f.parent.name, f), episodes=episodes) for f in self.files()}
+        return [Run(*run, [arms[f] for f in at.values()]) for run, at in self.arm_files.items()]
+
+
+def pooled_study(paths: Sequence[Path]) -> StoredStudy | None:
+    """The study of several runs that the paths name, by its folder, a fold's, or STUDY/arms/NAME.
+
+    Such runs must be pooled, and never stacked as if they were more dates.
+    """
+    for path in paths:
+        layout, variants = _enclosing_study(path)
+        if layout is None or (layout.is_plain and not (variants and paths == [path])):
+            continue
+        every = range(layout.folds)
+        folds = [fold for fold in every if path.resolve() in (layout.fold_folder(fold), layout.out)]
+        named = [p.resolve().name for p in paths if p.resolve().parent == layout.out / "arms"]
+        if folds or named:
+            require(
+                len(paths) == (1 if folds else len(named)),
+                f"{layout.out} holds several seeds or folds, which are pooled, so audit it alone. "
+                "To compare another way of training with it, add that to the study as a variant.",
+            )
+            return StoredStudy(layout, variants, folds or every, named)
+    return None
+
+
+def find_arm(path: Path, seed: int | None, day: date | None) -> Path:
+    """The folder in which STUDY/arms/NAME, or a study's channel, played `day` with this seed."""
+    (layout, _), resolved = _enclosing_study(path), path.resolve()
+    if layout is None or not (resolved == layout.out or resolved.parent == layout.out / "arms"):
+        require(seed is None, "--seed needs a study's folder, or STUDY/arms/NAME.")
+        return path
+    name = CHANNEL if resolved == layout.out else resolved.name
+    seed = layout.seeds[0] if seed is None else seed
+    require(seed in layout.seeds, f"The study has no seed {seed}, only {list(layout.seeds)}.")
+    folders = [layout.arm_folder(name, seed, fold) for fold in range(layout.folds)]
+    played = [folder for folder in folders if (folder / DECISIONS_FILE).is_file()]
+    require(played, f"The study has no finished arm '{name}' with the seed {seed}.")
+    for folder in played[:-1]:
+        if day is None or (read_decisions(folder / DECISIONS_FILE)[0]["date"] >= day).any():
+            return folder
+    return played[-1]
+
+
+def _enclosing_study(path: Path) -> tuple[Layout | None, list[str]]:
+    """The layout of the study that `path` lies in, if any, and the names of its variants."""
+    folder, record = enclosing_run(path) or (path, {})
+    if record.get("command") != "study":
+        return None, []
+    seeds = record["seeds"] or [record["seed"]]
+    return Layout(folder, record["seed"], seeds, record["folds"]), list(record["variants"])
