@@ -1,11 +1,13 @@
 """What the model rows share: the real model, twice over, and the plain way to ask it."""
 
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
-from transformers import AutoModelForImageTextToText
+from transformers import AutoModelForImageTextToText, DynamicCache
 
 from softtape.agent.policies import ModelPolicy
 from softtape.agent.prompts import PromptBuilder, read_template
@@ -15,6 +17,7 @@ from softtape.channel.channel import Channel
 from softtape.data.grid import build_panel
 from softtape.data.panel import Panel
 from softtape.data.simulator import Simulation, simulate
+from softtape.llm.local.chat import shared_length
 from softtape.llm.local.frozen import FrozenModel
 from softtape.llm.prompt import Answer, Prompt
 from softtape.llm.settings import DEFAULT_MODEL
@@ -57,6 +60,45 @@ class PlainModel:
         return long - flat
 
     @torch.no_grad()
+    def decide(self, prompts: Sequence[Prompt], *, tokens: Any = None, **_: Any) -> list[Answer]:
+        return [Answer(logit=logit) for logit in self.logits(prompts, tokens).tolist()]
+
+
+class CachedModel:
+    """Transformers as a competent user calls it: batched, last logits only, the history cached.
+
+    The prefix that all rows share is read once. Each call is then one pass over the history's new
+    tokens and the question, after which the question is cropped from the cache.
+    """
+
+    def __init__(self, model: FrozenModel, network: Any) -> None:
+        self._chat, self._network = model.chat, network
+        self._cache: Any = None
+
+    def logits(self, prompts: Sequence[Prompt], tokens: torch.Tensor | None = None) -> torch.Tensor:
+        rows = [self._chat.encode(prompt) for prompt in prompts]
+        ids, history = torch.tensor([row.ids for row in rows]), min(row.history for row in rows)
+        if self._cache is None:
+            shared = shared_length([row.ids[:history] for row in rows])
+            self._cache = DynamicCache(config=self._network.config.get_text_config())
+            self._network.get_decoder()(input_ids=ids[:1, :shared], cache=self._cache)
+            self._cache.batch_repeat_interleave(len(rows))
+        held, slot = self._cache.get_seq_length(), rows[0].slot
+        embeddings = self._network.get_input_embeddings()(ids[:, held:])
+        if tokens is not None:
+            embeddings[:, slot.start - held : slot.stop - held] = tokens
+        # With a mask, transformers would otherwise copy the keys for each head of a group.
+        with patch.dict(os.environ, TRANSFORMERS_SDPA_FORCE_GQA="1"):
+            output = self._network.get_decoder()(inputs_embeds=embeddings, cache=self._cache)
+        # `logits_to_keep=1` would read the whole head once for each row.
+        logits = self._network.get_output_embeddings()(output.last_hidden_state[:, -1])
+        self._cache.crop(history - ids.shape[1])
+        for layer in self._cache.layers:
+            layer.keys, layer.values = layer.keys.detach(), layer.values.detach()
+        long, flat = logits[:, self._chat.answer_ids].unbind(-1)
+        return long - flat
+
+    @torch.inference_mode()
     def decide(self, prompts: Sequence[Prompt], *, tokens: Any = None, **_: Any) -> list[Answer]:
         return [Answer(logit=logit) for logit in self.logits(prompts, tokens).tolist()]
 

@@ -8,7 +8,7 @@ import hashlib
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -62,6 +62,16 @@ class Choices:
 
 # A policy keeps no state of its own that matters: its past comes back in the observation.
 Policy = Callable[[Observation], Choices]
+
+
+@runtime_checkable
+class StepsPolicy(Protocol):
+    """A policy that may take several steps in one call, as it does not read its own decisions."""
+
+    def steps_at_once(self, stock_days: int) -> int: ...
+
+    def play_steps(self, steps: Sequence[Observation]) -> list[Choices]:
+        """What a call with each observation gives. Actions not yet taken are NaN in them."""
 
 
 def anonymous(prices: np.ndarray, volumes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

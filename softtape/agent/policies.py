@@ -15,12 +15,15 @@ from softtape.agent.settings import AgentSettings
 from softtape.agent.telling import Teller
 from softtape.data.exact_filter import filtered_drift
 from softtape.errors import require
-from softtape.llm.prompt import Answer, LanguageModel, Picture, Sampling
+from softtape.llm.prompt import Answer, LanguageModel, Picture, Prompt, Sampling, StepReader
 
 if TYPE_CHECKING:
     from softtape.channel.channel import Channel
 
 _NOTE_STREAM = 1
+# Enough tokens to fill a CPU's matrix products, and few enough for progress to show.
+_DECISIONS_AT_ONCE = 128
+_STATES_AT_ONCE = 2**18
 
 _RULES: dict[str, Callable[[Observation], np.ndarray]] = {
     "above_open": lambda seen: seen.closes[:, -1] > 1,
@@ -39,14 +42,26 @@ def rule(name: str) -> Policy:
 
 def probe(channel: "Channel") -> Policy:
     """Long when the ridge regression on the encoder's state forecasts a return above the usual."""
-    follow = channel.encoder.follower()
+    return _ProbePolicy(channel)
 
-    def policy(seen: Observation) -> Choices:
-        states = follow(seen.prices).to(channel.probe.weight.device)
-        forecasts = channel.probe(states).cpu().numpy()
-        return Choices(forecasts > 0, {"forecast": forecasts})
 
-    return policy
+@dataclass(frozen=True)
+class _ProbePolicy:
+    channel: "Channel"
+
+    def __call__(self, seen: Observation) -> Choices:
+        return self.play_steps([seen])[0]
+
+    def steps_at_once(self, stock_days: int) -> int:
+        return max(_STATES_AT_ONCE // stock_days, 1)
+
+    def play_steps(self, steps: Sequence[Observation]) -> list[Choices]:
+        days, probe = len(steps[0]), self.channel.probe
+        rows = np.tile(np.arange(days), len(steps))
+        ends = np.repeat([seen.prices.shape[1] for seen in steps], days)
+        states = self.channel.encoder.states_at(steps[-1].prices, rows, ends)
+        forecasts = probe(states.to(probe.weight.device)).cpu().numpy().reshape(len(steps), days)
+        return [Choices(step > 0, {"forecast": step}) for step in forecasts]
 
 
 def exact_filter(simulation: Mapping[str, Any] | None) -> Policy:
@@ -137,8 +152,9 @@ class ModelPolicy:
         return Shown(pictures, tokens, None if word_weights is None else word_weights.cpu().numpy())
 
     def __call__(self, seen: Observation) -> Choices:
-        pictures, tokens, word_weights, told = self.show(seen)
-        records: dict[str, Any] = {} if word_weights is None else {"word_weights": word_weights}
+        shown = self.show(seen)
+        pictures, tokens, _, told = shown
+        records: dict[str, Any] = {}
         if self.prompts.shows_chart:
             records["chart_hash"] = _texts(picture_hash(picture) for picture in pictures if picture)
 
@@ -164,6 +180,37 @@ class ModelPolicy:
                 strict=True,
             )
         ]
+        return self._choices(seen, shown, prompts, answers, records)
+
+    def steps_at_once(self, stock_days: int) -> int:
+        asked = self.prompts
+        together = isinstance(self.model, StepReader) and self.model.reads_steps_together
+        if not together or asked.account != "none" or asked.notes is not None or asked.shows_chart:
+            return 1
+        return max(_DECISIONS_AT_ONCE // stock_days, 1)
+
+    def play_steps(self, steps: Sequence[Observation]) -> list[Choices]:
+        assert isinstance(self.model, StepReader)
+        shown = [self.show(seen) for seen in steps]
+        prompts = [
+            self.prompts.build(seen, own.pictures, told=own.told)
+            for seen, own in zip(steps, shown, strict=True)
+        ]
+        answers = self.model.decide_steps(prompts, [own.tokens for own in shown])
+        return [
+            self._choices(*step, {}) for step in zip(steps, shown, prompts, answers, strict=True)
+        ]
+
+    def _choices(
+        self,
+        seen: Observation,
+        shown: Shown,
+        prompts: Sequence[Prompt],
+        answers: Sequence[Answer],
+        records: dict[str, Any],
+    ) -> Choices:
+        if shown.word_weights is not None:
+            records = {"word_weights": shown.word_weights, **records}
         logits = np.array([answer.logit for answer in answers], dtype=float)
         parsed = np.array([answer.is_long for answer in answers], dtype=float)
         actions = np.where(np.isnan(logits), parsed, self._choose(logits - self.offset, seen))

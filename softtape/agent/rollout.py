@@ -12,7 +12,14 @@ import numpy as np
 import polars as pl
 
 from softtape import progress
-from softtape.agent.observation import Choices, Observation, Policy, anonymous, day_keys
+from softtape.agent.observation import (
+    Choices,
+    Observation,
+    Policy,
+    StepsPolicy,
+    anonymous,
+    day_keys,
+)
 from softtape.data.labels import labels
 from softtape.data.mirror import mirrored
 from softtape.data.panel import Panel
@@ -50,33 +57,50 @@ def play(
 
 
 def play_batch(
-    days: Panel, policy: Policy, *, interval: int, seed: int, replay: int | None = None
+    days: Panel,
+    policy: Policy,
+    *,
+    interval: int,
+    seed: int,
+    replay: int | None = None,
+    watch: Callable[[Choices], None] = lambda _: None,
 ) -> pl.DataFrame:
     """Play days of one length. With a `replay` number, play their mirrored paths instead."""
     if replay is not None:
         days = mirrored(days, seed=seed, replay=replay)
     prices, volumes = anonymous(days.prices, days.volumes)
     keys, steps = day_keys(days, seed), int(days.decision_counts(interval)[0])
-    actions = np.empty((len(days), steps))
+    actions = np.full((len(days), steps), np.nan)
     notes: list[list[str]] = [[] for _ in range(len(days))]
-    records = []
-    for step in range(steps):
-        minutes = (step + 1) * interval
-        seen = Observation(
-            prices=prices[:, :minutes],
-            volumes=volumes[:, :minutes],
+    observations = [  # Their actions and notes fill up as the day goes on.
+        Observation(
+            prices=prices[:, : (step + 1) * interval],
+            volumes=volumes[:, : (step + 1) * interval],
             interval=interval,
             day_minutes=int(days.lengths[0]),
             actions=actions[:, :step],
             notes=notes,
             keys=keys,
         )
-        choices = policy(seen)
+        for step in range(steps)
+    ]
+    records = []
+    for step, choices in enumerate(_choices(policy, observations)):
+        watch(choices)
         actions[:, step] = choices.actions
         records.append(pl.DataFrame(dict(choices.records), nan_to_null=True))
         for earlier, note in zip(notes, choices.records.get("note", ()), strict=False):
             earlier += [note] if note else []
     return _table(days, interval, actions).hstack(pl.concat(records).get_columns())
+
+
+def _choices(policy: Policy, steps: list[Observation]) -> Iterator[Choices]:
+    """Lazily, so that each step's decisions are recorded before the next is asked for."""
+    if isinstance(policy, StepsPolicy) and (count := policy.steps_at_once(len(steps[0]))) > 1:
+        for first in range(0, len(steps), count):
+            yield from policy.play_steps(steps[first : first + count])
+    else:
+        yield from map(policy, steps)
 
 
 def _table(days: Panel, interval: int, actions: np.ndarray) -> pl.DataFrame:
@@ -129,28 +153,29 @@ def play_resumably(
     done = int(panel.decision_counts(interval).sum() - left.decision_counts(interval).sum())
     total = done + sum(int(left.decision_counts(interval)[rows].sum()) for rows in mine)
     with progress.bar(description, total, done=done) as advance:
-        watched = _Watched(policy, advance, max_failures)
+        watch = _Watch(advance, max_failures)
         for rows in mine:
             days = left.take(rows)
-            table = play_batch(days, watched, interval=interval, seed=seed, replay=replay)
+            table = play_batch(
+                days, policy, interval=interval, seed=seed, replay=replay, watch=watch
+            )
             name = hashlib.sha256(f"{days.dates[0]} {days.symbols[0]}".encode()).hexdigest()[:16]
             write_table(folder / f"{name}.parquet", "decisions", table, {})
-            watched.stored(folder / f"{name}.parquet")
+            watch.stored(folder / f"{name}.parquet")
     runtime.barrier()
     return pl.concat(_read_parts(folder)).sort(ORDER)
 
 
-class _Watched:
-    """A policy that reports progress, and stops the job on a run of failures."""
+class _Watch:
+    """Reports progress, and stops the job on a run of failures."""
 
-    def __init__(self, policy: Policy, advance: Callable[[int], None], max_failures: int) -> None:
-        self._policy, self._advance, self._max_failures = policy, advance, max_failures
+    def __init__(self, advance: Callable[[int], None], max_failures: int) -> None:
+        self._advance, self._max_failures = advance, max_failures
         self._streak = 0
         self._parts_in_streak: list[Path] = []
 
-    def __call__(self, seen: Observation) -> Choices:
-        choices = self._policy(seen)
-        self._advance(len(seen))
+    def __call__(self, choices: Choices) -> None:
+        self._advance(len(choices.actions))
         for row, action in enumerate(choices.actions):
             if not np.isnan(action):
                 self._streak, self._parts_in_streak = 0, []
@@ -158,7 +183,6 @@ class _Watched:
                 self._streak = streak
             else:
                 self._stop(choices.records["failure"][row])
-        return choices
 
     def stored(self, part: Path) -> None:
         if self._streak:

@@ -107,6 +107,7 @@ class GRUEncoder(Encoder):
         super().__init__()
         self.encoder = network  # Stored weights have this name as their prefix.
         self.hidden = network.hidden
+        self._last: tuple[torch.Tensor, torch.Tensor, torch.Tensor] | None = None
         self.description = {
             "kind": "gru",
             **{name: getattr(network, name) for name in _SHAPE},
@@ -130,7 +131,14 @@ class GRUEncoder(Encoder):
         return cut_windows(features, torch.tensor(ends, dtype=torch.int64), window)
 
     def forward(self, windows: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
-        return self.encoder(windows, lengths)
+        """Frozen, it runs once for the adapter and its teacher, which ask about the same batch."""
+        last, self._last = self._last, None
+        if any(weight.requires_grad for weight in self.parameters()):
+            return self.encoder(windows, lengths)
+        if last is not None and last[0] is windows and last[1] is lengths:
+            return last[2]
+        self._last = windows, lengths, self.encoder(windows, lengths)
+        return self._last[2]
 
     def follower(self) -> Callable[[np.ndarray], torch.Tensor]:
         return self.embed if self.encoder.window else _CarriedState(self)

@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from PIL import Image
@@ -102,6 +102,19 @@ class LanguageModel(Protocol):
         sampling: Sampling | None = None,
     ) -> list[Answer]:
         """Free text, as each answer's `text`, or a `failure`."""
+
+
+@runtime_checkable
+class StepReader(Protocol):
+    """A model that may be quicker when it is asked about several steps at once."""
+
+    @property
+    def reads_steps_together(self) -> bool: ...
+
+    def decide_steps(
+        self, steps: Sequence[Sequence[Prompt]], tokens: Sequence[Any]
+    ) -> list[list[Answer]]:
+        """What `decide` gives for each step's prompts and tokens."""
 
 
 def as_plain_text(text: str) -> str:

@@ -112,7 +112,9 @@ def finetune(
         objectives = [Grounded(each, grounding, settings.grounding) for each in objectives]
     config.offset = mean_logit()  # so that training starts undecided
     module = Finetuning(
-        teacher=_Teacher(copy.deepcopy(encoder), channel.probe),
+        teacher=_Teacher(
+            copy.deepcopy(encoder) if settings.unfreeze_encoder else encoder, channel.probe
+        ),
         encoder=encoder.requires_grad_(settings.unfreeze_encoder),
         adapter=channel.adapter,
         inner=channel.peft_weights,

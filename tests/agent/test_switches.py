@@ -9,7 +9,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
-from softtape.agent.policies import ModelPolicy
+from softtape.agent.policies import ModelPolicy, probe
 from softtape.agent.prompts import PromptBuilder, describe_account, read_template
 from softtape.agent.rollout import ORDER, play, play_batch
 from softtape.agent.settings import AgentSettings
@@ -107,6 +107,40 @@ def test_the_batch_changes_probabilities_only_by_rounding(rollout):
     panel = market(1, 3)
     alone = pl.concat(rollout(panel.take(slice(row, row + 1)), EVERYTHING) for row in range(3))
     assert_frame_equal(rollout(panel, EVERYTHING), alone, abs_tol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("chosen", "count"),
+    [
+        ({"see": "none"}, 64),
+        ({"see": "text", "decoding": "sampled"}, 64),
+        ({"see": "text", "account": "position"}, 1),
+        ({"see": "text", "notes": 1}, 1),
+    ],
+)
+def test_steps_played_together_equal_steps_played_in_turn(tiny_model, chosen, count):
+    model, panel = tiny_model("llama"), market(1, 2)
+    channel = random_channel(model, panel, INTERVAL)
+    policy = policy_of(PrefixCachedLM(model), channel=channel, **chosen)
+    assert policy.steps_at_once(2) == count
+    together = play_batch(panel, policy, interval=INTERVAL, seed=0)
+    in_turn = play_batch(panel, lambda seen: policy(seen), interval=INTERVAL, seed=0)
+    assert_frame_equal(together, in_turn, abs_tol=1e-4)
+
+
+def test_later_bars_change_no_step_that_is_played_with_them(tiny_model):
+    model, panel = tiny_model("llama"), market(1, 2)
+    channel, prices = random_channel(model, panel, INTERVAL), panel.prices.copy()
+    prices[:, 2 * INTERVAL :] *= 0.97
+    channel.probe.weight.normal_()
+    asking = policy_of(PrefixCachedLM(model), channel=channel, see="text")
+    for policy, column in ((asking, "logit"), (probe(channel), "forecast")):
+        before, after = (
+            play_batch(days, policy, interval=INTERVAL, seed=0)[column].to_numpy()
+            for days in (panel, replace(panel, prices=prices))
+        )
+        np.testing.assert_allclose(before[:4], after[:4], atol=1e-5)
+        assert (abs(before[4:] - after[4:]) > 1e-4).all()
 
 
 class Scripted:

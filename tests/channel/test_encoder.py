@@ -60,6 +60,16 @@ def test_a_carried_state_equals_one_pass_and_is_only_a_cache():
     assert read == [10, 15, 25, 40, 50, 30, 5]
 
 
+@pytest.mark.parametrize(("trains", "passes"), [(False, 2), (True, 3)])
+def test_a_frozen_encoder_runs_once_for_a_batch_that_it_is_given_twice(trains, passes):
+    encoder, read = new_encoder(None).requires_grad_(trains), []
+    first, second = (encoder.inputs(PRICES, np.arange(5), np.full(5, end)) for end in (30, 60))
+    expected = [encoder.embed(PRICES[:, :end]) for end in (30, 60, 60)]
+    encoder.encoder.gru.register_forward_hook(lambda *_: read.append(1))
+    assert_close([encoder(*batch) for batch in (first, second, second)], expected)
+    assert len(read) == passes
+
+
 @pytest.fixture
 def own_features():
     shipped = dict(FEATURES)

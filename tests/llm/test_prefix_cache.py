@@ -69,12 +69,42 @@ def test_a_ragged_batch_writes_what_plain_greedy_decoding_does(tiny_model, name,
 def test_each_token_of_a_history_is_read_once(tiny_model):
     model, read = tiny_model("llama"), []
     reader = PrefixCachedLM(model)
-    layer = model.network.get_decoder().layers[0]
+    layer = model.network.get_decoder().layers[0].input_layernorm
     with layer.register_forward_pre_hook(lambda _, inputs: read.append(inputs[0].shape[1])):
         for step in range(1, 9):
             reader.decide(growing_prompts(step)[:1])
     last = model.chat.encode(growing_prompts(8)[0])
     assert sum(read) == last.history + 8 * (len(last.ids) - last.history)
+
+
+@pytest.mark.parametrize(
+    ("name", "steps", "passes"),
+    [
+        ("llama", (1, 2, 5), 1),
+        ("idefics3", (0, 0, 3), 1),
+        ("llama", (4, 2), 2),
+        ("qwen3_5", (1, 2), 2),
+    ],
+)
+def test_steps_that_are_asked_together_match_plain_passes(tiny_model, name, steps, passes):
+    model, heard = tiny_model(name), []
+    prompts = [growing_prompts(step, tokens=True) for step in steps]
+    tokens = soft(3 * len(steps)).split(3)
+    with model.network.lm_head.register_forward_hook(lambda *_: heard.append(1)):
+        answers = PrefixCachedLM(model).decide_steps(prompts, tokens)
+    assert len(heard) == passes
+    for step, own, asked in zip(answers, tokens, prompts, strict=True):
+        fast = torch.tensor([answer.logit for answer in step])
+        plain = plain_answer_logits(model, model.network, asked, own)
+        torch.testing.assert_close(fast, plain, atol=1e-4, rtol=1e-4)
+
+
+def test_llamas_last_layer_computes_one_position_of_each_prompt(tiny_model):
+    model, shapes = tiny_model("llama"), []
+    last = model.network.get_decoder().layers[-1].mlp
+    with last.register_forward_pre_hook(lambda _, inputs: shapes.append(inputs[0].shape)):
+        PrefixCachedLM(model).decide(growing_prompts(2))
+    assert set(shapes) == {(1, WIDTH), (3, WIDTH)}
 
 
 def test_answer_mass_is_the_two_answers_probability(tiny_model):

@@ -26,7 +26,7 @@ def test_a_study_killed_at_each_stage_ends_with_the_same_weights_and_results(
     run_until_killed("softtape.training.examples.ExampleSource.batch", 1 + 6, *arguments)
     assert len(read_metrics(tmp_path / "adapter")) == 4
     for stage, call in [
-        ("softtape.agent.rollout._Watched.__call__", 3),
+        ("softtape.agent.rollout._Watch.__call__", 3),
         ("softtape.probes.reading._score", 20),
         ("softtape.probes.ridge.fit_ridge", 2),
         ("softtape.report.page.render", 2),
@@ -60,7 +60,7 @@ def test_a_killed_rollout_loses_only_its_batch_in_flight(study, bars, tmp_path, 
     ]
     run(*arguments, "--out", tmp_path / "unbroken")
     run_until_killed(
-        "softtape.agent.rollout._Watched.__call__", 8, *arguments, "--out", tmp_path / "killed"
+        "softtape.agent.rollout._Watch.__call__", 8, *arguments, "--out", tmp_path / "killed"
     )
     played, original = [], rollout.play_batch
     monkeypatch.setattr(

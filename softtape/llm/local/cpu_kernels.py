@@ -1,6 +1,5 @@
 """Two changes that speed a frozen network up on a CPU, and alter its answers only by rounding."""
 
-import platform
 from functools import cached_property
 from typing import Any
 
@@ -20,7 +19,7 @@ _USUAL_ROWS = 256
 def share_attention_keys(network: Any) -> None:
     """With a cached prefix, transformers copies all of its keys once for each head in a group."""
     decoder = network.get_decoder()
-    if network.device.type == "cpu" and decoder.config.model_type in ("llama", "qwen3_5_text"):
+    if network.device.type == "cpu" and decoder.config.model_type == "qwen3_5_text":
         AttentionInterface.register("softtape", _grouped_attention)
         AttentionMaskInterface.register("softtape", sdpa_mask)
         decoder.set_attn_implementation("softtape")
@@ -42,16 +41,20 @@ def _grouped_attention(
     return attended.transpose(1, 2).contiguous(), None
 
 
-def pack_linear_layers(network: nn.Module) -> None:
-    """Send the large linear layers through oneDNN, which ships with torch.
+def packing_gains() -> bool:
+    """torch's default library, Intel's MKL, leaves an AMD processor's AVX-512 unused.
 
-    torch's default library repacks a weight for every product, and runs well below what an AMD
-    processor can do. Frozen weights need packing only once.
+    On Intel's processors, and on AMD's without AVX-512, oneDNN was measured to be no faster.
     """
+    processor = getattr(torch.cpu, "get_capabilities", dict)()  # An older torch may lack it.
+    return bool(processor.get("avx512_f") and processor.get("sse4a"))  # Only AMD has SSE4a.
+
+
+def pack_linear_layers(network: nn.Module) -> None:
+    """Send the large linear layers through oneDNN, with their frozen weights packed once."""
     weight = next(network.parameters())
     if (
         (weight.device.type, weight.dtype) == ("cpu", torch.float32)
-        and platform.machine().lower() in ("x86_64", "amd64")
         and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
         and sum(parameter.numel() for parameter in network.parameters()) <= _MOST_PARAMETERS
     ):

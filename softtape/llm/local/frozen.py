@@ -19,7 +19,9 @@ from transformers import DynamicCache
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from softtape.errors import require
+from softtape.llm.local.caches import ReadOnlyCache
 from softtape.llm.local.chat import ChatFormat, Tokenised
+from softtape.llm.local.cpu_llama import CpuLlama
 from softtape.llm.local.processor import OwnProcessor
 from softtape.llm.local.vision import SeenPictures, Vision
 from softtape.llm.prompt import Prompt
@@ -57,6 +59,7 @@ class FrozenModel:
         device: Where inputs and outputs lie. Under a device map, layers lie on others too.
         is_precise: Whether it computes in float32 throughout.
         has_fast_path: False if taking it apart gives other answers than its own forward pass.
+        llama: What runs the decoder in place of its own forward pass, if anything does.
     """
 
     def __init__(
@@ -72,6 +75,7 @@ class FrozenModel:
         )
         self.has_fast_path = True
         self._decoder = network.get_decoder()
+        self.llama = CpuLlama(self._decoder) if CpuLlama.fits(self._decoder, device) else None
         self._text_config = network.config.get_text_config()
         self._answer_rows = cache(self._rows_of_head)
 
@@ -128,7 +132,21 @@ class FrozenModel:
     def new_cache(self) -> Any:
         return DynamicCache(config=self._text_config)
 
-    def hidden(self, span: Span, cache: Any) -> torch.Tensor:
+    def read(self, span: Span, cache: Any) -> torch.Tensor:
+        """Add the span to the cache, and return its last token's state, (row, dimension)."""
+        if self.llama is not None:
+            return self.llama.read(span.embeddings, span.positions, cache)
+        return self._hidden(span, cache)[:, -1]
+
+    def states_at(self, span: Span, places: torch.Tensor, cache: Any) -> torch.Tensor:
+        """Each row's state at its place in the span, (row, dimension). The cache stays as it is."""
+        if self.llama is not None:
+            ends = [cache.get_seq_length()]
+            return self.llama.states_at(span.embeddings, span.positions, places, cache, ends)
+        hidden = self._hidden(span, ReadOnlyCache(cache, len(places)))
+        return hidden[torch.arange(len(places), device=self.device), to_device(places, self.device)]
+
+    def _hidden(self, span: Span, cache: Any) -> torch.Tensor:
         """The decoder's last hidden states, (row, token, dimension)."""
         more, vision = {}, self.chat.vision
         if span.pictures is not None and span.is_image is not None and isinstance(vision, Vision):
@@ -165,9 +183,13 @@ class FrozenModel:
         forwards = {layer: layer.forward for layer in layers}
         for layer, forward in forwards.items():
             layer.forward = partial(checkpoint, forward, use_reentrant=False)
+        if self.llama is not None:
+            self.llama.recomputes = True
         try:
             yield
         finally:
+            if self.llama is not None:
+                self.llama.recomputes = False
             for layer, forward in forwards.items():
                 layer.forward = forward
 

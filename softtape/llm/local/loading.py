@@ -15,7 +15,7 @@ from softtape.errors import SofttapeError, require, warn
 from softtape.llm.local import plain_path
 from softtape.llm.local.chat import ChatFormat
 from softtape.llm.local.checks import MISFITS, TRIAL, fast_path_gap, refusing_misfits, trial_tokens
-from softtape.llm.local.cpu_kernels import pack_linear_layers, share_attention_keys
+from softtape.llm.local.cpu_kernels import pack_linear_layers, packing_gains, share_attention_keys
 from softtape.llm.local.frozen import FrozenModel
 from softtape.llm.local.networks import Placement, load_network, sees_pictures
 from softtape.llm.local.processor import OwnProcessor
@@ -121,7 +121,8 @@ def load_model(settings: ModelSettings, **placement: Any) -> FrozenModel:
         random_weights=settings.random_weights,
         fingerprint=_fingerprint(network) + (f"-{where.quantize}" if where.quantize else ""),
     )
-    pack_linear_layers(network)
+    if packing_gains():
+        pack_linear_layers(network)
     share_attention_keys(network)
     vision = _vision(network, name, source)
     device = torch.empty(0, device=where.device).device  # "cuda" with its number

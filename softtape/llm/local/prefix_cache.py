@@ -12,13 +12,16 @@ import numpy as np
 import torch
 
 from softtape.llm.local import plain_path
-from softtape.llm.local.caches import ReadOnlyCache, fork
+from softtape.llm.local.caches import fork
 from softtape.llm.local.chat import Tokenised, shared_length
 from softtape.llm.local.frozen import FrozenModel
 from softtape.llm.local.sampling import choose
 from softtape.llm.local.vision import Vision
 from softtape.llm.prompt import Answer, Prompt, Sampling
 from softtape.runtime import to_device
+
+# Matrix products gain little from more rows than this, and activations would only take memory.
+_MOST_TOKENS_AT_ONCE = 4096
 
 
 class PrefixCachedLM:
@@ -49,13 +52,54 @@ class PrefixCachedLM:
         tokens: torch.Tensor | None = None,
         sampling: Sampling | None = None,
     ) -> list[Answer]:
-        answers = _answers(prompts)
         if self._is_fast(prompts):
-            hidden = self.last_hidden(prompts, tokens)
-            logits = self.model.answer_logit(hidden, answers)
-            every = self.model.next_token_logits(hidden)
-        else:
-            logits, every = self._plain_logits(prompts, tokens)
+            return self._answers_from(self.last_hidden(prompts, tokens), _answers(prompts))
+        return self._replies(*self._plain_logits(prompts, tokens), _answers(prompts))
+
+    @property
+    def reads_steps_together(self) -> bool:
+        return self.model.llama is not None and self.model.has_fast_path and self._keep_history
+
+    @torch.no_grad()
+    def decide_steps(
+        self, steps: Sequence[Sequence[Prompt]], tokens: Sequence[torch.Tensor | None]
+    ) -> list[list[Answer]]:
+        """What `decide` gives for each of the same stock-days' steps, from one pass over them all.
+
+        Each prompt is handed only the part of the cache that holds its own history.
+        """
+        rows = [self._encode(prompts) for prompts in steps]
+        ends = [self._history_end(step) for step in rows]
+        lengths = torch.tensor([[len(row.ids) for row in step] for step in rows])
+        places = (lengths - 1 - torch.tensor(ends)[:, None]).flatten()
+        width = int(places.max()) + 1
+        histories_nest = all(
+            end <= ends[-1] and row.ids[:end] == last.ids[:end] and row.picture is None
+            for step, end in zip(rows, ends, strict=True)
+            for row, last in zip(step, rows[-1], strict=True)
+        )
+        fits = len(places) * width <= _MOST_TOKENS_AT_ONCE
+        if not (self.reads_steps_together and histories_nest and fits):
+            return [self.decide(step, tokens=own) for step, own in zip(steps, tokens, strict=True)]
+        self._catch_up(rows[-1])
+        spans = [
+            self.model.embed(step, end, end + width, own)
+            for step, end, own in zip(rows, ends, tokens, strict=True)
+        ]
+        assert self.model.llama is not None
+        embeddings = torch.cat([span.embeddings for span in spans])
+        positions = torch.cat([span.positions for span in spans])
+        hidden = self.model.llama.states_at(embeddings, positions, places, self._cache, ends)
+        answers = iter(self._answers_from(hidden, _answers([p for step in steps for p in step])))
+        return [[next(answers) for _ in step] for step in steps]
+
+    def _answers_from(self, hidden: torch.Tensor, answers: tuple[str, str]) -> list[Answer]:
+        logits = self.model.answer_logit(hidden, answers)
+        return self._replies(logits, self.model.next_token_logits(hidden), answers)
+
+    def _replies(
+        self, logits: torch.Tensor, every: torch.Tensor, answers: tuple[str, str]
+    ) -> list[Answer]:
         probabilities = every.softmax(-1)
         first, second = self.model.chat.ids_of_answers(answers)
         masses = probabilities[:, first] + probabilities[:, second]
@@ -88,12 +132,11 @@ class PrefixCachedLM:
 
     def last_hidden(self, prompts: Sequence[Prompt], tokens: torch.Tensor | None) -> torch.Tensor:
         """The state from which each prompt's next token is read, by the fast path."""
-        rows, start = self._catch_up(prompts)
+        rows = self._encode(prompts)
+        start = self._catch_up(rows)
         lengths = torch.tensor([len(row.ids) for row in rows])
         span = self.model.embed(rows, start, int(lengths.max()), tokens)
-        hidden = self.model.hidden(span, ReadOnlyCache(self._cache, len(rows)))
-        each = torch.arange(len(rows), device=hidden.device)
-        return hidden[each, to_device(lengths - 1 - start, hidden.device)]
+        return self.model.states_at(span, lengths - 1 - start, self._cache)
 
     def _is_fast(self, prompts: Sequence[Prompt]) -> bool:
         return all(map(self.model.takes_fast_path, prompts))
@@ -115,7 +158,8 @@ class PrefixCachedLM:
         stops: set[int],
     ) -> list[list[int]]:
         """All rows advance together: one with a longer prompt still reads while others write."""
-        rows, start = self._catch_up(prompts)
+        rows = self._encode(prompts)
+        start = self._catch_up(rows)
         lengths = [len(row.ids) for row in rows]
         if self._shows_picture_after(rows, min(lengths)):  # A picture cannot be read in parts.
             return [
@@ -134,7 +178,7 @@ class PrefixCachedLM:
         written: list[list[int]] = [[] for _ in rows]
         writing, first, place = set(range(len(rows))), 0, min(lengths) - start
         while writing:
-            hidden = self.model.hidden(span.cut(first, place), cache)[:, -1]
+            hidden = self.model.read(span.cut(first, place), cache)
             if ready := sorted(row for row in writing if lengths[row] <= start + place):
                 which = to_device(torch.tensor(ready), device)
                 uniforms = [draws[row].random() for row in ready] if draws else []
@@ -155,12 +199,17 @@ class PrefixCachedLM:
             vision.image_token_id in row.ids[length:] for row in rows
         )
 
-    @torch.no_grad()
-    def _catch_up(self, prompts: Sequence[Prompt]) -> tuple[list[Tokenised], int]:
-        """Bring the cache up to the prompts' histories. Returns them tokenised, and its length."""
+    def _encode(self, prompts: Sequence[Prompt]) -> list[Tokenised]:
         distinct = {prompt: self.model.chat.encode(prompt) for prompt in set(prompts)}
-        rows = [distinct[prompt] for prompt in prompts]
-        end = min(min(row.history, len(row.ids) - 2) for row in rows) if self._keep_history else 0
+        return [distinct[prompt] for prompt in prompts]
+
+    def _history_end(self, rows: Sequence[Tokenised]) -> int:
+        return min(min(row.history, len(row.ids) - 2) for row in rows) if self._keep_history else 0
+
+    @torch.no_grad()
+    def _catch_up(self, rows: list[Tokenised]) -> int:
+        """Bring the cache up to the rows' histories, and return its length."""
+        end = self._history_end(rows)
         histories = np.array([row.ids[:end] for row in rows], dtype=np.int64)
         held_rows, held = self._ids.shape
         if (
@@ -172,14 +221,14 @@ class PrefixCachedLM:
         if len(self._ids) == 1:
             self._extend(rows[:1], histories[:1, : shared_length(histories.tolist())])
         self._extend(rows, histories)
-        return rows, end
+        return end
 
     def _extend(self, rows: list[Tokenised], ids: np.ndarray) -> None:
         start, end = self._ids.shape[1], ids.shape[1]
         if end > start:
             cache = self._cache if len(rows) == len(self._ids) else fork(self._cache, len(rows))
             self._forget()  # If the pass fails halfway, no half-grown cache is left to trust.
-            self.model.hidden(self.model.embed(rows, start, end, None), cache)
+            self.model.read(self.model.embed(rows, start, end, None), cache)
             self._cache, self._ids = cache, ids
 
     def _forget(self) -> None:

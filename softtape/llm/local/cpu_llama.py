@@ -1,0 +1,134 @@
+"""Llama's decoder on a CPU, run on its own modules with less work than its own forward pass does.
+
+Attention reads the cache where it lies, and the last layer computes only the position that is
+read. SmolVLM and SmolLM2 have this decoder.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch.nn.functional import scaled_dot_product_attention
+from torch.utils.checkpoint import checkpoint
+
+# From a layer's cache, and its queries, keys and values, each (row, token, head, dimension).
+Attention = Callable[[Any, torch.Tensor, torch.Tensor, torch.Tensor], torch.Tensor]
+
+
+class CpuLlama:
+    """Takes embeddings, (row, token, dimension), and their positions, (row, token).
+
+    Attributes:
+        recomputes: Whether the backward pass computes each layer again, to save memory.
+    """
+
+    def __init__(self, decoder: Any) -> None:
+        self._decoder = decoder
+        self.recomputes = False
+
+    @staticmethod
+    def fits(decoder: Any, device: torch.device) -> bool:
+        return device.type == "cpu" and decoder.config.model_type == "llama"
+
+    def read(self, embeddings: torch.Tensor, positions: torch.Tensor, cache: Any) -> torch.Tensor:
+        """Add the tokens to the cache, and return the last one's state, (row, dimension)."""
+        rows, count = positions.shape
+        attend = partial(_attend_and_keep, _causal_mask(count, cache.get_seq_length()))
+        return self._run(embeddings, positions, torch.full((rows,), count - 1), cache, attend)
+
+    def states_at(
+        self,
+        embeddings: torch.Tensor,
+        positions: torch.Tensor,
+        places: torch.Tensor,
+        cache: Any,
+        ends: Sequence[int],
+    ) -> torch.Tensor:
+        """Each row's state at its place, (row, dimension). The cache stays as it is.
+
+        The rows come in equal groups, and group `i` follows the cache's first `ends[i]` tokens.
+        The cache has a row for each of a group's, or one for all.
+        """
+        attend = partial(_attend_in_groups, _causal_mask(positions.shape[1], 0), ends)
+        return self._run(embeddings, positions, places, cache, attend)
+
+    def _run(
+        self,
+        hidden: torch.Tensor,
+        positions: torch.Tensor,
+        places: torch.Tensor,
+        cache: Any,
+        attend: Attention,
+    ) -> torch.Tensor:
+        cos, sin = (each[:, :, None] for each in self._decoder.rotary_emb(hidden, positions))
+        half = sin.shape[-1] // 2
+        sin = torch.cat([-sin[..., :half], sin[..., half:]], dim=-1)
+
+        def rotated(heads: torch.Tensor) -> torch.Tensor:
+            return (heads * cos).addcmul_(heads.roll(half, -1), sin)
+
+        def through(layer: Any, held: Any, hidden: torch.Tensor) -> torch.Tensor:
+            own, normed = layer.self_attn, layer.input_layernorm(hidden)
+            queries, keys, values = (
+                project(normed).unflatten(-1, (-1, own.head_dim))
+                for project in (own.q_proj, own.k_proj, own.v_proj)
+            )
+            attended = attend(held, rotated(queries), rotated(keys), values).flatten(2)
+            if layer is self._decoder.layers[-1]:
+                rows = torch.arange(len(places))
+                hidden, attended = hidden[rows, places], attended[rows, places]
+            hidden = hidden + own.o_proj(attended)
+            return hidden + layer.mlp(layer.post_attention_layernorm(hidden))
+
+        run = partial(checkpoint, through, use_reentrant=False) if self.recomputes else through
+        for layer, held in zip(self._decoder.layers, cache.layers, strict=True):
+            hidden = run(layer, held, hidden)
+        return self._decoder.norm(hidden)
+
+
+def _causal_mask(count: int, held: int) -> torch.Tensor:
+    """What to add to the scores of `count` tokens that follow `held` others."""
+    return torch.full((count, held + count), -torch.inf).triu_(held + 1)
+
+
+def _attend_and_keep(mask: torch.Tensor, held: Any, *heads: torch.Tensor) -> torch.Tensor:
+    queries, keys, values = (each.transpose(1, 2) for each in heads)
+    keys, values = held.update(keys, values)
+    attended = scaled_dot_product_attention(queries, keys, values, mask, enable_gqa=True)
+    return attended.transpose(1, 2)
+
+
+def _attend_in_groups(
+    mask: torch.Tensor, ends: Sequence[int], held: Any, *heads: torch.Tensor
+) -> torch.Tensor:
+    parts = [
+        _attend_after(mask, held.keys[:, :, :end], held.values[:, :, :end], *group)
+        if end
+        else scaled_dot_product_attention(
+            *(each.transpose(1, 2) for each in group), is_causal=True, enable_gqa=True
+        ).transpose(1, 2)
+        for end, *group in zip(ends, *(each.chunk(len(ends)) for each in heads), strict=True)
+    ]
+    return torch.cat(parts) if len(parts) > 1 else parts[0]
+
+
+def _attend_after(
+    mask: torch.Tensor, past_keys: torch.Tensor, past_values: torch.Tensor, *heads: torch.Tensor
+) -> torch.Tensor:
+    """The cache is neither copied nor masked: all queries that share its keys meet them at once."""
+    (held_rows, key_heads, end, width), (rows, count, *_) = past_keys.shape, heads[0].shape
+    queries, keys, values = (  # each (held row, key head, row of it, head of it, token, dimension)
+        each.reshape(held_rows, -1, count, key_heads, each.shape[2] // key_heads, width)
+        .permute(0, 3, 1, 4, 2, 5)
+        .contiguous()
+        .float()
+        for each in heads
+    )
+    queries, shape = queries * width**-0.5, (*queries.shape[:-1], -1)
+    on_past = (queries.flatten(2, 4) @ past_keys.float().mT).view(shape)
+    on_own = (queries.flatten(3, 4) @ keys.squeeze(3).mT).view(shape) + mask
+    of_past, of_own = torch.cat([on_past, on_own], dim=-1).softmax(-1).split([end, count], dim=-1)
+    attended = (of_past.flatten(2, 4) @ past_values.float()).view(shape)
+    attended = attended + (of_own.flatten(3, 4) @ values.squeeze(3)).view(shape)
+    return attended.permute(0, 2, 4, 1, 3, 5).reshape(rows, count, -1, width).to(heads[0].dtype)

@@ -1,0 +1,36 @@
+import pytest
+import torch
+
+from softtape.llm.local import cpu_kernels
+from softtape.llm.local.loading import load_model
+from softtape.llm.local.prefix_cache import PrefixCachedLM
+from softtape.llm.settings import ModelSettings
+from tests.llm.plain import growing_prompts, plain_answer_logits
+from tests.tiny import WIDTH
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
+@pytest.mark.parametrize(
+    ("features", "packs"),
+    [(("avx512_f", "sse4a"), True), (("avx512_f",), False), (("sse4a",), False)],
+)
+def test_weights_are_packed_only_where_that_gains_and_change_no_answer(
+    tiny_folder, tiny_model, monkeypatch, features, packs
+):
+    plain = tiny_model("llama")
+    monkeypatch.setattr(cpu_kernels, "_LEAST_WEIGHTS", 1)
+    monkeypatch.setattr(
+        torch.cpu, "get_capabilities", lambda: dict.fromkeys(features, True), raising=False
+    )
+    model = load_model(ModelSettings(model=str(tiny_folder("llama"))))
+    assert ("forward" in vars(model.network.lm_head)) == packs
+    prompts = growing_prompts(2, tokens=True)
+    tokens = torch.linspace(-0.3, 0.3, 6 * WIDTH).view(3, 2, WIDTH).requires_grad_()
+    found, expected = (
+        (logits, torch.autograd.grad(logits.sum(), tokens)[0])
+        for logits in (
+            PrefixCachedLM(model).logits(prompts, tokens),
+            plain_answer_logits(plain, plain.network, prompts, tokens),
+        )
+    )
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-3)
