@@ -143,12 +143,13 @@ def judged(scored: Mapping[str, ScoredArm]) -> dict[str, ScoredArm]:
     rulings = judge([each.case for each in family.values()])
     wider = [each.case.across_seeds() for each in family.values()]
     found = dict(scored)
-    for (name, each), ruling, *method in zip(
+    for (name, each), ruling, case, wider_ruling in zip(
         family.items(), rulings, wider, judge(wider), strict=True
     ):
         audit = _with_ruling(each.audit, each.case, ruling, len(family))
         if len(each.by_seed) > 1:
-            audit = replace(audit, method=_method(audit, each, *method, arms=len(family)))
+            method = _method(audit, each, case, wider_ruling, arms=len(family))
+            audit = replace(audit, method=method)
         found[name] = replace(each, audit=audit)
     return found
 
@@ -170,7 +171,7 @@ def _with_ruling(audit: Audit, case: Case, ruling: Ruling, arms: int) -> Audit:
 
 def _method(pooled: Audit, scored: ScoredArm, case: Case, ruling: Ruling, *, arms: int) -> Method:
     audit, score = _with_ruling(pooled, case, ruling, arms), getattr(pooled, pooled.deciding[0])
-    test = case.test and case.test.tests[0]
+    test = case.test.tests[0] if case.test else None
     found = test.estimate(score.n) if test else replace(score, low=None, high=None)
     known = [values[~np.isnan(values)] for values in scored.by_seed.values()]
     means = [float(values.mean()) if values.size else None for values in known]
@@ -184,7 +185,7 @@ def _method(pooled: Audit, scored: ScoredArm, case: Case, ruling: Ruling, *, arm
         mean=found.mean,
         low=found.low,
         high=found.high,
-        degrees_of_freedom=test and test.degrees_of_freedom,
+        degrees_of_freedom=test.degrees_of_freedom if test else None,
         p_value=audit.evidence.p_value,
         adjusted_p_value=audit.evidence.adjusted_p_value,
         detectable_bps=audit.evidence.detectable_bps,

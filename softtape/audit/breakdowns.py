@@ -94,7 +94,7 @@ def _by_volatility(pool: Pool, scores: np.ndarray) -> Breakdown:
     sizes = pool.mean(lambda day: day.ledger.by_day(np.abs(day.ledger.returns)) / day.ledger.counts)
     levels = levels_before(sizes, pool.symbol_index, pool.date_index)
     known = ~np.isnan(levels)
-    edges = np.quantile(levels[known], [1 / 3, 2 / 3]) if known.any() else []
+    edges = np.quantile(levels[known], [1 / 3, 2 / 3]) if known.any() else np.empty(0)
     part = np.where(known, np.searchsorted(edges, levels), -1)
     return Breakdown(
         by="volatility",

@@ -32,13 +32,14 @@ def difference(arm: ScoredArm, reference: ScoredArm, *, seed: int, draws: int) -
         gaps[name], index, len(dates), *([own - other] if is_paired else [own, other])
     )
     test = TTest.of(tested) if name == reference.audit.deciding[0] else None
-    test = test and test.across_seeds()
+    test = test.across_seeds() if test else None
+    p_value = test.p_value if test else None
     return Difference(
         arm=arm.arm.name,
         reference=reference.arm.name,
         score=name,
-        p_value=test and test.p_value,
-        adjusted_p_value=test and test.p_value,
+        p_value=p_value,
+        adjusted_p_value=p_value,
         comparisons=1,
         across_seeds=test.estimate(tested.n) if test and tested.seed_deviations else None,
         **Difference.keywords(found),

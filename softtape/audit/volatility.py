@@ -33,7 +33,7 @@ def levels_before(sizes: np.ndarray, symbol: np.ndarray, date: np.ndarray) -> np
         after = np.where(is_new, size, _MEMORY * before + (1 - _MEMORY) * size)[moved]
         level[symbol[days[moved]]] = after
         total += after.sum() - before[moved & ~is_new].sum()
-        count += np.count_nonzero(moved & is_new)
+        count += int((moved & is_new).sum())
     return found
 
 

@@ -43,7 +43,7 @@ def draw_estimates(axes: Axes, rows: Mapping[Any, Estimate], colour: str, **look
     values = np.array([(e.mean, e.low, e.high) for e in rows.values()], dtype=float)
     means, lows, highs = values.reshape(-1, 3).T
     axes.hlines(list(rows), lows, highs, color=colour, linewidth=1.6, zorder=3)
-    dots = {"marker": "o", "markersize": 5, "linestyle": ""} | look
+    dots: dict[str, Any] = {"marker": "o", "markersize": 5, "linestyle": ""} | look
     axes.plot(means, list(rows), color=colour, zorder=4, **dots)
 
 

@@ -58,7 +58,8 @@ def audit_files(settings: AuditSettings) -> Evaluation | Comparison:
         run.check(decisions=_digest(inputs) if run.is_kept else None)
         bars = None if settings.bars is None else open_market(settings.bars, reading, settings.grid)
         score, doubt = _deciding_score(settings.score, inputs)
-        keywords = replace(settings, score=score).auditing() | {"seed": settings.seed}
+        keywords = replace(settings, score=score).auditing()
+        keywords["seed"] = settings.seed
 
         def noted(arms: Sequence[Arm]) -> list[Arm]:
             return [replace(arm, notes=[*doubt, *arm.notes]) for arm in arms]

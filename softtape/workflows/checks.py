@@ -215,6 +215,7 @@ class _Trial:
             short, runtime = self._shortened(settings, sharing), variant.runtime(self.runtime)
             into, earlier = folder / str(number), trained.get(stage.needs)
             is_alike = not (variant.is_named or settings.finetune.uses_peft or stage.switches)
+            made: Any
             if stage.kind == "Pretraining":
                 arguments = into, fold.split, short, runtime
                 made = self._timed(title, settings.pretrain, 1, pretrained, *arguments)

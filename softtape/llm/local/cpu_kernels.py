@@ -46,7 +46,8 @@ def packing_gains() -> bool:
 
     On Intel's processors, and on AMD's without AVX-512, oneDNN was measured to be no faster.
     """
-    processor = getattr(torch.cpu, "get_capabilities", dict)()  # An older torch may lack it.
+    # An older torch may lack this call.
+    processor: dict[str, bool] = getattr(torch.cpu, "get_capabilities", dict)()
     return bool(processor.get("avx512_f") and processor.get("sse4a"))  # Only AMD has SSE4a.
 
 

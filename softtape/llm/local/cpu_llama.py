@@ -99,15 +99,19 @@ def _attend_and_keep(mask: torch.Tensor, held: Any, *heads: torch.Tensor) -> tor
     return attended.transpose(1, 2)
 
 
+def _attend_alone(*heads: torch.Tensor) -> torch.Tensor:
+    queries, keys, values = (each.transpose(1, 2) for each in heads)
+    attended = scaled_dot_product_attention(queries, keys, values, is_causal=True, enable_gqa=True)
+    return attended.transpose(1, 2)
+
+
 def _attend_in_groups(
     mask: torch.Tensor, ends: Sequence[int], held: Any, *heads: torch.Tensor
 ) -> torch.Tensor:
     parts = [
         _attend_after(mask, held.keys[:, :, :end], held.values[:, :, :end], *group)
         if end
-        else scaled_dot_product_attention(
-            *(each.transpose(1, 2) for each in group), is_causal=True, enable_gqa=True
-        ).transpose(1, 2)
+        else _attend_alone(*group)
         for end, *group in zip(ends, *(each.chunk(len(ends)) for each in heads), strict=True)
     ]
     return torch.cat(parts) if len(parts) > 1 else parts[0]

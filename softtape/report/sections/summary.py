@@ -127,7 +127,7 @@ def _arms_table(findings: Findings, arms: Sequence[ScoredArm], doubts: Sequence[
     if any(audit.method for audit in audits):
         further["Method"] = [method_standing(scored) for scored in arms]
     if any(audit.costs for audit in audits):
-        further["Net"] = [audit.costs and audit.costs.net.mean for audit in audits]
+        further["Net"] = [audit.costs.net.mean if audit.costs else None for audit in audits]
     for name, score in findings.headline_scores.items():
         if score.label != label:
             further[score.label] = [getattr(audit, name).mean for audit in audits]

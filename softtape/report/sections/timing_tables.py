@@ -70,7 +70,7 @@ def paper_table(findings: Findings) -> Table:
         columns["Method"] = [method_standing(scored) for scored in arms]
     columns["Timing"] = [audit.timing for audit in audits]
     if cost := charge(findings):
-        columns["Net"] = [audit.costs and audit.costs.net for audit in audits]
+        columns["Net"] = [audit.costs.net if audit.costs else None for audit in audits]
     columns["Stock-days"] = [audit.flow.played for audit in audits]
     sentences = [
         f"{market.capitalize()} bars." * bool(market),

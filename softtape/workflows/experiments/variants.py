@@ -161,7 +161,8 @@ def _completed(own: StudySettings, changes: Mapping[str, Any]) -> dict[str, Any]
     implied: dict[str, Any] = {}
     if changes.get("model", own.model) != own.model:
         implied["revision"] = None
-    naming = {k: changes.get(f"pretrain.{k}") for k in ("recipe", "window", "batch_size")}
+    names = "recipe", "window", "batch_size"
+    naming: dict[str, Any] = {name: changes.get(f"pretrain.{name}") for name in names}
     if any(naming.values()) and (new := Pretrain(**naming)).recipe != own.pretrain.recipe:
         before, after = identity(Pretrain(recipe=own.pretrain.recipe)), identity(new)
         for name, value in identity(own.pretrain).items():
