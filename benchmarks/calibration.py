@@ -8,13 +8,14 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from benchmarks import experiments as e
 from benchmarks import scenarios as s
 from softtape.audit.arms import DRAWS
 from softtape.audit.decisions import Arm
 from softtape.audit.estimates import ALPHA, Totals, estimate
 from softtape.audit.guards import build_case
 from softtape.audit.plays import Play, Pool
-from softtape.audit.scores import DayScores
+from softtape.audit.scores import DayScores, ScoreChoice
 from softtape.audit.verdict import MINIMUM_DATES, Case, JointTest, judge
 
 Rows = Iterator[list[str]]
@@ -22,9 +23,9 @@ Measure = Callable[[np.random.Generator], tuple[float, ...]]
 RUNS = ((1, 60, 1), (10, 250, 1), (1, 60, 7), (10, 60, 7))  # stocks, dates, decisions a day
 
 
-def case_of(arm: Arm) -> tuple[Case, DayScores]:
+def case_of(arm: Arm, score: ScoreChoice = "predictive") -> tuple[Case, DayScores]:
     """Run the audit's own test and guards, without the descriptions that would slow this down."""
-    play = Play.of(arm)
+    play = Play.of(arm, score=score)
     return build_case(Pool([play])), play.day
 
 
@@ -61,6 +62,32 @@ def best_of(seeds: int) -> Measure:
         returns = s.market(rng, 40, 2, s.STEPS)
         cases = [case_of(s.logged(*s.coin(returns, rng)))[0] for _ in range(seeds)]
         return any(map(has_verdict, cases)), has_verdict(*cases)
+
+    return measure
+
+
+def pooled(seeded: e.Seeded, seeds: int, folds: int) -> Measure:
+    """Measure verdicts for any seed alone, the pool, the method, and the pool's weighted score."""
+
+    def measure(rng: np.random.Generator) -> tuple[float, ...]:
+        runs = e.experiment(seeded, seeds, folds, rng)
+        plays = [Play.of(*run) for run in runs]
+        alone = (build_case(Pool([p for p in plays if p.seed == seed])) for seed in range(seeds))
+        case = build_case(Pool(plays))
+        weighted = build_case(Pool([Play.of(*run, score="weighted") for run in runs]))
+        return any(map(has_verdict, alone)), *map(
+            has_verdict, (case, case.across_seeds(), weighted)
+        )
+
+    return measure
+
+
+def either_score(scenario: s.Scenario) -> Measure:
+    """Measure whether a verdict is given by the predictive score, and by the weighted one."""
+
+    def measure(rng: np.random.Generator) -> tuple[float, ...]:
+        arm = scenario(rng)
+        return tuple(has_verdict(case_of(arm, score)[0]) for score in ("predictive", "weighted"))
 
     return measure
 
@@ -147,7 +174,23 @@ def power(panels: int) -> Rows:
         yield [name, *_cells(verdicts(s.planted_in_run(10, *size)), panels)]
 
 
-TABLES = {table.__name__: table for table in (intraday, mistakes, runs, power, unguarded)}
+def seeds_and_folds(panels: int) -> Rows:
+    yield ["Seeds", "Seeds x folds", "Any seed alone", "Pooled", "Method", "Pooled, weighted"]
+    for name, seeded in e.SEEDED.items():
+        for size in ((3, 3), (8, 2)):
+            yield [name, " x ".join(map(str, size)), *_cells(pooled(seeded, *size), panels)]
+
+
+def weighted(panels: int) -> Rows:
+    yield ["Policy", "`predictive` decides", "`weighted` decides"]
+    for name, scenario in e.WITH_PROBABILITIES.items():
+        yield [name, *_cells(either_score(scenario), panels * 5 // 2)]
+
+
+TABLES = {
+    table.__name__: table
+    for table in (intraday, mistakes, runs, seeds_and_folds, weighted, power, unguarded)
+}
 
 
 def main(panels: str = "400", *names: str) -> None:

@@ -80,7 +80,7 @@ class Clock:
             return ""
         seconds = max(sum(left) / self._at_once, *left)
         bound = "over " if None in lengths else ""
-        return f"study: {bound}{timedelta(seconds=round(seconds))} left"
+        return f"study: {bound}{timedelta(seconds=round(seconds))} left" if seconds >= 1 else ""
 
 
 def _kinds(stage: Stage) -> tuple[str, str]:
