@@ -15,6 +15,7 @@ from polars.testing import assert_frame_equal
 import softtape
 from softtape.agent.prompts import shipped_template
 from softtape.cli import presets, workflow_of
+from softtape.data.grid import build_panel
 from softtape.flags import Parser, parse_keywords
 from softtape.io.formats import read_document
 from softtape.io.run_folder import FIRST_RELEASE
@@ -92,7 +93,10 @@ def test_a_study_left_half_done_finishes_as_it_would_have(
     monkeypatch.chdir(tmp_path)
     model = shutil.copytree(tiny_folder("idefics3"), tmp_path / "model")
     record = shutil.copytree(RELEASED / stopped, tmp_path / "out") / "run.json"
-    record.write_text(record.read_text().replace("MODEL", str(model.resolve())))
+    # The last bit of a simulated price depends on the processor, and so does the bars' digest.
+    here = build_panel(softtape.simulate(symbols=2, dates=12)).fingerprint
+    text = record.read_text().replace("c65c42630d63274e", here)
+    record.write_text(text.replace("MODEL", str(model.resolve())))
     run("study", "--config", RELEASED / "study.yaml", "--out=out")
     for path in (RELEASED / "finished").iterdir():
         expected = pl.read_csv(path, try_parse_dates=True)

@@ -21,7 +21,7 @@ def test_the_facts_match_a_plain_computation_and_read_no_later_minute(end):
     returns = np.diff([day[0, 0], *day[:, 3]])
     recent, high, low = returns[-30:], day[:, 1].max(), day[:, 2].min()
     expected = [recent.sum(), np.log(recent.std()), 2 * (day[-1, 3] - low) / (high - low) - 1]
-    expected += [returns.sum(), abs(recent.sum()) / abs(recent).sum()]
+    expected += [returns.sum(), np.log(high - low)]
     prices[:, end:] = np.nan
     assert_allclose(measure_facts(FACTS, prices, np.array([1]), np.array([end]))[0], expected, 1e-2)
 

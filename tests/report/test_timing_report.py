@@ -72,8 +72,8 @@ def report(findings, tmp_path_factory):
     return write_report(audit_page(findings), tmp_path_factory.mktemp("report"))
 
 
-def blocks_of(findings, kind):
-    sections = audit_page(findings).sections
+def blocks_of(findings, kind, title=None):
+    sections = [s for s in audit_page(findings).sections if title in (None, s.title)]
     return [block for section in sections for block in section.blocks if isinstance(block, kind)]
 
 
@@ -98,7 +98,7 @@ def test_the_explorer_in_a_browser(report, tmp_path, width):
     assert MARKUP in found["label"]
     assert found["detail"].endswith(f"Note: {MARKUP}")
     assert (found["markup"], found["requests"], found["overflow"]) == (0, 0, 0)
-    assert len(found["pictures"]) == 6
+    assert len(found["pictures"]) == 7
     assert all(0 < natural < 1.1 * width for natural in found["pictures"])
 
 
@@ -124,8 +124,8 @@ def test_the_tables_hold_the_audits_numbers(findings, report):
     assert pl.read_csv(report.parent / "tables" / "failures.csv").rows() == [(MARKUP, MARKUP, 1)]
 
 
-def test_the_verdicts_come_first_and_an_illustration_gets_none(findings):
-    first = blocks_of(findings, Notice)[-3:]
+def test_each_arm_has_its_verdict_in_words_and_an_illustration_gets_none(findings):
+    first = blocks_of(findings, Notice, "In words")
     assert [notice.tone for notice in first] == ["good", "plain", "plain"]
     assert "On mirrored bars" in first[1].text
     assert "too few stock-days for a verdict" in first[2].title
@@ -152,7 +152,7 @@ def test_a_run_beside_day_episodes_shows_the_scores_of_each():
     assert scores["Verdict"] == ("positive", "not separated (withheld)")
     assert [score.n for score in scores["Balanced"]] == [90, 0]
     assert tables["performance"].rows[0][3] == findings.audits["run"].performance.agent.sharpe
-    *_, first, second = blocks_of(findings, Notice)
+    first, second = blocks_of(findings, Notice, "In words")
     assert "Scored as run episodes" in first.text
     assert "It trades at the close." in first.text
     assert second.tone == "warning"

@@ -4,6 +4,7 @@ import json
 import shutil
 from dataclasses import replace
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -197,3 +198,19 @@ def test_a_design_that_cannot_finish_is_refused_before_training(
     with pytest.raises(softtape.SofttapeError, match=words):
         softtape.study(market, **tiny | change, out=tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_simulated_study_resumes_where_the_prices_differ_in_their_last_bit(
+    tiny, tmp_path, monkeypatch
+):
+    settings = tiny | {"folds": 1, "simulation": {"symbols": 2, "dates": 8}, "out": tmp_path}
+    first, exp = softtape.study(**settings), np.exp
+
+    def resumed_with(error):
+        with monkeypatch.context() as patch:
+            patch.setattr(np, "exp", lambda values: exp(values) * (1 + error))
+            return softtape.study(**settings)
+
+    assert resumed_with(1e-15)["channel"].earned == first["channel"].earned
+    with pytest.raises(softtape.SofttapeError, match="the simulation changed"):
+        resumed_with(1e-4)

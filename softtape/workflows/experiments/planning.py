@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from softtape.agent.settings import See
 from softtape.audit.decisions import DECISIONS_FILE
 from softtape.data.panel import Panel
@@ -37,11 +39,21 @@ def plan_study(
     variants, layout = variants_of(settings, folder.recorded_inputs), settings.layout(folder.path)
     split = folds[0].split
     check_variants(variants, [fold.split for fold in folds], runtime)
-    folder.check(bars=panel.fingerprint)
+    _check_bars(panel, folder)
     _require_nothing_dropped(layout, variants)
     check_models(variants, split, runtime, folder)
     illustrated = ChannelTrainer(variants[0].settings, split, runtime).can_show_chart()
     return Plan(variants, layout, simulated=panel.simulation is not None, illustrated=illustrated)
+
+
+def _check_bars(panel: Panel, folder: RunFolder) -> None:
+    """Simulated prices differ in their last bit between processors, so a rounded sum decides."""
+    if panel.simulation is not None:
+        rounded = f"{np.nansum(panel.prices):.9g}"
+        if folder.recorded_inputs.get("simulation") == rounded:
+            return
+        folder.check(simulation=rounded)
+    folder.check(bars=panel.fingerprint)
 
 
 def _require_nothing_dropped(layout: Layout, variants: Sequence[Variant]) -> None:
