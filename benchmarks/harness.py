@@ -14,14 +14,18 @@ from typing import Any
 import psutil
 
 
+class Skipped(Exception):
+    """A row cannot run here, for the reason given."""
+
+
 @dataclass(kw_only=True)
 class Comparison:
     """One row. `ours` and `baseline` do the same work and return their answers."""
 
     ours: Callable[[], Any]
     baseline: Callable[[], Any]
-    check: Callable[[Any, Any], None]
-    """Raises unless our answer (first) agrees with the baseline's (second)."""
+    check: Callable[[Any, Any], dict[str, float] | None]
+    """Raises unless our answer (first) agrees with the baseline's. It may return how closely."""
     setting: str
     """The sizes, in words."""
     floor: float
@@ -65,12 +69,15 @@ def run_command(*arguments: str) -> str:
 
 
 def measure_row(name: str) -> dict[str, Any]:
-    row: Comparison = import_module(f"benchmarks.{name}").compare()
+    try:
+        row: Comparison = import_module(f"benchmarks.{name}").compare()
+    except Skipped as reason:
+        return {"skipped": str(reason)}
     ours, baseline = [], []
     for _ in range(row.repeats):
         answer, *our_cost = timed(row.ours)
         expected, *their_cost = timed(row.baseline)
-        row.check(answer, expected)
+        agreement = row.check(answer, expected) or {}
         ours.append(our_cost)
         baseline.append(their_cost)
     seconds = statistics.median(cost[0] for cost in ours)
@@ -84,6 +91,7 @@ def measure_row(name: str) -> dict[str, Any]:
         "peak_mb": ours[0][1],
         "baseline_peak_mb": baseline[0][1],
         "setting": row.setting,
+        **agreement,
     } | ({} if row.flops is None else _share_of_machine(row.flops / seconds))
 
 

@@ -88,5 +88,5 @@ def compare() -> Comparison:
         baseline=lambda: with_pandas(source, Path(scratch.name, "pandas.parquet")),
         check=check,
         setting=f"{ROWS:,} rows of CSV, newest first, with extended hours and duplicates",
-        floor=1,
+        floor=1.8,
     )

@@ -25,16 +25,17 @@ from softtape_charts import ChartConfig
 from tests.llm.plain import picture_inputs
 
 
+def plain_network() -> Any:
+    """The real small model, as transformers loads it."""
+    network = AutoModelForImageTextToText.from_pretrained(DEFAULT_MODEL, dtype=torch.float32)
+    return network.requires_grad_(False)
+
+
 class PlainModel:
     """One batched transformers pass over whole prompts, keeping the last position's logits."""
 
-    def __init__(self, model: FrozenModel, network: Any = None) -> None:
-        """By default the `network` is the real small model, loaded afresh."""
-        self.chat = model.chat
-        self.network = network or AutoModelForImageTextToText.from_pretrained(
-            DEFAULT_MODEL, dtype=torch.float32
-        )
-        self.network.requires_grad_(False)
+    def __init__(self, model: FrozenModel, network: Any) -> None:
+        self.chat, self.network = model.chat, network.requires_grad_(False)
 
     def logits(self, prompts: Sequence[Prompt], tokens: torch.Tensor | None = None) -> torch.Tensor:
         rows = [self.chat.encode(prompt) for prompt in prompts]

@@ -1,4 +1,4 @@
-"""A training step's forward and backward pass: a shared prefix against whole prompts."""
+"""A training step's forward and backward pass, against transformers with the prefix cached."""
 
 from functools import partial
 from typing import Any
@@ -36,13 +36,15 @@ def compare() -> Comparison:
         assert (ours - plain).norm() < 1e-3 * plain.norm()
 
     ours, row = partial(gradient, PrefixCachedLM(model)), model.chat.encode(prompts[0])
-    ours()  # reads the prefix, once for the whole of training
+    baseline = partial(gradient, models.CachedModel(model, models.plain_network()))
+    ours(), baseline()  # Each reads the prefix, once for the whole of training.
     return Comparison(
         ours=ours,
-        baseline=partial(gradient, models.PlainModel(model)),
+        baseline=baseline,
         check=check,
         setting=f"batch {BATCH}, float32, a prefix of {row.history} of {len(row.ids)} tokens",
-        floor=7,
-        flops=2
-        * models.forward_flops(model, ours),  # A frozen layer's backward pass costs as much.
+        floor=1.8,
+        repeats=7,
+        # A frozen layer's backward pass costs as much as its forward pass.
+        flops=2 * models.forward_flops(model, ours),
     )

@@ -1,0 +1,31 @@
+"""What `--dtype bfloat16` gains over our own float32, and how many decisions it leaves alone."""
+
+from functools import partial
+
+import numpy as np
+
+from benchmarks.channel_rollout_cached import SETTING, player
+from benchmarks.harness import Comparison
+from softtape.llm.local.loading import load_model
+from softtape.llm.local.prefix_cache import PrefixCachedLM
+from softtape.llm.settings import ModelSettings
+
+
+def agreement(rounded: np.ndarray, exact: np.ndarray) -> dict[str, float]:
+    """Both are cut at float32's median, where rounding changes the most decisions."""
+    offset = np.median(exact)
+    same = float(np.mean((rounded > offset) == (exact > offset)))
+    assert same > 0.8, "bfloat16 gives other decisions than rounding explains"
+    return {"agreement": same}
+
+
+def compare() -> Comparison:
+    exact, rounded = (load_model(ModelSettings(dtype=name)) for name in ("float32", "bfloat16"))
+    play = player(exact)
+    return Comparison(
+        ours=partial(play, PrefixCachedLM(rounded)),
+        baseline=partial(play, PrefixCachedLM(exact)),
+        check=agreement,
+        setting=SETTING,
+        floor=0,  # A processor without bfloat16 instructions loses by it.
+    )
