@@ -152,15 +152,18 @@ class TTest:
         return cls(mean, float(error), dates - 1, variances)
 
     def across_seeds(self) -> "TTest":
-        """Add the seeds' variance, with Satterthwaite's degrees of freedom."""
+        """Add the seeds' variance. Each part's degrees of freedom count by its share of the total.
+
+        Satterthwaite's rule squares the shares, and so trusts a few seeds that agree by chance.
+        """
         added = [v for v in self.seed_variances if v.total > v.by_chance + _ROUNDING_BPS**2]
         if not added:
             return replace(self, seed_variances=())
         by_date = self.standard_error**2
         variance = by_date + sum(v.total - v.by_chance for v in added)
-        noise = by_date**2 / self.degrees_of_freedom
-        noise += sum(v.total**2 / (v.seeds - 1) for v in added)
-        return TTest(self.mean, variance**0.5, variance**2 / noise)
+        noise = by_date / self.degrees_of_freedom + sum(v.total / (v.seeds - 1) for v in added)
+        fewest = min(self.degrees_of_freedom, *(v.seeds - 1 for v in added))
+        return TTest(self.mean, variance**0.5, max(variance / noise, fewest))
 
     def estimate(self, n: int) -> Estimate:
         """Return the mean with the interval that this test inverts."""

@@ -7,6 +7,7 @@ from scipy import stats
 
 from softtape.audit.arms import audit_arms
 from softtape.audit.decisions import Arm
+from softtape.audit.estimates import SeedVariance, TTest
 from softtape.audit.pooling import Run, audit_runs
 from softtape.errors import SofttapeError
 from tests.audit.tables import informed, noise, table_of
@@ -49,7 +50,7 @@ def plain_method(scores):
     by_chance = dates * (residuals**2).sum() / ((seeds - 1) * (dates - 1)) / (seeds * n**2)
     assert by_seed > by_chance
     variance = by_date + by_seed - by_chance
-    return variance, variance**2 / (by_date**2 / (dates - 1) + by_seed**2 / (seeds - 1))
+    return variance, max(variance / (by_date / (dates - 1) + by_seed / (seeds - 1)), seeds - 1)
 
 
 def seeds_with(*blurs, first_seed=1):
@@ -91,6 +92,12 @@ def test_one_lucky_seed_wins_a_verdict_for_the_pool_and_none_for_the_method():
 
 def test_seeds_that_all_have_skill_win_a_verdict_for_the_method():
     assert audit_runs(runs_of(arm=seeds_with(2, 2, 2))).audits["arm"].method.verdict == "positive"
+
+
+def test_the_method_has_the_degrees_of_freedom_of_each_variance_by_its_share():
+    """The dates give 3 of a variance of 4 on 30 degrees, and three seeds give 1.4, less 0.4."""
+    test = TTest(1, 3**0.5, 30, (SeedVariance(total=1.4, by_chance=0.4, seeds=3),)).across_seeds()
+    assert (test.standard_error, test.degrees_of_freedom) == pytest.approx((2, 4 / (0.1 + 0.7)))
 
 
 def test_a_difference_between_methods_pairs_their_seeds():
