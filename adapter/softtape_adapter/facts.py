@@ -75,12 +75,10 @@ class Fact:
 # says how much the price moves, and the second says which way.
 FACTS = {
     "direction": Fact("return", 30, ("up", "rising", "higher"), ("down", "falling", "lower"), 1),
-    "volatility": Fact(
-        "volatility", 30, ("volatile", "choppy", "active"), ("calm", "smooth", "quiet"), 0
-    ),
+    "volatility": Fact("volatility", 30, ("volatile", "active"), ("calm", "quiet"), 0),
     "place": Fact("place", None, ("high", "top"), ("low", "bottom"), 3, 0.8),
     "day_direction": Fact("return", None, ("gain", "positive"), ("loss", "negative"), 1, 0.1),
-    "range": Fact("range", None, ("wide",), ("narrow",), 2, 0.5),
+    "range": Fact("range", None, ("wide",), ("narrow",), 2, 0.15),
 }
 
 
