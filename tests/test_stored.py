@@ -114,3 +114,17 @@ def test_a_scorecard_and_a_corpus_open():
     prices = softtape.read_bars(STORED / "bars.parquet").panel().prices[:1]
     stored = open_corpus(V2 / "corpus").prices[np.array([0])]
     np.testing.assert_allclose(stored, prices / prices[0, 0, 0], atol=1e-7)
+
+
+@pytest.mark.filterwarnings("ignore::softtape.SofttapeWarning")
+def test_a_study_of_seeds_folds_and_a_variant_pools_as_it_did(tmp_path, capsys):
+    # Only its record, results and decisions are kept.
+    shutil.unpack_archive(V2 / "study.tar.xz", tmp_path, filter="data")
+    earlier = read_document(tmp_path / "study/results.json", "study")
+    assert len(earlier["runs"]) == 4
+    run("audit", tmp_path / "study", "--draws=100", "--json")
+    found = json.loads(capsys.readouterr().out)
+    assert found["arms"].keys() == earlier["arms"].keys() > {"channel", "returns"}
+    for name, arm in earlier["arms"].items():
+        assert found["arms"][name]["evidence"] == pytest.approx(arm["evidence"])
+        assert found["arms"][name]["predictive"] == pytest.approx(arm["predictive"])
