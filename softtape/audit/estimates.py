@@ -154,15 +154,16 @@ class TTest:
     def across_seeds(self) -> "TTest":
         """Add the seeds' variance. Each part's degrees of freedom count by its share of the total.
 
-        Satterthwaite's rule squares the shares, and so trusts a few seeds that agree by chance.
+        A few seeds may agree by chance. Satterthwaite's rule, which squares the shares, trusts them
+        too far, and so would keeping the dates' degrees where the seeds add no variance.
         """
-        added = [v for v in self.seed_variances if v.total > v.by_chance + _ROUNDING_BPS**2]
-        if not added:
+        differing = [v for v in self.seed_variances if v.total > _ROUNDING_BPS**2]
+        if not differing:
             return replace(self, seed_variances=())
         by_date = self.standard_error**2
-        variance = by_date + sum(v.total - v.by_chance for v in added)
-        noise = by_date / self.degrees_of_freedom + sum(v.total / (v.seeds - 1) for v in added)
-        fewest = min(self.degrees_of_freedom, *(v.seeds - 1 for v in added))
+        variance = by_date + sum(max(v.total - v.by_chance, 0) for v in differing)
+        noise = by_date / self.degrees_of_freedom + sum(v.total / (v.seeds - 1) for v in differing)
+        fewest = min(self.degrees_of_freedom, *(v.seeds - 1 for v in differing))
         return TTest(self.mean, variance**0.5, max(variance / noise, fewest))
 
     def estimate(self, n: int) -> Estimate:

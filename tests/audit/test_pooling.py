@@ -100,6 +100,11 @@ def test_the_method_has_the_degrees_of_freedom_of_each_variance_by_its_share():
     assert (test.standard_error, test.degrees_of_freedom) == pytest.approx((2, 4 / (0.1 + 0.7)))
 
 
+def test_seeds_that_agree_more_than_chance_add_no_variance_and_still_cost_degrees_of_freedom():
+    test = TTest(1, 3**0.5, 30, (SeedVariance(total=0.2, by_chance=0.4, seeds=3),)).across_seeds()
+    assert (test.standard_error**2, test.degrees_of_freedom) == pytest.approx((3, 3 / (0.1 + 0.1)))
+
+
 def test_a_difference_between_methods_pairs_their_seeds():
     first, second = seeds_with(3, 3, 3), seeds_with(0.5, 3, 30, first_seed=4)
     (found,) = audit_runs(runs_of(first=first, second=second)).differences
