@@ -62,10 +62,9 @@ def parse(arguments: list[str]) -> tuple[str, dict[str, Any]]:
     require(command in COMMANDS, f"No command '{command}'. Choose from: {', '.join(COMMANDS)}.")
     kind, flags = workflow_of(command).settings, _with_presets(command, arguments[words:])
     parser = _CommandParser(f"softtape {command}", COMMANDS[command].summary)
+    or_preset = f", or a preset: {', '.join(names)}" if (names := presets(command)) else ""
     parser.add_argument(
-        "--config",
-        action="config",
-        help=f"A YAML file of these settings, or a preset: {', '.join(presets(command))}.",
+        "--config", action="config", help=f"A YAML file of these settings{or_preset}."
     )
     parser.add_settings(kind)
     parser.parse_args(flags)  # With the defaults filled in, for --print_config.

@@ -24,7 +24,7 @@ from tests.report.browser import in_browser
 
 pytestmark = pytest.mark.filterwarnings("ignore::softtape.SofttapeWarning")
 RETURNS = noise(symbols=2)
-NAMES = ["[a] 50% & $x_1^2", "模型 α", "a_very_long_name_" * 5, *(f"arm {n}" for n in range(9))]
+NAMES = ["[a] 50% & $x_1^2", "模型 λ", "a_very_long_name_" * 5, *(f"arm {n}" for n in range(9))]
 
 
 def arm(name, blur, seed=1, **about):
