@@ -21,9 +21,9 @@ from softtape_charts.canvas import (
     whole_pixel,
 )
 
-LINE = "#1f77b4"
+LINE, _FAINT = "#1f77b4", "#b8b8b8"
 _VOLUME_BARS = 30
-_QUOTE_POINTS = 16
+_QUOTE_POINTS = 5
 _STILL_PERCENT = 1e-7  # far below a tick, and far above rounding
 
 
@@ -39,11 +39,8 @@ class LineChart:
     def heading(self, change_percent: float) -> str:
         return "Stock price"
 
-    def colour(self, change_percent: float) -> str:
-        return LINE
-
-    def minutes_drawn(self, completed: int) -> np.ndarray:
-        return np.arange(completed + 1)
+    def draw_path(self, xs: np.ndarray, ys: np.ndarray, change_percent: float) -> None:
+        self._canvas.stroke(LINE, xs, ys, self.thickness * self._canvas.size)
 
     def draw(self, prices: np.ndarray, volumes: np.ndarray, day_minutes: int) -> None:
         canvas, size = self._canvas, self._canvas.size
@@ -55,12 +52,11 @@ class LineChart:
         canvas.fill(INK, left, right + 1, bottom, top + 1)
         canvas.fill(PAPER, left + 1, right, bottom + 1, top)
 
-        minutes = self.minutes_drawn(len(prices))
-        shown, margin = path[minutes], 0.04 * size
-        middle, span = (shown.max() + shown.min()) / 2, max(np.ptp(shown), 1e4 * _STILL_PERCENT)
-        xs = left + margin + minutes / len(prices) * (right - left - 2 * margin)
-        ys = (bottom + top) / 2 + (shown - middle) / span * (top - bottom - 2 * margin)
-        canvas.stroke(self.colour(path[-1]), xs, whole_pixel(ys), self.thickness * size)
+        margin = 0.04 * size
+        middle, span = (path.max() + path.min()) / 2, max(np.ptp(path), 1e4 * _STILL_PERCENT)
+        xs = left + margin + np.arange(len(path)) / len(prices) * (right - left - 2 * margin)
+        ys = (bottom + top) / 2 + (path - middle) / span * (top - bottom - 2 * margin)
+        self.draw_path(xs, whole_pixel(ys), path[-1])
         if self._volume:
             self._draw_volume(volumes, xs[0], xs[-1], left, bottom - 0.02 * size)
 
@@ -84,7 +80,7 @@ class LineChart:
 
 
 class QuoteChart(LineChart):
-    """A thick line through a few closes, under the change since the open and in its colour."""
+    """Headed by the change since the open. A thick line in its colour outlines the faint closes."""
 
     font, thickness, frame_top = 0.075, 0.022, 0.85
 
@@ -95,11 +91,11 @@ class QuoteChart(LineChart):
             "Stock price " + ("unchanged", f"{size} higher", f"{size} lower")[_side(change_percent)]
         )
 
-    def colour(self, change_percent: float) -> str:
-        return (UNCHANGED, UP, DOWN)[_side(change_percent)]
-
-    def minutes_drawn(self, completed: int) -> np.ndarray:
-        return np.unique(np.linspace(0, completed, _QUOTE_POINTS).round().astype(int))
+    def draw_path(self, xs: np.ndarray, ys: np.ndarray, change_percent: float) -> None:
+        canvas, colour = self._canvas, (UNCHANGED, UP, DOWN)[_side(change_percent)]
+        few = np.unique(np.linspace(0, len(xs) - 1, _QUOTE_POINTS).round().astype(int))
+        canvas.stroke(_FAINT, xs, ys, 0.005 * canvas.size)
+        canvas.stroke(colour, xs[few], ys[few], self.thickness * canvas.size)
 
 
 def _side(change_percent: float) -> int:

@@ -175,6 +175,18 @@ def test_a_line_can_be_read_back_from_the_pixels():
     assert min(len(columns), np.ptp(heights)) > 0.7 * 256
 
 
+def test_a_quote_shows_a_spike_that_its_thick_line_passes_by():
+    closes = np.linspace(100, 101, 121)
+    closes[45] = 104
+    prices = np.column_stack([closes[:-1], closes[1:], closes[1:], closes[1:]])
+    picture = RENDERERS["quote"].render(prices, np.ones(120), day_minutes=390)
+    thick_rows = 255 - np.flatnonzero(where(picture, UP).any(axis=0))
+    above = picture[50 : thick_rows.min() - 5, 15:-15]
+    assert np.ptp(thick_rows) < 0.25 * 256
+    spike = 15 + np.flatnonzero((above < 250).any(axis=(0, 2))).mean()
+    assert spike == pytest.approx(256 * (0.08 + 0.84 * 45 / 120), abs=2)
+
+
 @every_style
 def test_volume_shows_only_in_the_styles_that_have_it(style):
     first, second = (RENDERERS[style].render(PRICES[0], v, day_minutes=390) for v in VOLUMES[:2])
