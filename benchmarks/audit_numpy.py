@@ -1,4 +1,4 @@
-"""Intervals from resampling dates: one product of counts, against NumPy's indexing."""
+"""The interval of each of an audit's scores: one product of counts, against NumPy's indexing."""
 
 import numpy as np
 
@@ -6,17 +6,17 @@ from benchmarks.harness import Comparison
 from benchmarks.scenarios import STEPS, above_open, decisions_table, market
 from softtape.audit.decisions import Ledger
 from softtape.audit.estimates import Totals, estimate
-from softtape.audit.scores import DayScores
+from softtape.audit.scores import SCORES, DayScores
 
 DATES, SYMBOLS, DRAWS = 300, 100, 3000
-SCORES = ["timing", "predictive", "feedback"]
 
 
 def compare() -> Comparison:
     rng = np.random.default_rng(0)
     ledger = Ledger(decisions_table(*above_open(market(rng, DATES, SYMBOLS, STEPS), rng)))
     day = DayScores(ledger)
-    scores, index = [getattr(day, name) for name in SCORES], ledger.date_index
+    scores = [values for values in map(day.of, SCORES) if not np.isnan(values).all()]
+    index = ledger.date_index
 
     def ours() -> np.ndarray:
         totals = [Totals.of(values, index, DATES) for values in scores]
@@ -35,7 +35,7 @@ def compare() -> Comparison:
         baseline=baseline,
         # Both take the same dates from the same generator, so they agree to rounding.
         check=lambda found, expected: np.testing.assert_allclose(found, expected, atol=1e-8),
-        setting=f"{DATES} dates of {SYMBOLS} stocks, three scores, {DRAWS:,} draws",
+        setting=f"{DATES} dates of {SYMBOLS} stocks, {len(scores)} scores, {DRAWS:,} draws",
         floor=3,
         repeats=25,
     )
