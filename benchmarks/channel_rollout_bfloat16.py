@@ -1,8 +1,9 @@
-"""What `--dtype bfloat16` gains over our own float32, and how many decisions it leaves alone."""
+"""What `--precision bfloat16` gains over our own float32, and how many decisions it leaves alone."""
 
 from functools import partial
 
 import numpy as np
+import torch
 
 from benchmarks.channel_rollout_cached import SETTING, player
 from benchmarks.harness import Comparison
@@ -20,7 +21,7 @@ def agreement(rounded: np.ndarray, exact: np.ndarray) -> dict[str, float]:
 
 
 def compare() -> Comparison:
-    exact, rounded = (load_model(ModelSettings(dtype=name)) for name in ("float32", "bfloat16"))
+    exact, rounded = load_model(ModelSettings()), load_model(ModelSettings(), dtype=torch.bfloat16)
     play = player(exact)
     return Comparison(
         ours=partial(play, PrefixCachedLM(rounded)),

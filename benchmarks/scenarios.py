@@ -70,16 +70,6 @@ def quits_after_a_dip(returns: np.ndarray, rng: np.random.Generator) -> Played:
     return np.where(dipped, np.nan, rng.random(returns.shape) < 0.1 + 0.8 * morning), returns
 
 
-def planted(score_bps: float) -> Policy:
-    """A policy that knows the sign of a small drift, worth `score_bps` a stock-day."""
-
-    def play(returns: np.ndarray, rng: np.random.Generator) -> Played:
-        actions, _ = coin(returns, rng)
-        return actions, returns + (actions - 0.5) * 4 * score_bps / returns.shape[2]
-
-    return play
-
-
 def logged(*played: np.ndarray, episodes: Episodes = "day", **more: np.ndarray) -> Arm:
     return Arm("log", decisions_table(*played, **more), episodes=episodes, foreign=True)
 

@@ -5,12 +5,13 @@ from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from softtape.audit.estimates import Totals
+from softtape.data.logs.options import Episodes
 from softtape.errors import SofttapeError, require
 from softtape.io.formats import read_table_header, write_table
 
@@ -20,8 +21,6 @@ DROPPED_FILE = "dropped.parquet"
 KEY = ("symbol", "date", "step")
 REQUIRED = (*KEY, "action", "return_bps")
 OUTLYING = 20  # times the geometric mean size, which is about ten standard deviations
-
-Episodes = Literal["day", "run"]
 
 
 @dataclass(frozen=True, eq=False)

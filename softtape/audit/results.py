@@ -5,10 +5,10 @@ from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal
 
 from softtape.audit import wording
-from softtape.audit.decisions import Episodes
 from softtape.audit.estimates import Estimate
 from softtape.audit.scores import ScoreChoice, deciding_scores
 from softtape.audit.verdict import Guard, Outcome, Verdict
+from softtape.data.logs.options import Episodes
 
 
 @dataclass(frozen=True, kw_only=True)

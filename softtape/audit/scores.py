@@ -15,8 +15,9 @@ from typing import Literal
 
 import numpy as np
 
-from softtape.audit.decisions import Episodes, Ledger, compact, starts
+from softtape.audit.decisions import Ledger, compact, starts
 from softtape.audit.volatility import inverse_volatility
+from softtape.data.logs.options import Episodes
 
 MINIMUM_DECISIONS = 5
 _REPEATING_SHARE = 0.25

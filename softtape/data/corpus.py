@@ -23,7 +23,7 @@ from softtape.data.panel import OPEN, Panel
 from softtape.data.read_options import ReadOptions
 from softtape.data.reading import BarsSource, read_bars
 from softtape.errors import require, warn
-from softtape.io.files import atomic
+from softtape.io.files import atomic, file_digest
 from softtape.io.formats import read_table_header, write_table
 from softtape.io.tables.sources import find_files
 
@@ -61,8 +61,7 @@ class Sources:
                 digest.update(read_bars(part, self._options).panel().fingerprint.encode())
                 continue
             for file in find_files(part):
-                with file.open("rb") as content:
-                    digest.update(hashlib.file_digest(content, "sha256").digest())
+                digest.update(file_digest(file))
         return digest.hexdigest()[:16]
 
     def panels(self, grid: GridSettings) -> Iterator[Panel]:

@@ -10,11 +10,10 @@ import polars as pl
 
 from softtape.data.bars import Bars
 from softtape.data.calendars import MINUTE_US
-from softtape.data.grid import GridSettings, build_panel, sessions_of
+from softtape.data.grid import EVERY_DAY, build_panel, sessions_of
 from softtape.data.panel import Panel
 from softtape.data.splits import sample_over_dates
 
-_KEEP_ALL = GridSettings(min_share=0.0, keep_early_closes=True, keep_suspensions=True)
 _SLICE = 1 << 20
 
 
@@ -38,7 +37,7 @@ def with_dropped(panel: Panel, bars: Bars) -> Panel:
         dated = rows.with_columns(date=sessions.dates[sessions.session_of(minutes)])
         others = dated.join(kept, on=["symbol", "date"], how="anti", maintain_order="left")
         pieces.append(others.drop("date"))
-    dropped = build_panel(replace(bars, frame=pl.concat(pieces)), _KEEP_ALL)
+    dropped = build_panel(replace(bars, frame=pl.concat(pieces)), EVERY_DAY)
     own = {member.name: getattr(panel, member.name) for member in fields(Panel)}
     return PanelWithDropped(**own, dropped=dropped, kept_dates=panel.dates)
 

@@ -35,6 +35,9 @@ class GridSettings(Settings):
         )
 
 
+EVERY_DAY = GridSettings(min_share=0.0, keep_early_closes=True, keep_suspensions=True)
+
+
 class NoUsableDay(SofttapeError):
     """The grid's settings leave out every stock-day of these bars."""
 

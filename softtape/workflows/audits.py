@@ -13,6 +13,7 @@ from softtape.audit.scores import ScoreChoice
 from softtape.data.logs.options import LogOptions
 from softtape.data.read_options import ReadOptions
 from softtape.errors import require, warn
+from softtape.io.files import file_digest
 from softtape.io.run_folder import RunFolder, enclosing_run
 from softtape.report.blocks import Page
 from softtape.settings import require_at_least, setting
@@ -112,8 +113,4 @@ def _deciding_score(
 
 def _digest(inputs: Sequence[Path | Folder]) -> str:
     files = [f for item in inputs for f in (item.files if isinstance(item, Folder) else [item])]
-    digest = hashlib.sha256()
-    for file in files:
-        with file.open("rb") as content:
-            digest.update(hashlib.file_digest(content, "sha256").digest())
-    return digest.hexdigest()[:16]
+    return hashlib.sha256(b"".join(map(file_digest, files))).hexdigest()[:16]

@@ -1,7 +1,6 @@
 """A trial of a long run: a few steps of each stage at its real size, with nothing kept."""
 
 import math
-import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -20,6 +19,7 @@ from softtape.agent.settings import Condition
 from softtape.data.panel import Panel
 from softtape.errors import memory_advice, require
 from softtape.flags import overridden
+from softtape.io.files import require_writable
 from softtape.io.run_folder import RunFolder, settle
 from softtape.llm.settings import ModelSettings
 from softtape.report.blocks import Block, Paragraph, Table
@@ -135,8 +135,7 @@ class _Trial:
                 f"{settings.devices} x {kind}, in {dtype.removeprefix('torch.')}."
             )
         if settings.out is not None:
-            parent = next(p for p in (settings.out, *settings.out.absolute().parents) if p.exists())
-            require(os.access(parent, os.W_OK), f"Cannot write to {parent}. Choose another --out.")
+            require_writable(settings.out)
 
     def study(self, panel: Panel) -> None:
         given = {name: getattr(self._settings, name) for name in self._settings.given}

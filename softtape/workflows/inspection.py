@@ -4,7 +4,7 @@ import datetime
 from pathlib import Path
 
 from softtape.agent.trace import DecisionTrace, read_trace
-from softtape.data.grid import GridSettings, build_panel
+from softtape.data.grid import EVERY_DAY, build_panel
 from softtape.data.read_options import ReadOptions
 from softtape.data.reading import read_bars
 from softtape.errors import require
@@ -12,8 +12,6 @@ from softtape.io.files import write_bytes
 from softtape.settings import Settings, setting
 from softtape.workflows import workflow
 from softtape.workflows.experiments.stored import find_arm
-
-_EVERY_DAY = GridSettings(min_share=0, keep_early_closes=True, keep_suspensions=True)
 
 
 class InspectSettings(Settings):
@@ -46,7 +44,7 @@ def inspect_decision(settings: InspectSettings) -> DecisionTrace:
     if (chart := settings.chart) is not None:
         require(trace.has_chart, "The model was shown no chart in this arm.")
         bars = read_bars(str(settings.bars), ReadOptions(calendar=trace.header["calendar"]))
-        write_chart(chart, trace.chart_png(build_panel(bars, _EVERY_DAY)))
+        write_chart(chart, trace.chart_png(build_panel(bars, EVERY_DAY)))
     return trace
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from softtape.data.calendars import sessions_around
+from softtape.data.doubts import SPLIT_RATIO
 from softtape.data.logs.options import Fill
 from softtape.data.logs.positions import SERIES
 from softtape.data.logs.slow_bars import SlowBars
@@ -14,7 +15,6 @@ from softtape.data.read_options import ReadOptions
 from softtape.errors import require, warn
 from softtape.io.tables.values import to_utc, zone_name
 
-_SPLIT_RATIO = 1.4  # Three shares for two is the smallest usual split.
 _BAR_FILLS: dict[Fill, str] = {
     "close": "at the close of its own {}",
     "open": "at the open of its own {}, so the agent must not have seen that bar",
@@ -130,7 +130,7 @@ def is_irregular(days: np.ndarray) -> bool:
 def split_caution(table: pl.DataFrame) -> str | None:
     """Name a return that is as large as a split's, if there is one."""
     ratio = 1 + pl.col("return_bps") / 1e4
-    jumps = table.filter((ratio > _SPLIT_RATIO) | (ratio < 1 / _SPLIT_RATIO)).sort("date", "symbol")
+    jumps = table.filter((ratio > SPLIT_RATIO) | (ratio < 1 / SPLIT_RATIO)).sort("date", "symbol")
     if jumps.is_empty():
         return None
     symbol, date, bps = jumps.select("symbol", "date", "return_bps").row(0)

@@ -6,8 +6,9 @@ from datetime import date
 from functools import cached_property
 from pathlib import Path
 
-from softtape.audit.decisions import DECISIONS_FILE, Episodes, read_arm, read_decisions
+from softtape.audit.decisions import DECISIONS_FILE, read_arm, read_decisions
 from softtape.audit.pooling import Run
+from softtape.data.logs.options import Episodes
 from softtape.errors import require, warn
 from softtape.io.run_folder import enclosing_run
 from softtape.workflows.experiments.layout import CHANNEL, ILLUSTRATION, Layout, pairs_of
