@@ -1,4 +1,4 @@
-"""What `--precision bfloat16` gains over our own float32, and how many decisions it leaves alone."""
+"""What `--precision bfloat16` gains over our own float32, and how many decisions stay."""
 
 from functools import partial
 

@@ -217,8 +217,9 @@ class PolicyBuilder:
         from softtape.llm.local.thinking import ThinkingLM
 
         settings, channel = self.condition.part(ModelSettings), self.channel
-        if channel is not None and settings == ModelSettings():
-            settings = channel.config.model.settings
+        if channel is not None and settings.model is None and settings.revision is None:
+            own = channel.config.model.settings
+            settings = replace(own, random_weights=own.random_weights or settings.random_weights)
         if self.condition.tell != "none":
             channel = None  # Its words need no particular model.
         uses_peft = channel is not None and channel.adapter is None

@@ -113,7 +113,8 @@ class ShownSettings(ThinkingSettings, ModelSettings):
 
     def condition(self) -> "Condition":
         """For questions alone, where naming another model is enough to move a channel to it."""
-        moved = self.adapter is not None and self.model is not None and self.tell == "none"
+        is_other = self.model is not None or self.random_weights
+        moved = self.adapter is not None and is_other and self.tell == "none"
         shown = {member.name: getattr(self, member.name) for member in fields(ShownSettings)}
         return Condition(**shown, move_channel=moved and not self.server.url)
 
@@ -132,7 +133,7 @@ class Condition(AgentSettings, ShownSettings):
         require(self.rule != "probe" or self.adapter, "--rule probe needs an --adapter.")
         require(self.tell != "top_words" or self.adapter, "--tell top_words needs an --adapter.")
         require(
-            not self.move_channel or (self.adapter and self.model),
+            not self.move_channel or (self.adapter and (self.model or self.random_weights)),
             "--move_channel needs an --adapter, and the --model to move it to.",
         )
         # A resumed run may have its styles spelt out, although a rule sees no chart and no text.

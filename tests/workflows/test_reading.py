@@ -46,6 +46,14 @@ def test_a_moved_channel_decides_as_plain_transformers_and_the_report_says_so(
     assert channel.config.moved_from is None
 
 
+def test_random_weights_alone_mean_those_of_the_channels_own_architecture(study, bars):
+    channel = st.load_channel(study / "adapter")
+    asked = {"adapter": channel, "decisions": 8, "facts": {"direction": None}}
+    card = st.scorecard(bars, random_weights=True, **asked)
+    assert card.reading.model == f"{channel.model} with random weights"
+    assert "embedded anew" in card.notes[-1]
+
+
 def test_every_report_on_a_model_says_how_it_read_unless_switched_off(study, bars):
     arms = results(study)["arms"]
     assert set(arms["channel"]["reading"]["facts"]) < set(FACTS)
