@@ -25,6 +25,7 @@ from softtape_adapter.facts import FACTS, Fact, measure_facts
 _USUAL_LEVEL_EXAMPLES = 2000
 _SWAPS = 20
 _AT_ONCE = 32
+_LEAST_AUC = 0.6  # Random weights come near it, and enough decisions make that significant.
 _QUICK_FACTS, _QUICK_QUESTIONS = ("direction", "volatility", "place", "day_direction"), 2
 
 
@@ -51,7 +52,7 @@ class Reading:
     facts: Mapping[str, FactReading]
     mean: Estimate
     better_than_a_coin: bool
-    """Whether any fact's AUC is above 0.5, at a level that allows for the number of facts."""
+    """Whether any fact's AUC is 0.6 or more, and above 0.5 at a level for the number of facts."""
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -121,7 +122,8 @@ def reading_test(
                 for question, auc in zip(questions[name], each[:, 0], strict=True)
             },
         )
-    lows = np.quantile(np.nan_to_num(aucs, nan=0.5), 0.05 / len(facts), axis=1)
+    drawn = np.nan_to_num(aucs, nan=0.5)  # The first draw is the sample itself.
+    lows = np.quantile(drawn, 0.05 / len(facts), axis=1)
     return Reading(
         model=model,
         input=_input_in_words(policy),
@@ -129,7 +131,7 @@ def reading_test(
         failed_answers=sum(int(np.isnan(scores).sum()) for scores in logits.values()),
         facts=readings,
         mean=resampler.estimate(_mean_of_known(np.array(aucs))),
-        better_than_a_coin=bool((lows > 0.5).any()),
+        better_than_a_coin=bool(((lows > 0.5) & (drawn[:, 0] >= _LEAST_AUC)).any()),
     )
 
 

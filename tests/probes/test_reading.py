@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy.stats import mannwhitneyu
+from scipy.stats import mannwhitneyu, norm
 
 from softtape.agent.builder import new_prompts
 from softtape.agent.policies import ModelPolicy
@@ -23,10 +23,10 @@ class Literate:
         return [self.answer(float(prompt.history.split()[-1])) for prompt in prompts]
 
 
-def reading(answer, seed=0):
+def reading(answer, seed=0, count=48):
     prompts = new_prompts(ViewSettings(see="text"))
     policy = ModelPolicy(model=Literate(answer), prompts=prompts, settings=AgentSettings())
-    return quick_reading(policy, market(6, 30), model="stand-in", count=48, seed=seed)
+    return quick_reading(policy, market(6, 30), model="stand-in", count=count, seed=seed)
 
 
 def test_auc_matches_mann_and_whitney_with_ties():
@@ -58,3 +58,12 @@ def test_a_model_that_cannot_read_seldom_passes():
     found = [reading(lambda c: Answer(logit=np.sin(1e4 * c)), seed) for seed in range(20)]
     assert sum(each.better_than_a_coin for each in found) <= 3
     assert "no better than a coin" in reading(lambda change: Answer(logit=1.0)).sentence()
+
+
+def test_a_faint_lean_is_no_reading_however_sure_it_is():
+    noise = np.random.default_rng(0)
+    found = reading(lambda c: Answer(logit=np.sign(c) + noise.normal(scale=8)), count=720)
+    auc = found.facts["day_direction"].auc
+    assert auc.mean == pytest.approx(norm.cdf(2 / (8 * 2**0.5)), abs=0.02)  # 0.57
+    assert auc.low > 0.53
+    assert not found.better_than_a_coin

@@ -25,7 +25,7 @@ def headline(reading: Reading) -> list[Block]:
     if reading.failed_answers:
         caption += f" {reading.failed_answers:,} failed answers are left out."
     verdict = "at least one fact" if reading.better_than_a_coin else "no fact"
-    sentence = Paragraph(f"It reads {verdict} better than a coin, which scores 0.5.")
+    sentence = Paragraph(f"It reads {verdict} clearly better than a coin, which scores 0.5.")
     return [Table("reading", header, rows, caption, digits=2), sentence]
 
 
