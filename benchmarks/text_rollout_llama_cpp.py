@@ -1,6 +1,7 @@
 """A day of text decisions, against llama.cpp's server with a slot for each stock-day.
 
 The server gets the same float32 weights, token ids and threads, and keeps its cache in float32.
+Its flash attention is off: on a CPU that was three times slower, and moved logits by up to 0.07.
 """
 
 import atexit
@@ -69,7 +70,7 @@ def start_server(program: str, weights: Path) -> httpx.Client:
     flags = (
         f"--host 127.0.0.1 --port {port} --threads {torch.get_num_threads()} --gpu-layers 0 "
         f"--parallel {BATCH} --ctx-size {BATCH * _SLOT_TOKENS} --cache-ram 0 "
-        "--cache-type-k f32 --cache-type-v f32 --flash-attn on --log-disable"
+        "--cache-type-k f32 --cache-type-v f32 --flash-attn off --log-disable"
     )
     server = subprocess.Popen([program, "--model", weights, *flags.split()])
     atexit.register(server.terminate)
