@@ -51,12 +51,13 @@ class Totals:
         Each of `deviations` is (seed, observation): the seeds' own values less their mean.
         """
         kept = ~np.isnan(values)
+        index = date_index[kept]
 
         def sums(values: np.ndarray) -> np.ndarray:
-            return np.bincount(date_index, np.where(kept, values, 0.0), dates)
+            return np.bincount(index, values[kept], dates)
 
         by_seed = [np.array([*map(sums, np.nan_to_num(d))]) for d in deviations if len(d) > 1]
-        return cls(sums(values), np.bincount(date_index, kept, dates), tuple(by_seed))
+        return cls(sums(values), np.bincount(index, minlength=dates), tuple(by_seed))
 
     def __add__(self, other: "Totals") -> "Totals":
         return Totals(self.sums + other.sums, self.counts + other.counts)
@@ -79,7 +80,7 @@ def resample(measures: Sequence[Totals], *, seed: int, draws: int) -> np.ndarray
 
     A mean is NaN if the draw holds none of the observations, or they all fall on one date.
     """
-    columns = np.array([[m.sums for m in measures], [m.counts for m in measures]], dtype=float)
+    columns = np.array([m.sums for m in measures] + [m.counts for m in measures], dtype=float)
     dates = columns.shape[-1]
     means = np.full((len(measures), draws), np.nan)
     if dates < 2:
@@ -91,7 +92,7 @@ def resample(measures: Sequence[Totals], *, seed: int, draws: int) -> np.ndarray
         picks = rng.integers(dates, size=(size, dates))
         picks += np.arange(size)[:, None] * dates
         weights = np.bincount(picks.ravel(), minlength=size * dates).reshape(size, dates)
-        sums, counts = columns @ weights.astype(float).T  # each (measure, draw)
+        sums, counts = np.split(columns @ weights.astype(float).T, 2)  # each (measure, draw)
         np.divide(sums, counts, out=means[:, start : start + size], where=counts > 0)
     means[[measure.dates < 2 for measure in measures]] = np.nan
     return means
@@ -101,7 +102,8 @@ def percentile_estimate(mean: float | None, resampled: np.ndarray, n: int) -> Es
     resampled = resampled[~np.isnan(resampled)]
     if mean is None or not resampled.size:
         return Estimate(mean, n=n)
-    low, high = np.quantile(resampled, [ALPHA / 2, 1 - ALPHA / 2])
+    shares = np.linspace(0, 1, resampled.size)  # as np.quantile, which is several times slower
+    low, high = np.interp([ALPHA / 2, 1 - ALPHA / 2], shares, np.sort(resampled))
     return Estimate(mean, float(low), float(high), n)
 
 

@@ -5,6 +5,7 @@ The rows are first dealt out to pieces of whole symbols on disk. Memory then hol
 
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
 
@@ -55,10 +56,14 @@ class Merger(Spool):
         require_memory(_MERGING_BYTES * by_rank.max(), largest, "Give fewer dates at a time.")
         piece_of, waiting = piece_numbers(by_rank, PIECE_ROWS), []
         tally = _OutsideHours(self._sessions, int(counts.sum()))
-        for block in self._in_hours(stamps, tally):
-            waiting.append(block)
-            if sum(len(block["key"]) for block in waiting) >= PIECE_ROWS or len(waiting) > 500:
-                self._set_aside(waiting, piece_of)
+        with ThreadPoolExecutor(1) as beside:
+            writing = beside.submit(self._set_aside, [], piece_of)
+            for block in self._in_hours(stamps, tally):
+                waiting.append(block)
+                if sum(len(block["key"]) for block in waiting) >= PIECE_ROWS or len(waiting) > 500:
+                    writing.result()
+                    writing, waiting = beside.submit(self._set_aside, waiting, piece_of), []
+            writing.result()
         self._set_aside(waiting, piece_of)
         self._quality.outside_hours = tally.outside
         tally.warn_of_trading()
