@@ -211,6 +211,6 @@ def test_a_simulated_study_resumes_where_the_prices_differ_in_their_last_bit(
             patch.setattr(np, "exp", lambda values: exp(values) * (1 + error))
             return softtape.study(**settings)
 
-    assert resumed_with(1e-15)["channel"].earned == first["channel"].earned
+    assert resumed_with(1e-15)["channel"].decisions.equals(first["channel"].decisions)
     with pytest.raises(softtape.SofttapeError, match="the simulation changed"):
         resumed_with(1e-4)
