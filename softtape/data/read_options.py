@@ -5,6 +5,7 @@ from typing import Literal
 from softtape.data.bars import COLUMNS, PRICES
 from softtape.data.calendars import calendar_name
 from softtape.errors import require
+from softtape.io.files import check_encoding
 from softtape.io.tables.times import zone_name
 from softtape.settings import Settings, setting
 
@@ -26,6 +27,8 @@ class ReadOptions(Settings):
     """The order of day, month and year in dates such as 01/02/2024."""
     column_order: str | None = setting(None, fingerprinted=True)
     """What each column holds, such as date,time,open,high,low,close,volume; `skip` ignores one."""
+    encoding: str | None = setting(None, fingerprinted=True)
+    """The encoding of text files, such as cp1251, gbk or shift_jis."""
     on_conflict: Literal["refuse", "first", "last"] = setting("refuse", fingerprinted=True)
     """What to do when two different bars have the same symbol and minute: refuse them, or keep the
     first or the last. Paths are read in the order given, and a folder's files in order of name."""
@@ -42,6 +45,8 @@ class ReadOptions(Settings):
             f"No time zone {self.timezone!r}. Give --timezone a name such as America/New_York, "
             "Asia/Shanghai or UTC.",
         )
+        if self.encoding is not None:
+            check_encoding(self.encoding)
         require(self.symbol is None or self.symbol.strip(), "--symbol is empty.")
         if (words := self.column_words) is not None:
             used = [word for word in words if word != "skip"]

@@ -167,7 +167,7 @@ class Reading:
         self.quality = quality = Quality()
         for item, header in zip(inputs, self._headers, strict=True):
             own = replace(options, column_order=None) if header else options
-            for table in _tables(item, alone=len(inputs) == 1):
+            for table in _tables(item, options.encoding, quality, alone=len(inputs) == 1):
                 quality.files += 1
                 if part := read_part(table, own, rows, quality):
                     part.stamp_is_start |= bool(header)
@@ -228,9 +228,14 @@ def _estimate_rows(files: list[Path]) -> int:
     return int(float(f"{per_byte * sum(sizes.values()):.2g}"))
 
 
-def _tables(item: _Input, *, alone: bool) -> Iterable[Table]:
+def _tables(
+    item: _Input, encoding: str | None, quality: Quality, *, alone: bool
+) -> Iterable[Table]:
+    def note(name: str, guess: str) -> None:
+        quality.decide(f"Text: {guess}", "--encoding")
+
     if isinstance(item, Path):
-        return open_tables(item, is_header, alone=alone)
+        return open_tables(item, is_header, alone=alone, encoding=encoding, on_guess=note)
     return [frame_table(item.frame if isinstance(item, Bars) else item, FRAME)]
 
 

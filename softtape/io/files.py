@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,11 +11,15 @@ from tempfile import TemporaryFile
 from charset_normalizer import from_bytes
 
 from softtape.errors import SofttapeError, require
+from softtape.progress import remark
 
 PARTIAL = ".partial-"
 
-# With more code pages, the few words in a table no longer tell them apart.
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "cp1252", "gb18030"]
+_UNICODE = ["utf_8", "utf_16", "utf_32"]
+_UNMARKED = ["utf_16_le", "utf_16_be"]  # without a byte order mark; only zero bytes tell them
+# The code pages in which Windows saves text. A table has few words, and given every encoding to
+# choose from, charset_normalizer often takes a rare one, such as Johab or Mac Greek.
+_CODE_PAGES = ["gb18030", *(f"cp{number}" for number in (932, 949, 950, *range(1250, 1259)))]
 
 
 @contextmanager
@@ -64,13 +69,55 @@ def file_digest(path: Path) -> bytes:
         return hashlib.file_digest(content, "sha256").digest()
 
 
-def read_text(path: Path, what: str) -> str:
-    """Read a small file that the user typed, as an editor on any system may have saved it."""
+def read_text(path: Path, what: str, encoding: str | None = None) -> str:
+    """Read a small file that the user typed. Without `encoding`, it is told from the bytes."""
     require(path.is_file(), f"No {what} at {path}.")
-    return path.read_text(encoding_of(path.read_bytes()), "replace").removeprefix("\ufeff")
+    if encoding is None:
+        encoding, guess = detect_encoding(path.read_bytes())
+        if guess:
+            remark_on_guess(str(path), guess)
+    with naming_encoding(str(path), encoding):
+        return path.read_text(encoding).removeprefix("\ufeff")
 
 
-def encoding_of(content: bytes) -> str:
-    """Name the encoding that fits these bytes best. UTF-8 fits best whenever it fits."""
-    fitting = [m.encoding for m in from_bytes(content, cp_isolation=_ENCODINGS, threshold=3)]
-    return "utf_8" if "utf_8" in fitting or not fitting else fitting[0]
+def detect_encoding(content: bytes) -> tuple[str, str | None]:
+    """Return the encoding that fits best and, if it is a code page, a clause that names it.
+
+    A code page is a guess, so the clause quotes a word by which the user can check it.
+    """
+    candidates = _UNICODE + (_UNMARKED if b"\0" in content else _CODE_PAGES)
+    matches = from_bytes(content, cp_isolation=candidates, threshold=3)
+    # Valid UTF-8 is no accident, even where its few words look more like another encoding's.
+    encoding = next((m.encoding for m in matches if m.encoding == "utf_8"), None)
+    encoding = encoding or next((m.encoding for m in matches), "utf_8")
+    if encoding.startswith("utf"):
+        return encoding, None
+    word = re.search(r"[A-Za-z]{0,12}[^\x00-\x7f]\w{0,12}", content.decode(encoding, "replace"))
+    return encoding, f"read as {encoding}" + (f", which gives {word[0]!r}" if word else "")
+
+
+def remark_on_guess(name: str, guess: str) -> None:
+    remark(f"{name} is {guess}. If that is wrong, save it as UTF-8 or give --encoding.")
+
+
+def check_encoding(encoding: str) -> None:
+    try:
+        "".encode(encoding)
+    except (LookupError, ValueError):
+        raise SofttapeError(
+            f"No encoding {encoding!r}. Give --encoding a name such as utf-8, cp1251, gbk, big5 "
+            "or shift_jis."
+        ) from None
+
+
+@contextmanager
+def naming_encoding(name: str, encoding: str) -> Iterator[None]:
+    """Refuse bytes that the encoding lacks. Replacing them could make two names into one."""
+    check_encoding(encoding)
+    try:
+        yield
+    except UnicodeError as error:
+        raise SofttapeError(
+            f"{name} is not all {encoding} text ({getattr(error, 'reason', error)}). Save it as "
+            "UTF-8, or give --encoding."
+        ) from error

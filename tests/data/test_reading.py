@@ -194,7 +194,13 @@ def test_refusals_name_their_cause(read, text, cause):
 
 @pytest.mark.parametrize(
     "option",
-    [{"calendar": "Mars"}, {"timezone": "Mars"}, {"stamp": "mid"}, {"column_order": "open,close"}],
+    [
+        {"calendar": "Mars"},
+        {"timezone": "Mars"},
+        {"stamp": "mid"},
+        {"column_order": "open,close"},
+        {"encoding": "Mars"},
+    ],
     ids=str,
 )
 def test_bad_options_name_their_flag(option):
@@ -229,6 +235,12 @@ def test_dates_beyond_the_known_holidays(read):
     bars = make_bars(days=["2061-01-03", "2061-01-05"], zone=SHANGHAI)
     with pytest.warns(SofttapeWarning, match="does not reach 2061-01-03"):
         assert_same(read(plain_csv(bars), "XSHG")[0], bars)
+
+
+def test_the_encoding_can_be_given(tmp_path):
+    bars = make_bars("Яндекс")
+    (tmp_path / "bars.csv").write_text(bars.write_csv(), "koi8_r")
+    assert_same(read_bars(tmp_path, ReadOptions(encoding="koi8_r")), bars)
 
 
 def test_symbol_names_one_stock_only(read):

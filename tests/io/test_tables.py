@@ -10,7 +10,8 @@ import pyarrow as pa
 import pytest
 
 from softtape.errors import SofttapeError, SofttapeWarning
-from softtape.io.tables import delimited, sources
+from softtape.io.files import read_text
+from softtape.io.tables import archives, delimited, reader, sources
 from softtape.io.tables.reader import LINE, open_tables
 from softtape.io.tables.sources import find_files
 
@@ -20,12 +21,12 @@ ROWS = [("x", "1"), ("y", "2")]
 
 @pytest.fixture
 def rows_of(tmp_path):
-    def read(content):
+    def read(content, **options):
         path = tmp_path / "table"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         return [
             row
-            for table in open_tables(path, lambda cells: "size" in cells)
+            for table in open_tables(path, lambda cells: "size" in cells, **options)
             for block in table.blocks
             for row in block.drop(LINE).rows()
         ]
@@ -82,9 +83,53 @@ def test_unicode_encodings(rows_of, encoding):
     assert rows_of(TEXT.encode(encoding)) == ROWS
 
 
-@pytest.mark.parametrize(("word", "encoding"), [("平安银行", "gbk"), ("Société", "cp1252")])
-def test_windows_encodings(rows_of, word, encoding):
-    assert rows_of(TEXT.replace("x", word).encode(encoding))[0] == (word, "1")
+NAMES = {
+    "cp1251": ["Сбербанк", "Газпром", "Лукойл", "рост", "падение", "рынок"],
+    "cp1252": ["Société Générale", "L'Oréal", "Münchener Rück", "hausse", "marché", "élevé"],
+    "shift_jis": ["トヨタ自動車", "ソニー", "任天堂", "上昇", "下落", "横ばい"],
+    "big5": ["台積電", "鴻海", "聯發科", "上漲", "下跌", "盤整"],
+    "gbk": ["平安银行", "贵州茅台", "万科", "上涨", "下跌", "震荡"],
+    "euc_kr": ["삼성전자", "현대차", "카카오", "상승", "하락", "보합"],
+}
+
+
+@pytest.mark.parametrize("encoding", NAMES)
+def test_code_pages_are_read_and_the_guess_is_shown(rows_of, tmp_path, capsys, encoding):
+    rows = [(name, str(size)) for size in range(20) for name in NAMES[encoding]]
+    text = "name,size\n" + "".join(f"{name},{size}\n" for name, size in rows)
+    assert rows_of(text.encode(encoding)) == rows
+    (tmp_path / "words").write_text("\n".join(NAMES[encoding]), encoding)
+    assert read_text(tmp_path / "words", "word list").split("\n") == NAMES[encoding]
+    assert capsys.readouterr().err.count(f"which gives '{rows[0][0].split()[0]}'") == 2
+
+
+@pytest.mark.parametrize("word", [names[0] for names in NAMES.values()])
+def test_utf_8_is_never_taken_for_a_code_page(rows_of, capsys, word):
+    assert rows_of(TEXT.replace("x", word))[0] == (word, "1")
+    assert capsys.readouterr().err == ""
+
+
+def test_a_given_encoding_overrides_and_must_fit(rows_of, tmp_path):
+    content = TEXT.replace("x", "Яндекс").encode("koi8_r")
+    assert rows_of(content, encoding="koi8_r")[0] == ("Яндекс", "1")
+    assert "Яндекс" in read_text(tmp_path / "table", "word list", "koi8_r")
+    with pytest.raises(SofttapeError, match=r"not all utf-8 text.*--encoding"):
+        rows_of(content, encoding="utf-8")
+    with pytest.raises(SofttapeError, match="No encoding 'hex'"):
+        read_text(tmp_path / "table", "word list", "hex")
+
+
+def test_a_code_page_that_shows_only_late_in_a_file_is_asked_for(rows_of, monkeypatch):
+    for module, name in (
+        (archives, "HEAD_BYTES"),
+        (reader, "HEAD_BYTES"),
+        (delimited, "BLOCK_BYTES"),
+    ):
+        monkeypatch.setattr(module, name, 1024)
+    content = (TEXT + "z,3\n" * 9000 + "Газпром,4\n").encode("cp1251")
+    with pytest.raises(SofttapeError, match="give --encoding"):
+        rows_of(content)
+    assert rows_of(content, encoding="cp1251")[-1] == ("Газпром", "4")
 
 
 @pytest.mark.parametrize(

@@ -50,8 +50,6 @@ def read_part(table: Table, options: ReadOptions, rows: Rows, quality: Quality) 
     table = replace(table, blocks=chain([first], table.blocks))
     table, quirk = _with_quirks(table, _sample(first))
     first = next(table.blocks)
-    if table.code_page:
-        quality.decide(f"Text: read as {table.code_page}; if names look wrong, save it as UTF-8")
     divisor = quirk.price_divisor if quirk else 1
     if divisor > 1 and quirk:
         quality.decide(f"Prices: divided by {divisor:,}, as {quirk.vendor} stores them")

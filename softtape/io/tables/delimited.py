@@ -26,9 +26,6 @@ _OVERFLOW = "overflow"
 def text_table(stream: IO[str], name: str, is_header: HeaderTest) -> Table:
     texts = _whole_lines(stream, name)
     first = next(texts, "")
-    controls = len(re.findall(r"[\x00-\x08\x0e-\x19]", first[:4096]))
-    unknown = f"{name} is neither text nor Parquet. Save it as CSV, Parquet or .xlsx."
-    require(controls <= 1 + len(first[:4096]) // 100, unknown)
     if not first or first.isspace():
         require(next(texts, None) is None, f"{name} begins with megabytes of blank lines.")
         return Table(name=name, names=None, blocks=iter(()))

@@ -5,13 +5,16 @@ for table in open_tables(file, is_header):
 """
 
 import io
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
+import polars as pl
+
 from softtape.errors import require, warn
-from softtape.io.files import encoding_of
+from softtape.io.files import detect_encoding, naming_encoding, remark_on_guess
 from softtape.io.tables.archives import HEAD_BYTES, PARQUET, ZIP, open_sources
 from softtape.io.tables.delimited import text_table
 from softtape.io.tables.frames import Frame, frame_table, parquet_table
@@ -22,11 +25,21 @@ from softtape.io.tables.table import LINE, HeaderTest, NoTableError, Table
 __all__ = ["LINE", "Frame", "Table", "frame_table", "open_tables"]
 
 
-def open_tables(file: Path, is_header: HeaderTest, *, alone: bool = True) -> Iterator[Table]:
+def open_tables(
+    file: Path,
+    is_header: HeaderTest,
+    *,
+    alone: bool = True,
+    encoding: str | None = None,
+    on_guess: Callable[[str, str], None] = remark_on_guess,
+) -> Iterator[Table]:
     """Yield each table in a file, archive or workbook. An empty file gives one without blocks.
 
     `is_header` tells the header's cells from a title's. Sheets and JSON files often hold notes,
     so one that has no such header is left out, with a warning, unless it came `alone`.
+
+    Without `encoding`, each text's is told from its first bytes. Where that is a guess,
+    `on_guess` is given the text's name and a clause that says how it was read.
     """
 
     def unless_notes(read: Callable, text: IO[str], name: str, alone: bool) -> list[Table]:
@@ -52,13 +65,30 @@ def open_tables(file: Path, is_header: HeaderTest, *, alone: bool = True) -> Ite
                 sheet = io.StringIO(cells), f"{name}/{title}", only and len(sheets) == 1
                 yield from (replace(t, row_word="row") for t in unless_notes(text_table, *sheet))
         else:
-            # In every encoding, such a byte ends a character.
-            ends = (end for end in range(len(head), 0, -4) if head[end - 1] < ord("0"))
-            encoding = encoding_of(head[: next(ends, None)] if len(head) == HEAD_BYTES else head)
-            text = io.TextIOWrapper(stream, encoding, "replace")
-            if is_json(head[:4096].decode(encoding, "replace"), name):
-                yield from unless_notes(json_table, text, name, only)
-            else:
-                code_page = None if encoding.startswith("utf") else encoding
-                yield replace(text_table(text, name, is_header), code_page=code_page)
+            own, guess = (encoding, None) if encoding else detect_encoding(_whole_letters(head))
+            if guess:
+                on_guess(name, guess)
+            with naming_encoding(name, own):
+                text = io.TextIOWrapper(stream, own)
+                start = head[:4096].decode(own, "replace")
+                require(
+                    len(re.findall(r"[\x00-\x08\x0e-\x19]", start)) <= 1 + len(start) // 100,
+                    f"{name} is neither text nor Parquet. Save it as CSV, Parquet or .xlsx.",
+                )
+                if is_json(start, name):
+                    tables = unless_notes(json_table, text, name, only)
+                else:
+                    tables = [text_table(text, name, is_header)]
+            yield from (replace(table, blocks=_decoded(table, own)) for table in tables)
             text.detach()
+
+
+def _whole_letters(head: bytes) -> bytes:
+    """Cut a long file's first bytes after a byte below "0", which never lies inside a letter."""
+    ends = (end for end in range(len(head), 0, -4) if head[end - 1] < ord("0"))
+    return head[: next(ends, None)] if len(head) == HEAD_BYTES else head
+
+
+def _decoded(table: Table, encoding: str) -> Iterator[pl.DataFrame]:
+    with naming_encoding(table.name, encoding):
+        yield from table.blocks

@@ -27,7 +27,6 @@ class Table:
     blocks: Iterator[pl.DataFrame]  # none is empty
     row_word: str = "row"  # what `LINE` counts
     separator: str | None = None  # set for text and sheets
-    code_page: str | None = None  # what text that is not Unicode was taken for
     above: list[list[str]] = field(default_factory=list)  # the rows over the header
 
 
