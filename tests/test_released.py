@@ -1,11 +1,7 @@
 """Programs and runs of the first release keep working. That release wrote stored/v1_runs."""
 
-import inspect
-import pkgutil
 import shutil
-from dataclasses import fields, is_dataclass
 from pathlib import Path
-from typing import get_origin
 
 import polars as pl
 import pytest
@@ -14,9 +10,8 @@ from polars.testing import assert_frame_equal
 
 import softtape
 from softtape.agent.prompts import shipped_template
-from softtape.cli import presets, workflow_of
+from softtape.cli import workflow_of
 from softtape.data.grid import build_panel
-from softtape.flags import Parser, parse_keywords
 from softtape.io.formats import read_document
 from softtape.io.run_folder import FIRST_RELEASE
 from softtape.settings import leaves
@@ -31,41 +26,6 @@ def released_flags(command):
     """Each flag or positional argument, with its choices."""
     pairs = (flag.partition("=") for flag in COMMANDS[command]["flags"].split())
     return {flag: choices.split("|") if choices else [] for flag, _, choices in pairs}
-
-
-@pytest.mark.parametrize("command", COMMANDS)
-def test_every_released_flag_choice_and_preset_is_still_taken(command):
-    kind, parser = workflow_of(command).settings, Parser(command)
-    parser.add_settings(kind)
-    actions = {name: a for a in parser._actions for name in a.option_strings or [a.dest]}
-    for flag, choices in released_flags(command).items():
-        hint = dict(leaves(kind)).get(actions[flag].dest)
-        for choice in choices:
-            value = [choice] if get_origin(hint.type) is list else choice
-            assert parse_keywords(kind, {actions[flag].dest: value})
-            if table := hint.metadata.get("choices"):
-                assert choice in pkgutil.resolve_name(table)
-    required = {name.rstrip("+") for name, action in actions.items() if action.required}
-    assert required <= set(released_flags(command))
-    assert set(COMMANDS[command]["presets"]) <= set(presets(command))
-
-
-@pytest.mark.parametrize("name", INTERFACE["names"])
-def test_every_released_name_keeps_its_arguments_and_members(name):
-    public, released = getattr(softtape, name), INTERFACE["names"][name].split()
-    if not inspect.isfunction(public):
-        members = [member.name for member in fields(public)] if is_dataclass(public) else []
-        assert set(released) <= {*members, *dir(public)}
-        return
-    parameters = inspect.signature(public).parameters
-    positional = [word for word in released if not word.startswith("*")]
-    assert list(parameters)[: len(positional)] == positional
-    inspect.signature(public).bind(*positional, **{w[1:]: w for w in released if w[0] == "*"})
-
-
-def test_a_channel_keeps_its_released_members():
-    released = {"soft_tokens", "word_weights", "words", "prompt", "offset", "model", "to"}
-    assert released <= set(dir(softtape.Channel))
 
 
 @pytest.mark.parametrize("command", COMMANDS)

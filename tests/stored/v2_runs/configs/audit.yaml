@@ -1,0 +1,29 @@
+score: null
+cost_bps: null
+draws: 3000
+columns: {}
+unit: null
+positions: null
+sell: null
+fill: close
+episodes: null
+interval: null
+calendar: null
+timezone: null
+stamp: null
+symbol: null
+date_order: null
+column_order: null
+on_conflict: refuse
+open_repair: last_price
+grid:
+  min_share: 0.9
+  keep_early_closes: false
+  keep_suspensions: false
+paths:
+- a.csv
+bars: null
+out: null
+json: false
+reference: null
+seed: 0

@@ -1,0 +1,124 @@
+accelerator: auto
+devices: 1
+device_map: null
+precision: auto
+quantize: null
+hub_kernels: false
+workers: 0
+out: o
+seed: 0
+split:
+  train: 0.6
+  validation: 0.15
+  validation_from: null
+  test_from: null
+wandb: disabled
+wandb_project: softtape
+pretrain:
+  steps: 200
+  check_every: 50
+  patience: null
+  recipe: null
+  features:
+  - log_return
+  - since_open
+  - bar_range
+  - place_in_bar
+  - from_running_mean
+  - place_in_day
+  - volatility
+  learning_rate: null
+  hidden: 64
+  layers: 1
+  expander: null
+  micro_batch: null
+  stock_days: null
+  recall_weight: null
+  window: null
+  batch_size: null
+model: null
+revision: null
+random_weights: false
+see: null
+interval: null
+chart_size: null
+chart_style: null
+text_style: null
+prompt: null
+think_tokens: 0
+adapter: null
+tell: none
+server:
+  url: null
+  key_variable: SOFTTAPE_API_KEY
+  concurrency: 8
+  timeout_seconds: 120.0
+  retries: 4
+  top_logprobs: 20
+  structured_output: auto
+  extra_body: null
+account: none
+notes: null
+note_tokens: 24
+directive: none
+decoding: greedy
+temperature: 0.7
+top_p: 0.95
+fit_threshold: false
+rule: null
+move_channel: false
+finetune:
+  steps: 80
+  check_every: 20
+  patience: null
+  batch_size: 32
+  micro_batch: null
+  learning_rate: null
+  method: words
+  objective: probe
+  exposure_penalty: 1.0
+  tokens: 2
+  rank: 64
+  words: null
+  grounding: 1.0
+  facts: null
+  unfreeze_encoder: false
+  activation_checkpointing: false
+  probe_examples: 50000
+  validation_examples: 192
+score: predictive
+cost_bps: null
+draws: 3000
+limit: 260
+sampling: same_symbols
+mirror: null
+skip_dropped: false
+reading: 24
+micro_batch: 32
+max_failures: 64
+retry_failed: false
+calendar: null
+timezone: null
+stamp: null
+symbol: null
+date_order: null
+column_order: null
+on_conflict: refuse
+open_repair: last_price
+grid:
+  min_share: 0.9
+  keep_early_closes: false
+  keep_suspensions: false
+bars: null
+simulation:
+  market: drift
+  symbols: 8
+  dates: 128
+  signal: 1.0
+  memory_minutes: 30.0
+  volatility_bps: 170.0
+seeds: null
+folds: 1
+controls: []
+variants: {}
+peft_steps: null

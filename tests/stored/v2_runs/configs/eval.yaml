@@ -1,0 +1,70 @@
+accelerator: auto
+devices: 1
+device_map: null
+precision: auto
+quantize: null
+hub_kernels: false
+workers: 0
+out: o
+seed: 0
+split:
+  train: 0.6
+  validation: 0.15
+  validation_from: null
+  test_from: null
+model: null
+revision: null
+random_weights: false
+see: null
+interval: null
+chart_size: null
+chart_style: null
+text_style: null
+prompt: null
+think_tokens: 0
+adapter: null
+tell: none
+server:
+  url: null
+  key_variable: SOFTTAPE_API_KEY
+  concurrency: 8
+  timeout_seconds: 120.0
+  retries: 4
+  top_logprobs: 20
+  structured_output: auto
+  extra_body: null
+account: none
+notes: null
+note_tokens: 24
+directive: none
+decoding: greedy
+temperature: 0.7
+top_p: 0.95
+fit_threshold: false
+rule: null
+move_channel: false
+score: predictive
+cost_bps: null
+draws: 3000
+limit: null
+sampling: same_symbols
+mirror: null
+skip_dropped: false
+reading: 24
+micro_batch: 32
+max_failures: 64
+retry_failed: false
+calendar: null
+timezone: null
+stamp: null
+symbol: null
+date_order: null
+column_order: null
+on_conflict: refuse
+open_repair: last_price
+grid:
+  min_share: 0.9
+  keep_early_closes: false
+  keep_suspensions: false
+bars: b
+dates: null

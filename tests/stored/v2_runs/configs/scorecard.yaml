@@ -1,0 +1,56 @@
+accelerator: auto
+devices: 1
+device_map: null
+precision: auto
+quantize: null
+hub_kernels: false
+workers: 0
+out: null
+seed: 0
+split:
+  train: 0.6
+  validation: 0.15
+  validation_from: null
+  test_from: null
+model: null
+revision: null
+random_weights: false
+see: text
+interval: null
+chart_size: null
+chart_style: null
+text_style: null
+prompt: null
+think_tokens: 0
+adapter: null
+tell: none
+server:
+  url: null
+  key_variable: SOFTTAPE_API_KEY
+  concurrency: 8
+  timeout_seconds: 120.0
+  retries: 4
+  top_logprobs: 20
+  structured_output: auto
+  extra_body: null
+calendar: null
+timezone: null
+stamp: null
+symbol: null
+date_order: null
+column_order: null
+on_conflict: refuse
+open_repair: last_price
+grid:
+  min_share: 0.9
+  keep_early_closes: false
+  keep_suspensions: false
+bars: null
+encoder: null
+json: false
+dates: test
+limit: 4000
+decisions: 96
+questions: scored
+facts: null
+draws: 2000

@@ -1,0 +1,58 @@
+accelerator: auto
+devices: 1
+device_map: null
+precision: auto
+quantize: null
+hub_kernels: false
+workers: 0
+out: o
+seed: 0
+split:
+  train: 0.6
+  validation: 0.15
+  validation_from: null
+  test_from: null
+wandb: disabled
+wandb_project: softtape
+model: null
+revision: null
+random_weights: false
+see: null
+interval: null
+chart_size: null
+chart_style: null
+text_style: null
+prompt: null
+finetune:
+  steps: 80
+  check_every: 20
+  patience: null
+  batch_size: 32
+  micro_batch: null
+  learning_rate: null
+  method: words
+  objective: probe
+  exposure_penalty: 1.0
+  tokens: 2
+  rank: 64
+  words: null
+  grounding: 1.0
+  facts: null
+  unfreeze_encoder: false
+  activation_checkpointing: false
+  probe_examples: 50000
+  validation_examples: 192
+calendar: null
+timezone: null
+stamp: null
+symbol: null
+date_order: null
+column_order: null
+on_conflict: refuse
+open_repair: last_price
+grid:
+  min_share: 0.9
+  keep_early_closes: false
+  keep_suspensions: false
+bars: b
+encoder: e

@@ -1,0 +1,52 @@
+accelerator: auto
+devices: 1
+device_map: null
+precision: auto
+quantize: null
+hub_kernels: false
+workers: 0
+out: o
+seed: 0
+split:
+  train: 0.6
+  validation: 0.15
+  validation_from: null
+  test_from: null
+wandb: disabled
+wandb_project: softtape
+pretrain:
+  steps: 200
+  check_every: 50
+  patience: null
+  recipe: null
+  features:
+  - log_return
+  - since_open
+  - bar_range
+  - place_in_bar
+  - from_running_mean
+  - place_in_day
+  - volatility
+  learning_rate: null
+  hidden: 64
+  layers: 1
+  expander: null
+  micro_batch: null
+  stock_days: null
+  recall_weight: null
+  window: null
+  batch_size: null
+calendar: null
+timezone: null
+stamp: null
+symbol: null
+date_order: null
+column_order: null
+on_conflict: refuse
+open_repair: last_price
+grid:
+  min_share: 0.9
+  keep_early_closes: false
+  keep_suspensions: false
+bars: b
+encoder: null
