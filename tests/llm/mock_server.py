@@ -48,7 +48,8 @@ def completion(text, probabilities=None, *, positions=None, cut_off=False, **mes
 
 def error(status, message="it broke", *, retry_after=0.001):
     """An error that, by default, asks for no real wait before a retry."""
-    return Reply({"error": {"message": message}}, status, {"Retry-After": str(retry_after)})
+    headers = {} if retry_after is None else {"Retry-After": str(retry_after)}
+    return Reply({"error": {"message": message}}, status, headers)
 
 
 def in_turn(*replies):
@@ -63,6 +64,7 @@ class MockServer:
         self.requests = []  # the JSON of each chat request
         self.routes = {}  # further paths, each with a function from its request to its reply
         self.keys = []  # the key that came with each
+        self.headers = []  # those of every request, whatever its route
         self._port = 0
         self._http = None
 
@@ -111,6 +113,7 @@ class _Handler(BaseHTTPRequestHandler):
         return self._send(mock.respond(request))
 
     def _send(self, reply):
+        self.server.mock.headers.append(dict(self.headers))
         if reply is HANG:
             self.server.stopped.wait()
         if reply is HANG or reply is DROP:

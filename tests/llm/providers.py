@@ -6,30 +6,7 @@ import json
 
 from tests.llm.mock_server import MODEL, Reply, completion, error
 
-THOUGHT = [
-    "Okay",
-    ",",
-    "the",
-    "user",
-    "wants",
-    "one",
-    "word",
-    ".",
-    "Long",
-    "?",
-    "It",
-    "fell",
-    ",",
-    "and",
-    "it",
-    "may",
-    "fall",
-    "again",
-    ",",
-    "so",
-    "no",
-    ".",
-]
+THOUGHT = "Okay , the user wants one word . Long ? It fell , and it may fall again , so no ."
 
 
 def anthropic(request):
@@ -50,6 +27,57 @@ def gemini(request):
     schema = request["response_format"]["json_schema"]["schema"]
     ((key, field),) = schema["properties"].items()
     return completion(json.dumps({key: field["enum"][1]}, indent=2))
+
+
+def thinking_gemini(*, can_stop):
+    """It thinks unseen for 200 tokens, which show in the usage's total alone."""
+
+    def respond(request):
+        if "chat_template_kwargs" in request:
+            message = 'Invalid JSON payload received. Unknown name "chat_template_kwargs".'
+            return Reply([{"error": {"code": 400, "message": message}}], 400)
+        stopped = request.get("reasoning_effort") == "none"
+        if stopped and not can_stop:
+            message = "Budget 0 is invalid. This model only works in thinking mode."
+            return Reply([{"error": {"code": 400, "message": message}}], 400)
+        thought = 0 if stopped else min(200, request["max_tokens"])
+        written = int(thought < request["max_tokens"])
+        reply = completion("Flat" if written else None, cut_off=not written)
+        counts = {"prompt_tokens": 9, "completion_tokens": written}
+        reply.body["usage"] = counts | {"total_tokens": 9 + thought + written}
+        return reply
+
+    return respond
+
+
+def llama_cpp(request):
+    """Of the two limits, `max_completion_tokens` wins, as it does in vLLM."""
+    return ollama({"max_tokens": request.get("max_completion_tokens", request.get("max_tokens"))})
+
+
+def capped_logprobs(cap):
+    """Azure's refusal, where the cap is 5."""
+
+    def respond(request):
+        if request.get("top_logprobs", 0) > cap:
+            refusal = f"Invalid value for 'top_logprobs': must be less than or equal to {cap}."
+            return error(400, refusal)
+        return completion("Flat", {"Flat": 0.8, "Long": 0.2} if "logprobs" in request else None)
+
+    return respond
+
+
+def gpt_5_1(default_effort):
+    """It takes `temperature`, `top_p` and `logprobs` only while its reasoning effort is "none"."""
+    thinking = openai_reasoning()
+
+    def respond(request):
+        effort = request.get("reasoning_effort", default_effort)
+        if effort != "none" or {"max_tokens", "chat_template_kwargs"} & set(request):
+            return thinking(request)
+        return completion("Flat")
+
+    return respond
 
 
 def ollama(request):
@@ -92,7 +120,9 @@ def thinking_on_vllm(*, can_stop=True, parser=False):
 
     def respond(request):
         asked = request.get("chat_template_kwargs", {}).get("enable_thinking", True)
-        thought = [*(f" {word}" for word in THOUGHT), "</think>", "\n\n"] * (asked or not can_stop)
+        thought = [*(f" {word}" for word in THOUGHT.split()), "</think>", "\n\n"] * (
+            asked or not can_stop
+        )
         positions = [(token, {token: 0.9, "Long": 2e-6, "Flat": 1e-6}) for token in thought]
         positions.append(("Flat", {"Flat": 0.8, "Long": 0.2}))
         kept = positions[: request["max_completion_tokens"]]

@@ -1,11 +1,14 @@
 import base64
 import io
 import math
+import queue
+import socket
 import subprocess
 import sys
 import threading
 import time
 import traceback
+from email.utils import formatdate
 
 import numpy as np
 import pytest
@@ -13,6 +16,7 @@ from PIL import Image
 
 from softtape.errors import SofttapeError, SofttapeWarning
 from softtape.llm.prompt import Answer, Picture, Prompt, Sampling
+from softtape.llm.served import client
 from softtape.llm.served.client import ServerSettings
 from softtape.llm.served.model import ServedModel
 from softtape.settings import identity
@@ -32,9 +36,10 @@ def server(monkeypatch):
 
 @pytest.fixture
 def waits(monkeypatch):
-    """The client's pauses before its retries, which are recorded and not taken."""
-    asked = []
+    """The client's pauses before its retries. They are recorded, and pass on its clock alone."""
+    asked, clock = [], time.monotonic
     monkeypatch.setattr(time, "sleep", asked.append)
+    monkeypatch.setattr(time, "monotonic", lambda: clock() + sum(asked))
     return asked
 
 
@@ -143,16 +148,65 @@ def test_an_unusable_reply_is_a_failure_with_its_reason(server, reply, reason):
     assert len(server.requests) == 2
 
 
-def test_a_rate_limit_is_waited_out_as_the_server_asks(server, waits):
-    model = connect(server, error(429, retry_after=7), completion("Long"))
+@pytest.mark.parametrize("as_date", [False, True])
+def test_a_rate_limit_is_waited_out_as_the_server_asks(server, waits, as_date):
+    model = connect(server)
+    until = formatdate(time.time() + 100, usegmt=True) if as_date else 100
+    server.respond = in_turn(error(429, retry_after=until), completion("Long"))
     assert model.decide([PROMPT])[0].is_long
-    assert waits == [pytest.approx(7, abs=0.5)]
+    assert waits == [pytest.approx(100, abs=10)]
+
+
+@pytest.mark.parametrize("retry_after", [None, 1])
+def test_a_quota_for_each_minute_is_outlasted(server, waits, retry_after):
+    model, minutes = connect(server, concurrency=1), []
+
+    def two_a_minute(request):
+        if minutes.count(sum(waits) // 60) == 2:
+            return error(429, retry_after=retry_after)
+        minutes.append(sum(waits) // 60)
+        return completion("Long")
+
+    server.respond = two_a_minute
+    assert [answer.is_long for answer in model.decide([PROMPT] * 7)] == [True] * 7
+    assert minutes == [0, 0, 1, 1, 2, 2, 3]
+
+
+def test_a_quota_that_never_returns_is_waited_for_once(server, waits):
+    model = connect(server, error(429, retry_after=None), concurrency=1)
+    for least, most in ((90, 100), (0, 8)):
+        before = sum(waits)
+        assert model.decide([PROMPT])[0].failure == "request failed: HTTP 429: it broke"
+        assert least < sum(waits) - before < most
+
+
+def test_a_silent_host_is_named_after_one_short_attempt(waits, monkeypatch):
+    monkeypatch.setattr(client, "_CONNECT_SECONDS", 0.1, raising=False)
+    with socket.create_server(("127.0.0.1", 0)) as silent:  # It never answers the TLS handshake.
+        url = f"https://127.0.0.1:{silent.getsockname()[1]}/v1"
+        with pytest.raises(SofttapeError, match=rf"{url} failed \(the host is silent\)"):
+            ServedModel(MODEL, ServerSettings(url=url, timeout_seconds=2))
+    assert waits == []
+
+
+def test_a_server_that_is_slow_to_start_is_named_and_waited_for(server, monkeypatch):
+    said = queue.Queue()
+    monkeypatch.setattr(client, "_SLOW_FIRST_REPLY_SECONDS", 0)
+    monkeypatch.setattr(client, "remark", said.put)
+
+    def reply_once_named(request):
+        server.respond = in_turn(completion("Long"))
+        is_named = f"{server.url} has not replied yet" in said.get(timeout=20)
+        return completion("Long") if is_named else error(400)
+
+    server.respond = reply_once_named
+    assert connect(server, retries=0).decide([PROMPT])[0].is_long
 
 
 @pytest.mark.parametrize(
     ("fault", "reason"),
     [
-        (error(429), "HTTP 429: it broke"),
+        (error(408), "HTTP 408: it broke"),
         (error(500), "HTTP 500: it broke"),
         (DROP, "no connection"),
     ],
@@ -270,13 +324,40 @@ def test_the_key_is_sent_but_never_repeated(server, monkeypatch):
     assert KEY[:7] not in str(answers) + "".join(traceback.format_exception(raised.value))
 
 
-def test_the_clients_own_variables_are_not_used(server, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+@pytest.fixture
+def openai_account(server, monkeypatch):
+    """Every value holds the word "private"."""
+    for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
+        monkeypatch.setenv(f"OPENAI_{name}", f"private-{name.lower()}")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Team: private\nAuthorization: Bearer private")
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+
+
+@pytest.mark.parametrize("key", ["", KEY])
+def test_nothing_of_an_openai_account_goes_to_another_server(
+    server, openai_account, monkeypatch, key
+):
+    monkeypatch.setenv("SOFTTAPE_API_KEY", key)
     with pytest.raises(SofttapeError, match=r"needs --server\.url"):
         ServedModel(MODEL, ServerSettings())
-    connect(server)
-    assert set(server.keys) == {"none"}
+    with pytest.raises(SofttapeError, match="does not serve"):  # It asks for the list of models.
+        ServedModel("other", ServerSettings(url=server.url))
+    connect(server).decide([PROMPT])
+    assert "private" not in str(server.headers)
+    assert set(server.keys) == {key or "none"}
+
+
+def test_only_openais_own_api_is_told_which_account_pays(openai_account):
+    headers = client.openai_account_headers  # It reads the URL, and connects to nothing.
+    for host in ("api.openai.com", "eu.api.openai.com"):
+        assert headers(f"https://{host}/v1") == {
+            "openai-organization": "private-org_id",
+            "openai-project": "private-project_id",
+            "x-team": "private",
+        }
+    others = ("api.openai.com.example", "myapi.openai.com", "host.example/api.openai.com")
+    assert not any(headers(f"https://{host}/v1") for host in others)
+    assert not headers("http://api.openai.com/v1")
 
 
 @pytest.mark.parametrize(("key", "message"), [("", "is not set"), (f"{KEY}\nx", "line break")])
@@ -284,12 +365,6 @@ def test_an_unusable_key_is_refused(server, monkeypatch, key, message):
     monkeypatch.setenv("MY_KEY", key)
     with pytest.raises(SofttapeError, match=message):
         connect(server, key_variable="MY_KEY")
-
-
-def test_a_missing_client_names_its_package(server, monkeypatch):
-    monkeypatch.setitem(sys.modules, "openai", None)
-    with pytest.raises(SofttapeError, match="pip install 'openai"):
-        connect(server)
 
 
 @pytest.mark.parametrize(
@@ -324,6 +399,6 @@ def test_only_what_can_change_an_answer_is_fixed_on_resuming():
     }
 
 
-def test_importing_loads_neither_torch_nor_openai():
-    script = "import sys, softtape.llm.served.model; print({'torch', 'openai'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+def test_importing_does_not_load_torch():
+    script = "import sys, softtape.llm.served.model; print('torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"

@@ -1,17 +1,26 @@
 """Requests to an OpenAI-compatible server, and their settings. Only this module holds the key.
 
-The openai client does the retrying: it backs off exponentially, and waits as long as a rate
-limit's Retry-After header asks.
+Requests go through a plain HTTP client. The openai package would add whatever it finds in the
+user's OPENAI_* environment variables, whichever server it talks to.
 """
 
 import json
 import os
+import random
 import re
-from typing import Any, Literal, cast
+import threading
+import time
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from typing import TYPE_CHECKING, Any, Literal, cast
 from urllib.parse import urlsplit
 
 from softtape.errors import SofttapeError, require
+from softtape.progress import remark
 from softtape.settings import Settings, require_at_least, setting
+
+if TYPE_CHECKING:
+    import httpx2
 
 # Not OPENAI_API_KEY, so that a key for one vendor is never sent to another server unasked.
 KEY_VARIABLE = "SOFTTAPE_API_KEY"
@@ -29,11 +38,13 @@ class ServerSettings(Settings):
     concurrency: int = setting(8, resume_safe=True)
     """The most requests in flight at once."""
     timeout_seconds: float = setting(120.0, resume_safe=True)
-    """How long each attempt waits for the server."""
+    """How long each attempt waits for a reply, once it is connected."""
     retries: int = setting(4, resume_safe=True)
-    """How often to retry after a time-out, a lost connection, a rate limit or a server error."""
+    """How often to retry after a time-out, a lost connection or a server error. Unless it is 0,
+    a rate limit is retried for long enough to outlast a per-minute quota."""
     top_logprobs: int = 20
-    """How many of the likeliest tokens the server lists. With 0, its replies are parsed."""
+    """How many of the likeliest tokens the server lists, or as many as it allows. With 0, its
+    replies are parsed."""
     structured_output: Literal["auto", "off"] = "auto"
     """With auto, a server that gives no log-probabilities is asked for its answer as JSON, if it
     can hold a model to a schema."""
@@ -89,102 +100,215 @@ class ServerSettings(Settings):
 _LONGEST_REASON = 200
 _SHORTEST_SECRET = 8  # a placeholder such as "x" must not be cut out of the model's own words
 
+_CONNECT_SECONDS = 5.0
+_SLOW_FIRST_REPLY_SECONDS = 10.0
+_QUOTA_SECONDS = 90.0  # A per-minute quota has started afresh well within this.
+_FIRST_PAUSE, _LONGEST_PAUSE, _LONGEST_RETRY_AFTER = 0.5, 8.0, 120.0
+
 
 class RequestFailed(Exception):
-    """A request that its retries did not mend. The message is safe to store."""
+    """A request that got no usable reply. The message is safe to store.
 
-    def __init__(self, reason: str, *, status: int | None = None) -> None:
+    Attributes:
+        status: The HTTP status, if the server answered with an error.
+        retry_after: The seconds that the server asked us to wait, if it said.
+        may_pass: Whether the same request could succeed later.
+    """
+
+    def __init__(
+        self,
+        reason: str,
+        *,
+        status: int | None = None,
+        retry_after: float | None = None,
+        may_pass: bool = False,
+    ) -> None:
         super().__init__(reason)
-        self.status = status
+        self.status, self.retry_after, self.may_pass = status, retry_after, may_pass
 
     @property
     def is_refusal(self) -> bool:
         """Whether the server objects to the request itself, so that asking again cannot help."""
         return self.status in (400, 422)
 
+    @property
+    def is_outage(self) -> bool:
+        """Whether the failure says nothing about the request.
+
+        HTTP 500 and 501 do not count, since some servers answer so to a field that they lack.
+        """
+        return self.may_pass and self.status not in (500, 501)
+
 
 class Server:
+    """Sends requests, from any number of threads, and retries those whose failure may pass."""
+
     def __init__(self, settings: ServerSettings) -> None:
-        # Given no URL, the client would choose a host by itself.
+        import httpx2
+
         require(settings.url, "A served model needs --server.url.")
-        try:
-            import openai
-        except ImportError:
-            raise SofttapeError(
-                "--server.url needs the openai package: pip install 'openai>=3,<4'."
-            ) from None
+        self._settings, self._url = settings, str(settings.url).rstrip("/")
         self._key = _read_key(settings.key_variable)
-        self._extra_body = settings.extra_body or {}
-        self._client = openai.OpenAI(
-            base_url=settings.url,
-            api_key=self._key or "none",  # given no key, the client would read OPENAI_API_KEY
-            timeout=settings.timeout_seconds,
-            max_retries=settings.retries,
+        account = openai_account_headers(self._url)
+        timeout = settings.timeout_seconds
+        self._client = httpx2.Client(
+            headers=account | {"authorization": f"Bearer {self._key or 'none'}"},
+            # A redirect to another host loses the key, but would keep the account's headers.
+            follow_redirects=not account,
+            timeout=httpx2.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS)),
+            limits=httpx2.Limits(max_connections=None),
         )
+        self._has_replied = self._has_named_limit = False
+        self._limited_since: float | None = None  # the first HTTP 429 since the last success
 
     def complete(self, request: dict[str, Any]) -> dict[str, Any]:
         """One chat completion, as plain JSON that has a first choice with a message."""
-        import openai
-
-        fields = {**request, **self._extra_body}
+        fields = request | (self._settings.extra_body or {})
         body = {name: value for name, value in fields.items() if value is not None}
-        # Each is raised `from None`, because the client's own errors can quote the key.
-        try:
-            reply = self._client.post("/chat/completions", body=body, cast_to=object)
-        except openai.APITimeoutError:
-            raise RequestFailed("timed out") from None
-        except openai.APIConnectionError:
-            raise RequestFailed("no connection") from None
-        except openai.APIStatusError as error:
-            status = error.status_code
-            # A refusal may quote part of the key, which no search for the whole would find.
-            detail = "not authorised" if status in (401, 403) else self._detail(error.body)
-            raise RequestFailed(f"HTTP {status}: {detail}", status=status) from None
-        except (openai.APIError, ValueError):
-            reply = None
-        match reply:
+        match reply := self._post(f"{self._url}/chat/completions", body):
             case {"choices": [{"message": dict()}, *_]}:
                 return cast(dict[str, Any], reply)
-            case {"error": cause}:
-                raise RequestFailed(f"error in the reply: {self._detail(cause)}") from None
+            case {"error": _}:
+                raise RequestFailed(f"error in the reply: {self._detail(reply)}")
         raise RequestFailed("the reply is not a chat completion")
 
     def model_names(self) -> list[str]:
-        """What the server says that it serves; nothing, if it does not say."""
-        import openai
-
+        """The models that the server lists. Empty if it has no such list."""
         try:
-            listing: Any = self._client.with_options(max_retries=0).get("/models", cast_to=object)
+            listing = self._attempt("GET", f"{self._url}/models")
             return [self.without_key(model["id"]) for model in listing["data"]]
-        except (openai.APIError, AttributeError, LookupError, TypeError, ValueError):
+        except (RequestFailed, AttributeError, LookupError, TypeError):
             return []
 
     def ask_root(self, path: str, body: dict[str, Any]) -> Any:
-        """A route that the server has beside /v1, such as vLLM's /tokenize. None if it fails."""
-        import openai
-
-        root = str(self._client.base_url).rstrip("/").removesuffix("/v1")
+        """The reply of a route beside /v1, such as vLLM's /tokenize. None if there is no such."""
         try:
-            return self._client.post(root + path, body=body, cast_to=object)
-        except (openai.APIError, ValueError):
+            return self._post(self._url.removesuffix("/v1") + path, body)
+        except RequestFailed as failure:
+            if failure.is_outage:
+                raise
             return None
 
     def without_key(self, text: str) -> str:
         return text.replace(self._key, "[key]") if len(self._key) >= _SHORTEST_SECRET else text
 
-    def _detail(self, body: object) -> str:
+    def _post(self, url: str, body: dict[str, Any]) -> Any:
+        retried = 0
+        while True:
+            try:
+                return self._attempt("POST", url, body)
+            except RequestFailed as failure:
+                if (pause := self._pause_after(failure, retried)) is None:
+                    raise
+            time.sleep(pause)
+            retried += 1
+
+    def _pause_after(self, failure: RequestFailed, retried: int) -> float | None:
+        """The seconds to wait before the next attempt, or None to give up."""
+        retries, asked = self._settings.retries, failure.retry_after
+        if not (failure.may_pass and retries) or (asked or 0) > _LONGEST_RETRY_AFTER:
+            return None
+        # The random part keeps threads that failed together from returning together.
+        backoff = min(_FIRST_PAUSE * 2 ** min(retried, 10), _LONGEST_PAUSE)
+        backoff *= random.SystemRandom().uniform(0.75, 1)
+        if failure.status == 429 and self._is_quota_worth_waiting_for():
+            return max(backoff, asked or 0)
+        if retried >= retries:
+            return None
+        return backoff if asked is None else asked
+
+    def _is_quota_worth_waiting_for(self) -> bool:
+        """True until the server has turned every request away for longer than a minute's quota."""
+        if not self._has_named_limit:
+            self._has_named_limit = True
+            remark(f"The server at {self._url} limits the rate of requests, so some will wait.")
+        now = time.monotonic()
+        since = self._limited_since = self._limited_since or now
+        return now - since < _QUOTA_SECONDS
+
+    def _attempt(self, method: str, url: str, body: dict[str, Any] | None = None) -> Any:
+        """Send one request, and return the reply's JSON, or else its text."""
+        response = self._send(method, url, body)
+        try:
+            reply = response.json()
+        except ValueError:
+            reply = response.text
+        if response.is_success:
+            self._limited_since = None
+            return reply
+        status = response.status_code
+        # A refusal may quote part of the key, which no search for the whole would find.
+        detail = "not authorised" if status in (401, 403) else self._detail(reply)
+        raise RequestFailed(
+            f"HTTP {status}: {detail}",
+            status=status,
+            retry_after=_retry_after(response.headers.get("retry-after", "")),
+            may_pass=status in (408, 409, 429) or status >= 500,
+        )
+
+    def _send(self, method: str, url: str, body: dict[str, Any] | None) -> "httpx2.Response":
+        import httpx2
+
+        # A server may load its model on the first request, so slowness is named and not refused.
+        waiting = f"The server at {self._url} has not replied yet. Still waiting."
+        notice = threading.Timer(_SLOW_FIRST_REPLY_SECONDS, remark, [waiting])
+        if not self._has_replied:
+            notice.start()
+        # Each is raised `from None`, because the client's own errors can quote the key.
+        try:
+            response = self._client.request(method, url, json=body)
+        except httpx2.ConnectTimeout:
+            # A host that has never answered is more likely a wrong address than an outage.
+            raise RequestFailed("the host is silent", may_pass=self._has_replied) from None
+        except httpx2.TimeoutException:
+            raise RequestFailed("timed out", may_pass=True) from None
+        except (httpx2.HTTPError, httpx2.InvalidURL):
+            raise RequestFailed("no connection", may_pass=True) from None
+        finally:
+            notice.cancel()
+        self._has_replied = True
+        return response
+
+    def _detail(self, reply: object) -> str:
         """A server's own account of an error, on one short line."""
-        match body:
+        match reply:
+            case {"error": cause} | [{"error": cause}, *_]:  # Gemini sends a list.
+                return self._detail(cause)
             case {"message": str(text)} | {"detail": str(text)}:
                 pass
-            case [{"error": {"message": str(text)}}, *_]:  # Gemini
-                pass
             case _:
-                text = str(body or "no reason given")
+                text = str(reply or "no reason given")
         if self._key:
             text = text.replace(self._key, "[key]")
         printable = "".join(letter if letter.isprintable() else " " for letter in text)
         return " ".join(printable.split())[:_LONGEST_REASON].rstrip(".")
+
+
+def openai_account_headers(url: str) -> dict[str, str]:
+    """The headers that OpenAI's environment variables ask for, if `url` is OpenAI's own API.
+
+    They choose the organisation and the project that pay. They never carry the key.
+    """
+    parts = urlsplit(url)
+    if parts.scheme != "https" or not f".{parts.hostname}".endswith(".api.openai.com"):
+        return {}
+    headers = {
+        "openai-organization": os.environ.get("OPENAI_ORG_ID", ""),
+        "openai-project": os.environ.get("OPENAI_PROJECT_ID", ""),
+    }
+    for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines():
+        name, _, value = line.partition(":")
+        headers[name.strip().lower()] = value.strip()
+    return {name: value for name, value in headers.items() if value and name != "authorization"}
+
+
+def _retry_after(header: str) -> float | None:
+    """The seconds that a Retry-After header asks for. It holds either those or a date."""
+    with suppress(ValueError):
+        return max(0.0, float(header))
+    with suppress(ValueError):
+        return max(0.0, parsedate_to_datetime(header).timestamp() - time.time())
+    return None
 
 
 def _read_key(variable: str) -> str:

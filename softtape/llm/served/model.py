@@ -47,7 +47,6 @@ class ServedModel:
         self.model = model
         self._settings = settings
         self._server = Server(settings)
-        self._saved = SavedAnswers(saved) if saved else None
         self._checked: set[str] = set()
         try:
             self.dialect = Dialect(self._server, model, settings, think_tokens)
@@ -57,6 +56,7 @@ class ServedModel:
         if not str(self.dialect.first_reply.body.get("model") or model).startswith(model):
             names = self._server.model_names()
             require(not names or model in names, self._unknown_model(names))
+        self._saved = SavedAnswers(saved, self.dialect.describe()) if saved else None
         chat = self.dialect.thinking | (settings.extra_body or {})
         chat = {name: value for name, value in chat.items() if name == "chat_template_kwargs"}
         self._answer_ids = cache(partial(vllm.answer_ids, self._server, model, chat_fields=chat))
@@ -67,14 +67,13 @@ class ServedModel:
         contents, dialect = self._contents(prompts, tokens), self.dialect
         # A channel moves the very two logits that it was trained on, however unlikely they are.
         by_id = tokens is not None and dialect.gives_logprobs and not dialect.think_tokens
-        ids = [self._answer_ids(prompt.answers) if by_id else None for prompt in prompts]
 
         def ask(row: int) -> Answer:
             answers = prompts[row].answers
             fields = {"sampling": sampling, "row": row, **dialect.decision_fields(answers)}
-            if (own := ids[row]) is not None:
+            if by_id and (ids := self._answer_ids(answers)):
                 return vllm.read_ids(
-                    dialect.ask(contents[row], **fields, **vllm.id_fields(own)), own
+                    dialect.ask(contents[row], **fields, **vllm.id_fields(ids)), ids
                 )
             return dialect.ask(contents[row], **fields).decision(answers, greedy=sampling is None)
 
@@ -103,7 +102,11 @@ class ServedModel:
         wanted: Sequence[Any],
         sampling: Sampling | None,
     ) -> list[Answer]:
-        """`ask` for each row. With the seed, its content and what is `wanted` name its question."""
+        """Call `ask` for each row, unless its answer is saved.
+
+        A saved answer is known by the row's content, its seed, and what is `wanted` of it: the
+        two answers of a decision, or the length of a note.
+        """
         for name, reason in self.dialect.dropped(sampling).items():
             if name not in self._checked:
                 self._checked.add(name)

@@ -20,7 +20,7 @@ _LEAST_MASS = 1e-4
 
 
 class Completion:
-    """One reply, whose first choice has a message.
+    """A server's reply to one request.
 
     Args:
         body: The server's JSON.
@@ -44,13 +44,7 @@ class Completion:
         self._shows_thought = bool(apart or closed or unclosed)
         self.thought = _OPENING.sub("", "".join([apart, *closed, *unclosed])).strip() or None
         self.text: str = text.strip()
-        match body:
-            case {"usage": {"completion_tokens_details": {"reasoning_tokens": int(count)}}} if (
-                count
-            ):
-                self.has_thought = True
-            case _:
-                self.has_thought = self._shows_thought
+        self.has_thought = self._shows_thought or _hidden_thought_tokens(body.get("usage")) > 0
 
     @property
     def was_cut_off(self) -> bool:
@@ -99,6 +93,8 @@ class Completion:
         if said is not None:
             return Answer(is_long=said == first, **found)
         failure = self.note().failure or f"the reply is neither {first} nor {second}"
+        if self.has_thought and self.was_cut_off:
+            failure = ONLY_THOUGHT
         return Answer(failure=failure, **found)
 
     def _first_word(self) -> tuple[str, dict[str, float]]:
@@ -129,6 +125,15 @@ def summed_logprobs(position: dict[str, Any]) -> dict[str, float]:
                 if _IMPOSSIBLE < logprob < 1:
                     logprobs[word] = float(np.logaddexp(logprobs.get(word, -np.inf), logprob))
     return logprobs
+
+
+def _hidden_thought_tokens(usage: object) -> int:
+    match usage:
+        case {"completion_tokens_details": {"reasoning_tokens": int(count)}} if count:
+            return count
+        case {"total_tokens": int(total), "prompt_tokens": int(read), "completion_tokens": int(n)}:
+            return total - read - n  # Gemini counts its thought in the total alone.
+    return 0
 
 
 def _storable(text: object) -> str:

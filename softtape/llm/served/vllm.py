@@ -22,7 +22,7 @@ def embeddings_part(tokens: Any) -> dict[str, Any]:
 def answer_ids(
     server: Server, model: str, answers: tuple[str, str], chat_fields: dict[str, Any]
 ) -> list[int] | None:
-    """Each answer's first token, spelt as a model in process has it. None without /tokenize."""
+    """Each answer's first token, as a model in process has it. None if the server cannot say."""
 
     def ask(path: str, key: str, **body: Any) -> Any:
         return server.ask_root(path, {"model": model, **body})[key]
@@ -31,14 +31,16 @@ def answer_ids(
         turn = ask(
             "/tokenize", "tokens", messages=[{"role": "user", "content": "?"}], **chat_fields
         )
-        gap = answer_gap(ask("/detokenize", "prompt", tokens=turn[-1:]))
-        ids = [
-            ask("/tokenize", "tokens", prompt=gap + word, add_special_tokens=False)[0]
-            for word in answers
-        ]
+        closing = ask("/detokenize", "prompt", tokens=turn[-1:])
+        # After the turn's last token, since a tokenizer may put a space before a text of its own.
+        asked, *replies = (
+            ask("/tokenize", "tokens", prompt=closing + reply, add_special_tokens=False)
+            for reply in ("", *(answer_gap(closing) + word for word in answers))
+        )
+        ids = [reply[len(asked)] for reply in replies if reply[: len(asked)] == asked]
     except (LookupError, TypeError):
         return None
-    return ids if ids[0] != ids[1] else None
+    return ids if len(set(ids)) == len(answers) else None
 
 
 def id_fields(ids: list[int]) -> dict[str, Any]:
