@@ -7,10 +7,15 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 _NOTED: ContextVar[list[str]] = ContextVar("noted_warnings")
+# Control characters but tab and line feed, overrides of the writing direction, and surrogates.
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class SofttapeError(ValueError):
     """A mistake that the user can mend. The message names the cause and the remedy."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())  # A traceback shows this too.
 
 
 class AlikeAnswers(SofttapeError):
@@ -21,12 +26,18 @@ class SofttapeWarning(UserWarning):
     """Something that may make a result misleading, though the work can go on."""
 
 
+def printable(text: str) -> str:
+    """Replace the characters that a terminal would obey, or that UTF-8 or SVG cannot hold."""
+    return _UNPRINTABLE.sub("\N{REPLACEMENT CHARACTER}", text)
+
+
 def require(condition: object, message: str) -> None:
     if not condition:
         raise SofttapeError(message)
 
 
 def warn(message: str) -> None:
+    message = printable(message)
     _NOTED.get([]).append(message)
     warnings.warn(message, SofttapeWarning, stacklevel=2)
 

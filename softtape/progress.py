@@ -1,4 +1,8 @@
-"""Progress bars and remarks. They go to stderr, and only the first process shows them."""
+"""All that reaches the terminal: results on stdout, and errors, remarks and bars on stderr.
+
+Users' text stays text here. A symbol such as "[bold]" is no markup, and its escape bytes are
+replaced. Of several processes, only the first shows remarks and bars.
+"""
 
 import os
 from collections.abc import Callable, Iterator
@@ -6,13 +10,16 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from rich import progress
-from rich.console import Console
+from rich.console import Console, RenderableType
+from rich.segment import Segments
 from rich.text import Text
 
-# Markup is off so that a symbol such as "[bold]" prints as it is written.
+from softtape.errors import printable
+
+_stdout = Console(markup=False, highlight=False, emoji=False)
 _stderr = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
-# Given the seconds left on the current bar, if known, this words the time left in the whole job.
+# Takes the seconds left on the current bar, if known, and returns text on the whole job.
 WholeTimeLeft = Callable[[float | None], str]
 _whole: ContextVar[WholeTimeLeft | None] = ContextVar("whole_time_left", default=None)
 
@@ -25,9 +32,24 @@ def is_rank_zero() -> bool:
     return all(os.environ.get(name, "0") == "0" for name in ranks)
 
 
+def show(result: RenderableType) -> None:
+    """Print a command's result. Plain text is never wrapped, so that a path can be copied."""
+    if isinstance(result, str):
+        _stdout.print(printable(result), soft_wrap=True)
+    else:
+        pieces = (piece._replace(text=printable(piece.text)) for piece in _stdout.render(result))
+        _stdout.print(Segments(pieces), crop=False)
+
+
 def remark(message: str, *, style: str | None = None) -> None:
     if is_rank_zero():
-        _stderr.print(message, style=style, soft_wrap=True)
+        _stderr.print(printable(message), style=style, soft_wrap=True)
+
+
+def show_failure(message: str) -> None:
+    """Say why this process stops, whichever of several it is."""
+    _stderr.quiet = False
+    _stderr.print(printable(message), soft_wrap=True)
 
 
 def mute() -> None:
@@ -75,5 +97,5 @@ def bar(description: str, total: int, *, done: int = 0) -> Iterator[Callable[[in
         refresh_per_second=2,
         speed_estimate_period=300,
     ) as shown:
-        task = shown.add_task(description, total=total, completed=done)
+        task = shown.add_task(printable(description), total=total, completed=done)
         yield lambda amount: shown.advance(task, amount)

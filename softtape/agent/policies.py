@@ -13,7 +13,7 @@ from softtape.agent.observation import Choices, Observation, Policy
 from softtape.agent.prompts import PromptBuilder
 from softtape.agent.settings import AgentSettings
 from softtape.agent.telling import Teller
-from softtape.data.exact_filter import filtered_drift
+from softtape.data.simulator import filtered_drift
 from softtape.errors import require
 from softtape.llm.prompt import Answer, LanguageModel, Picture, Prompt, Sampling, StepReader
 

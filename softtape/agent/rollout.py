@@ -21,8 +21,8 @@ from softtape.agent.observation import (
     day_keys,
 )
 from softtape.data.labels import labels
-from softtape.data.mirror import mirrored
 from softtape.data.panel import Panel
+from softtape.data.simulator import mirrored
 from softtape.errors import SofttapeError, require
 from softtape.io.formats import read_table_header, write_table
 from softtape.runtime import Runtime

@@ -16,7 +16,7 @@ from torch import nn
 
 from softtape.channel.config import SeenDates
 from softtape.channel.features import feature_checks, require_same_features
-from softtape.data.exact_filter import filtered_drift
+from softtape.data.simulator import filtered_drift
 from softtape.errors import SofttapeError, require
 from softtape.io.weights import find_weights, read_weights, write_weights
 from softtape.runtime import own_torch_state

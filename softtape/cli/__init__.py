@@ -35,22 +35,22 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     arguments = list(sys.argv[1:] if argv is None else argv)
     if arguments == ["--version"]:
-        print(f"softtape {metadata.version('softtape')}")
+        progress.show(f"softtape {metadata.version('softtape')}")
         return 0
     if arguments[:1] == ["train"] and set(arguments[1:]) <= {"-h", "--help"}:
         arguments = []
     if not arguments or arguments[0] in ("-h", "--help"):
-        print(_overview())
+        progress.show(_overview())
         return 0
     with warnings.catch_warnings():
         _shorten_warnings()
         try:
             copy_context().run(_run, *parse(arguments))
         except (SofttapeError, OSError) as error:
-            print(f"error: {error}", file=sys.stderr)
+            progress.show_failure(f"error: {error}")
             return 2
         except KeyboardInterrupt:
-            print("Stopped. The same command resumes.", file=sys.stderr)
+            progress.show_failure("Stopped. The same command resumes.")
             return 130
     return 0
 
@@ -113,13 +113,11 @@ def _with_presets(command: str, arguments: list[str]) -> list[str]:
 
 
 def _shorten_warnings() -> None:
-    ordinary = warnings.showwarning
-
     def show(message: Warning | str, category: type[Warning], *where: Any, **more: Any) -> None:
         if issubclass(category, SofttapeWarning):
             progress.remark(f"warning: {message}", style="yellow")
         else:
-            ordinary(message, category, *where, **more)
+            progress.remark(warnings.formatwarning(message, category, *where[:2]).rstrip())
 
     warnings.simplefilter("default", SofttapeWarning)
     warnings.showwarning = show

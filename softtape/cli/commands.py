@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rich import box
-from rich.console import Console, RenderableType
 from rich.table import Column, Table
 
 from softtape import progress
@@ -17,9 +16,6 @@ if TYPE_CHECKING:
 
 Given = Mapping[str, Any]
 
-# Markup is off so that a symbol such as "[bold]" prints as it is written.
-_stdout = Console(markup=False, highlight=False, emoji=False)
-
 
 class Command(NamedTuple):
     summary: str
@@ -27,18 +23,14 @@ class Command(NamedTuple):
     show: Callable[[Any, Given], None]
 
 
-def _print(text: RenderableType) -> None:
-    _stdout.print(text, soft_wrap=isinstance(text, str))
-
-
 def _show_results(result: Any, given: Given, no_report: str = "") -> None:
     from softtape.report.terminal import for_terminal
 
     closing = no_report if result.report is None else f"Report: {result.report}"
     if not given.get("json"):
-        _stdout.print(for_terminal(result.summary(), closing), crop=False)
+        progress.show(for_terminal(result.summary(), closing))
         return
-    print(json.dumps(result.to_dict(), indent=2, allow_nan=False))
+    progress.show(json.dumps(result.to_dict(), indent=2, allow_nan=False))
     if result.report is not None:
         progress.remark(closing)
 
@@ -51,13 +43,13 @@ def _show_trained(what: str) -> Callable[[Any, Given], None]:
     def show(trained: Any, given: Given) -> None:
         from softtape.training.logs import describe_best
 
-        _print(f"{what}: {given['out']}. {describe_best(trained.metrics)}")
+        progress.show(f"{what}: {given['out']}. {describe_best(trained.metrics)}")
 
     return show
 
 
 def _show_simulated(bars: "Bars", given: Given) -> None:
-    _print(f"{given['out']}: {len(bars.frame):,} simulated minute bars.")
+    progress.show(f"{given['out']}: {len(bars.frame):,} simulated minute bars.")
 
 
 def _show_ingested(result: "Ingested", given: Given) -> None:
@@ -75,26 +67,26 @@ def _show_ingested(result: "Ingested", given: Given) -> None:
         table.add_row(label.capitalize(), f"{count:,}")
 
     for decision in quality.decisions():
-        _print(decision)
-    _print(table)
+        progress.show(decision)
+    progress.show(table)
     symbols = days["symbol"].unique().sort().to_list()
     named = ", ".join(symbols[:5]) + (f" and {len(symbols) - 5:,} more" if len(symbols) > 5 else "")
     first, last = days["date"][0], days["date"][-1]
-    _print(f"{given['out']} holds {named}, from {first} to {last}, on {calendar}.")
+    progress.show(f"{given['out']} holds {named}, from {first} to {last}, on {calendar}.")
 
 
 def _show_states(states: Any, given: Given) -> None:
-    _print(f"{given['out']}: {len(states):,} states of {states['state'].dtype.size} numbers.")
+    progress.show(
+        f"{given['out']}: {len(states):,} states of {states['state'].dtype.size} numbers."
+    )
 
 
 def _show_reply(reply: Any, given: Given) -> None:
-    _print(repr(reply))
-    _print(f"Chart: {given.get('chart') or 'add --chart FILE.png to see it.'}")
+    progress.show(repr(reply))
+    progress.show(f"Chart: {given.get('chart') or 'add --chart FILE.png to see it.'}")
 
 
 def _show_trace(trace: "DecisionTrace", given: Given) -> None:
-    from softtape.report.blocks import printable
-
     parts = {"Decision": trace.title}
     if "note_prompt" in trace.record:
         parts["Asked for a note"] = trace.prompt("note_prompt")
@@ -104,7 +96,7 @@ def _show_trace(trace: "DecisionTrace", given: Given) -> None:
     parts["Answer"] = trace.answer()
     if trace.has_chart:
         parts["Chart"] = str(given.get("chart") or "Add --chart FILE.png and --bars to see it.")
-    _print(printable("\n\n".join(f"# {title}\n{text}" for title, text in parts.items() if text)))
+    progress.show("\n\n".join(f"# {title}\n{text}" for title, text in parts.items() if text))
 
 
 COMMANDS = {

@@ -1,7 +1,7 @@
 """Look for signs that bars are damaged. Each kind that is found gives one sentence."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import date
 from itertools import pairwise
 
@@ -9,13 +9,22 @@ import numpy as np
 import polars as pl
 
 from softtape.data.calendars import MINUTE_US, Sessions, first_guessed_date, sessions_around
-from softtape.data.shifts import shifted_days
+from softtape.data.panel import CLOSE, Panel
 
 SPLIT_RATIO = 1.4  # just short of three for two
 TICK_RATIO = 1.1
 _EXAMPLES, _DATES_NAMED = 3, 10
 _DAY = 1440
 _CUMULATIVE = "Stock-days on which the volume seems cumulative, as it rises and never falls"
+_FILLED = "Minutes in which the price moves without any volume"
+_MOST_FILLED = 0.01  # of all minutes, since vendors lose the odd minute's volume
+_DAYS_AT_ONCE = 4096
+
+# For finding shifted days.
+_STEP = 30  # minutes
+_QUIET = 0.4  # of the usual root of volume, so about a sixth of the usual volume
+_DENSE = 0.8  # of the minutes have a bar
+_BEFORE, _AFTER = 15, 5  # minutes beside a step in volume; large trades are reported after a close
 
 
 def _jumps() -> dict[str, pl.Expr]:
@@ -49,6 +58,8 @@ class Inspection:
         self._seen = np.zeros(_DAY, np.int64)  # bars in each minute of the session
         self._longest_day = pl.Series(dtype=pl.Datetime)  # its minutes, on the exchange's clock
         self._guessed: list[date] = []
+        self._minutes = self._filled = 0  # in all stock-days, and with a move but no volume
+        self._most_filled = 0, ""  # such minutes in the stock-day that has most, and its name
 
     def add(self, frame: pl.DataFrame) -> None:
         if frame.is_empty():
@@ -72,7 +83,9 @@ class Inspection:
             "They are kept as they are."
             for kind, count in sorted(self._counts.items())
         ]
-        return [*filter(None, (self._holidays(), self._empty_hours(), self._shifted())), *found]
+        filled = _filled_doubt(self._filled, self._minutes, self._most_filled[1])
+        others = self._holidays(), self._empty_hours(), self._shifted(), filled
+        return [*filter(None, others), *found]
 
     def _note(self, kind: str, count: int, examples: list[str]) -> None:
         self._counts[kind] += count
@@ -109,6 +122,12 @@ class Inspection:
             if len(summed := dates[(rises >= 20) & (falls <= rises / 50)]):
                 self._note(_CUMULATIVE, len(summed), [f"{symbol} {d}" for d in summed[:_EXAMPLES]])
 
+            silent = _silent_moves(moves[start:end], volume > 0, firsts)
+            self._minutes += int(sessions.lengths[own[firsts]].sum())
+            self._filled += int(silent.sum())
+            if silent.max() > self._most_filled[0]:
+                self._most_filled = silent.max(), f"{symbol} on {dates[silent.argmax()]}"
+
             # A market that hardly closes has no edges to tell a shift by.
             if length < _DAY - 120 and end - start >= length:
                 shape = len(firsts), sessions.lengths.max()
@@ -117,7 +136,7 @@ class Inspection:
                 roots.ravel()[slots] = np.sqrt(np.abs(np.where(np.isnan(volume), 1, volume)))
                 moved.ravel()[slots] = moves[start:end]
                 whole = sessions.lengths[own[firsts]] == length
-                for day, late in shifted_days(roots[whole, :length], moved[whole, :length]):
+                for day, late in _shifted_days(roots[whole, :length], moved[whole, :length]):
                     self._shifts.append((dates[whole][day], symbol, late))
 
     def _holidays(self) -> str | None:
@@ -166,8 +185,100 @@ def find_doubts(pieces: Iterable[pl.DataFrame], calendar: str) -> tuple[str, ...
 
 
 def renewed(earlier: Iterable[str], found: Iterable[str]) -> tuple[str, ...]:
-    """All these doubts, less the earlier ones that have been counted anew."""
+    """Join two lists of doubts. Where both have one of a kind, the newly found one stands."""
     found = list(found)
     kinds = {doubt.partition(": ")[0] for doubt in found}
     kept = [doubt for doubt in earlier if doubt.partition(": ")[0] not in kinds]
     return tuple(dict.fromkeys([*kept, *found]))
+
+
+def filled_price_doubt(panel: Panel) -> str | None:
+    """Return a sentence if these stock-days' prices often move in minutes without volume.
+
+    That is the mark of empty minutes that were interpolated or filled backwards, which leaks the
+    future. If the doubt is already among those of the panel's bars, that sentence is returned.
+    """
+    silent = np.zeros(len(panel), dtype=int)
+    for start in range(0, len(panel), _DAYS_AT_ONCE):
+        rows = slice(start, start + _DAYS_AT_ONCE)
+        closes, traded = panel.prices[rows, :, CLOSE], panel.volumes[rows] > 0
+        firsts = np.arange(0, closes.size, closes.shape[1])
+        silent[rows] = _silent_moves(
+            np.diff(closes.ravel(), prepend=0) != 0, traded.ravel(), firsts
+        )
+    if not silent.any():
+        return None
+    worst = f"{panel.symbols[silent.argmax()]} on {panel.dates[silent.argmax()]}"
+    found = _filled_doubt(silent.sum(), panel.lengths.sum(), worst)
+    return found and next((doubt for doubt in panel.doubts if doubt.startswith(_FILLED)), found)
+
+
+def _silent_moves(moves: np.ndarray, traded: np.ndarray, firsts: np.ndarray) -> np.ndarray:
+    """Count each day's moves without volume. The days lie end to end, and begin at `firsts`.
+
+    Some vendors give no volume for a day's first or last minutes, so only moves between two trades
+    count.
+    """
+    silent = np.flatnonzero(moves & ~traded)
+    if not len(silent):
+        return np.zeros(len(firsts), int)
+    day = np.searchsorted(firsts, silent, side="right") - 1
+    trades = np.r_[0, np.cumsum(traded)]  # before each row
+    at_edges = trades[np.r_[firsts, len(traded)]]
+    between = (at_edges[day] < trades[silent]) & (trades[silent] < at_edges[day + 1])
+    return np.bincount(day[between], minlength=len(firsts))
+
+
+def _filled_doubt(silent: int, minutes: int, worst: str) -> str | None:
+    if silent <= _MOST_FILLED * minutes:
+        return None
+    return (
+        f"{_FILLED}: {silent / minutes:.0%}, most often for {worst}. They may have been filled in "
+        "from later prices, so no verdict of skill is given on such days. Remove those minutes, "
+        "and the last trade stands."
+    )
+
+
+def _shifted_days(roots: np.ndarray, moves: np.ndarray) -> Iterator[tuple[int, int]]:
+    """Yield each shifted day's row, and by how many minutes its clock is late.
+
+    If a day's clock is off by whole half hours, its session holds a stretch of extended hours, or
+    of nothing. So the day is far quieter than the stock's others, up to or from the very minute at
+    which the true session begins or ends.
+
+    Args:
+        roots: One stock's (day, minute) square roots of volume, with NaN where there is no bar.
+        moves: Whether the (day, minute) bar closes at another price than the one before it.
+    """
+    for side, order in ((1, slice(None)), (-1, slice(None, None, -1))):
+        for day, minutes in _quiet_starts(roots[:, order], moves[:, order]):
+            yield day, side * minutes
+
+
+def _quiet_starts(roots: np.ndarray, moves: np.ndarray) -> Iterator[tuple[int, int]]:
+    days, bins = len(roots), roots.shape[1] // _STEP
+    if days < 2 or bins < 3:
+        return
+    busy = np.nansum(roots[:, : bins * _STEP].reshape(days, bins, _STEP), axis=2)
+    usual = np.quantile(busy, 0.75, axis=0, method="higher")  # sound even if most days are shifted
+    if not usual.all():
+        return
+    level = busy / usual
+    for day in np.flatnonzero(level[:, 0] < _QUIET):
+        root, present = np.nan_to_num(roots[day]), ~np.isnan(roots[day])
+        for step in np.argsort(-np.diff(level[day]))[:3] + 1:  # the steepest rises
+            start = step * _STEP
+            quiet = level[day, :step].mean() < _QUIET * min(1, level[day, step:].mean())
+            before, after = (
+                np.median(root[start - _BEFORE : start]),
+                np.median(root[start:][:_AFTER]),
+            )
+            if present[:start].any():
+                # A stock that is halted, or held at its price limit, does not move.
+                plausible = moves[day, : start - _BEFORE].sum() > 1
+            else:
+                # A download may begin or end in the middle of its first or last day.
+                plausible = present[start] and 0 < day < days - 1
+            if quiet and before < _QUIET * after and plausible and present[start:].mean() >= _DENSE:
+                yield int(day), int(start)
+                break

@@ -1,6 +1,11 @@
-"""Lay bars on their exchange's minute grid, one row a stock-day, leaving out unusable days."""
+"""Lay bars on their exchange's minute grid, one row a stock-day, leaving out unusable days.
+
+A halt is known only afterwards, so leaving its stock-day out selects on the future. The stock-days
+that are left out can therefore be kept aside, for an audit to say what they change.
+"""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 import polars as pl
@@ -8,6 +13,7 @@ import polars as pl
 from softtape.data.bars import PRICES, Bars
 from softtape.data.calendars import MINUTE_US, Sessions, sessions_around
 from softtape.data.panel import CLOSE, OPEN, Panel
+from softtape.data.splits import sample_over_dates
 from softtape.errors import SofttapeError, require
 from softtape.io.memory import require_memory
 from softtape.settings import Settings
@@ -177,3 +183,40 @@ def _fill_gaps(prices: np.ndarray) -> None:
     last, first = last[day, minute], present.argmax(axis=1)[day]
     repeated = np.where(last >= 0, prices[day, last, CLOSE], prices[day, first, OPEN])
     prices[day, minute] = repeated[:, None]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class PanelWithDropped(Panel):
+    """A panel that remembers what was left out of it. So does any part that is taken from it."""
+
+    dropped: Panel
+    kept_dates: np.ndarray  # (stock_day,) of the whole panel
+
+
+def with_dropped(panel: Panel, bars: Bars) -> Panel:
+    """Attach the stock-days of `bars` that `panel` lacks."""
+    if not any(panel.left_out.values()):
+        return panel
+    sessions, pieces = sessions_of(bars), []
+    kept = pl.DataFrame({"symbol": panel.symbols, "date": panel.dates})
+    kept = kept.cast({"symbol": pl.Categorical})
+    for rows in bars.frame.iter_slices(_SLICE):
+        minutes = rows["timestamp"].dt.epoch("us").to_numpy() // MINUTE_US
+        dated = rows.with_columns(date=sessions.dates[sessions.session_of(minutes)])
+        others = dated.join(kept, on=["symbol", "date"], how="anti", maintain_order="left")
+        pieces.append(others.drop("date"))
+    dropped = build_panel(replace(bars, frame=pl.concat(pieces)), EVERY_DAY)
+    own = {member.name: getattr(panel, member.name) for member in fields(Panel)}
+    return PanelWithDropped(**own, dropped=dropped, kept_dates=panel.dates)
+
+
+def dropped_beside(days: Panel, *, seed: int = 0) -> Panel | None:
+    """Return the dropped stock-days on the dates that `days` span, sampled at the same rate."""
+    if not isinstance(days, PanelWithDropped):
+        return None
+    first, last, kept, dates = days.dates[0], days.dates[-1], days.kept_dates, days.dropped.dates
+    inside = ((dates >= first) | (first == kept[0])) & ((dates <= last) | (last == kept[-1]))
+    rate = len(days) / np.count_nonzero((kept >= first) & (kept <= last))
+    if not (count := round(rate * inside.sum())):
+        return None
+    return sample_over_dates(days.dropped.take(np.flatnonzero(inside)), count, seed=seed)

@@ -32,9 +32,6 @@ class ReadOptions(Settings):
     on_conflict: Literal["refuse", "first", "last"] = setting("refuse", fingerprinted=True)
     """What to do when two different bars have the same symbol and minute: refuse them, or keep the
     first or the last. Paths are read in the order given, and a folder's files in order of name."""
-    open_repair: Literal["last_price", "last_minute"] = setting("last_price", fingerprinted=True)
-    """What replaces a zero or missing open. last_minute takes only the close of the regular minute
-    before it. last_price also takes an opening auction's price, or the close before a break."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -22,21 +22,20 @@ from softtape.data.bars import (
 )
 from softtape.data.calendars import Sessions, calendar_name, sessions_around
 from softtape.data.doubts import Inspection, renewed
-from softtape.data.quality import Quality
 from softtape.data.read_options import ReadOptions
 from softtape.data.vendors.clocks import decide_date_order, infer_calendar, move_to_utc
 from softtape.data.vendors.columns import is_header
 from softtape.data.vendors.merging import Merger
-from softtape.data.vendors.parts import Part, Rows
+from softtape.data.vendors.parts import Part, Quality, Rows
 from softtape.data.vendors.rows import FRAME, NO_SYMBOL, NO_TIME, read_part
 from softtape.data.vendors.stamps import decide_stamps
 from softtape.data.vendors.symbols import warn_of_lookalikes
 from softtape.errors import noting_warnings, require, warn
-from softtape.io.tables.reader import Frame, Table, frame_table, open_tables
+from softtape.io.tables.reader import Frame, SourceTable, frame_table, open_tables
 from softtape.io.tables.sources import PACKED, find_files
 from softtape.io.tables.times import zone_name
 
-__all__ = ["BarsSource", "ReadOptions", "Reading", "read_bars", "read_with_quality"]
+__all__ = ["BarsReader", "BarsSource", "ReadOptions", "read_bars", "read_with_quality"]
 
 _SMALL_BYTES = 10**7
 _MOST_WARNINGS = 10  # of those that reading gives, to keep as doubts
@@ -60,12 +59,12 @@ def read_with_quality(
     source: BarsSource, options: ReadOptions | None = None
 ) -> tuple[Bars, Quality]:
     """Read bars as `read_bars` does, and return what was decided and counted beside them."""
-    reading = Reading(source, options or ReadOptions())
-    return reading.whole(), reading.quality
+    reader = BarsReader(source, options or ReadOptions())
+    return reader.whole(), reader.quality
 
 
-class Reading:
-    """One reading of some bars, whole or in pieces. Either way, their doubts are warned of.
+class BarsReader:
+    """Reads some bars once, whole or in pieces. Either way, their doubts are warned of.
 
     `quality` is complete once the last piece has been taken.
     """
@@ -230,7 +229,7 @@ def _estimate_rows(files: list[Path]) -> int:
 
 def _tables(
     item: _Input, encoding: str | None, quality: Quality, *, alone: bool
-) -> Iterable[Table]:
+) -> Iterable[SourceTable]:
     def note(name: str, guess: str) -> None:
         quality.decide(f"Text: {guess}", "--encoding")
 

@@ -1,19 +1,24 @@
-"""Simulated markets with a known truth.
+"""Markets with a known truth: two simulated ones, their exact filters, and mirrored prices.
 
 In the drift market, each minute's return is a hidden drift plus noise. In the regimes market, it
-follows the recent trend while the market is calm, and goes against it while it is volatile.
+follows the recent trend while the market is calm, and goes against it while it is volatile. A
+market's exact filter is the best forecast that a stock's own closes allow. Mirrored prices keep
+the sizes and the co-movement of any bars' moves, and leave nothing to forecast.
 """
 
-from dataclasses import asdict
+from collections.abc import Mapping
+from dataclasses import asdict, replace
 from datetime import date, timedelta
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
 from scipy.signal import lfilter
+from scipy.special import softmax
 
 from softtape.data.bars import Bars
 from softtape.data.calendars import session_minutes
+from softtape.data.panel import CLOSE, HIGH, LOW, OPEN, Panel
 from softtape.errors import require
 from softtape.settings import Settings, require_at_least
 
@@ -104,7 +109,9 @@ def simulate(simulation: Simulation, *, seed: int) -> Bars:
     ]
     truth = asdict(simulation) | {"seed": seed}
     if simulation.market == "drift":
-        del truth["market"]  # so that these bars equal those stored when there was one market
+        del truth[
+            "market"
+        ]  # Stored bars of the drift market name no market, and must compare equal.
     return Bars(frame=pl.concat(stocks), calendar=CALENDAR, simulation=truth)
 
 
@@ -153,3 +160,66 @@ def _stock(
         "close": ticks[:, -1],
         "volume": np.ceil(1e4 * activity).ravel(),
     }
+
+
+def filtered_drift(
+    prices: np.ndarray, simulation: Mapping[str, Any], interval: int = 10
+) -> np.ndarray:
+    """The exact filter's drift after each minute: (stock_day, minute, 4) -> (stock_day, minute).
+
+    The drift has the sign of the log return that is expected over the coming `interval` minutes.
+    """
+    truth = Simulation(**{name: value for name, value in simulation.items() if name != "seed"})
+    returns = np.diff(np.log(prices[..., CLOSE]), prepend=np.log(prices[:, :1, OPEN]))
+    if truth.market == "regimes":
+        return _regime_filter(returns, truth, interval)
+    return _kalman_filter(returns, truth)
+
+
+def _regime_filter(returns: np.ndarray, truth: Simulation, interval: int) -> np.ndarray:
+    """Hamilton's filter. Given the regimes, the returns to come are linear in today's trend."""
+    switching = np.where(np.eye(2), 1 - truth.switch_chance, truth.switch_chance)
+    growth = 1 + truth.trend_weight * (truth.responses - 1)  # of the trend, in a minute
+    multiples = np.zeros(2)  # the interval's expected return over the trend, by the next regime
+    for _ in range(interval):
+        multiples = truth.responses + growth * (switching @ multiples)
+    chances, trend = np.full((len(returns), 2), 0.5), np.zeros(len(returns))
+    drifts = np.empty_like(returns)
+    for minute, profile in enumerate(noise_profile()[: returns.shape[1]]):
+        stds = truth.minute_noise * profile * REGIME_NOISE
+        surprises = (returns[:, minute, None] - trend[:, None] * truth.responses) / stds
+        chances = softmax(np.log(chances / stds) - surprises**2 / 2, axis=1) @ switching
+        trend += truth.trend_weight * (returns[:, minute] - trend)
+        drifts[:, minute] = trend * (chances @ multiples) / interval
+    return drifts
+
+
+def _kalman_filter(returns: np.ndarray, truth: Simulation) -> np.ndarray:
+    """Volatility scales a stock's drift and noise alike, so all stocks share the filter's gains."""
+    stationary = (DRIFT_SHARE * truth.signal) ** 2
+    drift, variance = np.zeros(len(returns)), stationary
+    drifts = np.empty_like(returns)
+    for minute, noise in enumerate(noise_profile()[: returns.shape[1]]):
+        gain = variance / (variance + noise**2)
+        drifts[:, minute] = drift + gain * (returns[:, minute] - drift)
+        drift = truth.persistence * drifts[:, minute]
+        variance = stationary + truth.persistence**2 * ((1 - gain) * variance - stationary)
+    return drifts
+
+
+def mirrored(panel: Panel, *, seed: int, replay: int) -> Panel:
+    """Reflect each bar about the previous close, or not, by one coin for each date and minute."""
+    dates, date_of_row = np.unique(panel.dates, return_inverse=True)
+    # Keyed by the date, so that a stock-day's path does not depend on what else was sampled.
+    coins = [
+        np.random.default_rng([seed, replay, day.toordinal()]).random(panel.prices.shape[1]) < 0.5
+        for day in dates.tolist()
+    ]
+    flipped = np.array(coins)[date_of_row, :, None]  # (stock_day, minute, 1)
+
+    opens = panel.prices[:, :1, OPEN]
+    previous = np.concatenate([opens, panel.prices[:, :-1, CLOSE]], axis=1)
+    ratios = panel.prices / previous[..., None]
+    ratios = np.where(flipped, 1 / ratios[..., [OPEN, LOW, HIGH, CLOSE]], ratios)
+    new_previous = np.concatenate([opens, ratios[:, :-1, CLOSE]], axis=1).cumprod(axis=1)
+    return replace(panel, prices=ratios * new_previous[..., None])

@@ -33,7 +33,6 @@ FIRST_RELEASE: dict[str, Any] = {
     "finetune.grounding": 0.0,
     "move_channel": False,
     "on_conflict": "refuse",
-    "open_repair": "last_minute",
     "episodes": "day",
     "fill": "close",
     "folds": 1,

@@ -1,7 +1,6 @@
 """What a page is made of. Every string in a block is plain text, never markup."""
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from itertools import takewhile
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from rich.cells import cell_len
 
 from softtape.audit.estimates import Estimate
+from softtape.errors import printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -183,11 +183,6 @@ def listed(items: Sequence[str], most: int = 3) -> str:
     if len(items) > most:
         items = [*items[: most - 1], f"{len(items) - most + 1} more"]
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
-
-
-def printable(text: str) -> str:
-    """Without the control characters that a terminal would obey and an SVG file cannot hold."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\N{REPLACEMENT CHARACTER}", text)
 
 
 def short_names(labels: Sequence[str], width: int = 26) -> list[str]:

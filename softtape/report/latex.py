@@ -5,7 +5,8 @@ import textwrap
 import unicodedata
 from collections.abc import Mapping
 
-from softtape.report.blocks import Table, printable
+from softtape.errors import printable
+from softtape.report.blocks import Table
 
 _ESCAPES = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}

@@ -4,7 +4,8 @@ import csv
 import io
 
 from softtape.audit.estimates import Estimate
-from softtape.report.blocks import Cell, Table, printable
+from softtape.errors import printable
+from softtape.report.blocks import Cell, Table
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 

@@ -12,7 +12,8 @@ from rich.segment import Segment
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from softtape.report.blocks import Block, Layouts, Paragraph, Table, printable
+from softtape.errors import printable
+from softtape.report.blocks import Block, Layouts, Paragraph, Table
 
 COLUMNS, LINES = 80, 24
 _GAP = 2

@@ -27,7 +27,7 @@ from softtape.audit.decisions import (
     write_decisions,
     write_mirrored,
 )
-from softtape.data.dropped import dropped_beside
+from softtape.data.grid import dropped_beside
 from softtape.data.panel import Panel
 from softtape.data.splits import Sampling, SplitSettings, between, sample_over_dates, split_by_date
 from softtape.errors import SofttapeError, memory_advice, require, warn

@@ -15,9 +15,8 @@ from softtape.agent.settings import ShownSettings
 from softtape.agent.trace import token_lines
 from softtape.data.panel import Panel
 from softtape.data.splits import SplitSettings
-from softtape.errors import require
+from softtape.errors import printable, require
 from softtape.llm.prompt import Picture
-from softtape.report.blocks import printable
 from softtape.runtime import Hardware, Runtime
 from softtape.settings import Parsed, require_at_least, setting
 from softtape.workflows import workflow

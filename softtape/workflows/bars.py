@@ -8,10 +8,10 @@ import polars as pl
 from softtape.data import reading, simulator
 from softtape.data.bars import Bars, check_out, store_pieces, stored_header
 from softtape.data.grid import sessions_of, stock_days
-from softtape.data.quality import Quality
 from softtape.data.read_options import ReadOptions
 from softtape.data.reading import BarsSource
 from softtape.data.simulator import Simulation
+from softtape.data.vendors.parts import Quality
 from softtape.errors import require, warn
 from softtape.io.files import require_writable
 from softtape.settings import require_at_least, setting
@@ -94,7 +94,7 @@ def ingest(settings: IngestSettings) -> Ingested:
     Memory holds a few symbols at a time, and the other rows wait in temporary files beside `out`.
     """
     out = check_out(settings.out)
-    source = reading.Reading(settings.paths, settings.part(ReadOptions))
+    source = reading.BarsReader(settings.paths, settings.part(ReadOptions))
     counted: list[pl.DataFrame] = []
 
     def count(piece: Bars) -> Bars:

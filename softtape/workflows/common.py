@@ -10,8 +10,7 @@ from softtape.agent.prompts import shipped_template
 from softtape.audit.arms import DRAWS, MINIMUM_DRAWS
 from softtape.audit.scores import ScoreChoice
 from softtape.data.bars import Bars
-from softtape.data.dropped import with_dropped
-from softtape.data.grid import GridSettings, build_panel
+from softtape.data.grid import GridSettings, build_panel, with_dropped
 from softtape.data.panel import Panel
 from softtape.data.read_options import ReadOptions
 from softtape.data.reading import BarsSource, read_bars

@@ -12,8 +12,7 @@ from softtape.audit.arms import audit_arms
 from softtape.audit.decisions import Arm
 from softtape.audit.results import Audit
 from softtape.audit.scores import ScoreChoice
-from softtape.data.dropped import with_dropped
-from softtape.data.grid import build_panel
+from softtape.data.grid import build_panel, with_dropped
 from softtape.data.read_options import ReadOptions
 from softtape.data.reading import BarsSource, read_bars
 from softtape.data.splits import Sampling, between

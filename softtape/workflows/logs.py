@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from softtape.audit.decisions import DECISIONS_FILE, Arm, read_arm
-from softtape.data.dropped import with_dropped
-from softtape.data.filled import filled_price_doubt
-from softtape.data.grid import GridSettings, build_panel
+from softtape.data.doubts import filled_price_doubt
+from softtape.data.grid import GridSettings, build_panel, with_dropped
 from softtape.data.logs.columns import Log
 from softtape.data.logs.files import logs_in_file, logs_in_folder
 from softtape.data.logs.options import LogOptions
@@ -61,12 +60,12 @@ def provenance(days: Panel) -> dict[str, Any]:
         notes = ["The bars are simulated."]
     elif days.may_be_simulated:
         notes = ["The bars have the simulator's symbols, so they may be simulated."]
-    if filled := filled_price_doubt(days):
+    if (filled := filled_price_doubt(days)) and filled not in days.doubts:
         warn(filled)
     return {
         "calendar": None if notes else days.calendar,
         "notes": notes,
-        "doubts": [*days.doubts, *filter(None, [filled])],
+        "doubts": [*dict.fromkeys(filter(None, [*days.doubts, filled]))],
         "filled_prices": filled is not None,
     }
 

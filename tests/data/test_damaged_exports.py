@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+import softtape
 from softtape.data.bars import Bars, checked
 from softtape.data.reading import ReadOptions, read_bars, read_with_quality
 from softtape.errors import SofttapeError, SofttapeWarning
@@ -78,6 +79,20 @@ def test_ordinary_days_raise_no_doubt(bars):
 def test_cumulative_volume_is_named(read, summed, count, first):
     with pytest.warns(SofttapeWarning, match=f"cumulative.*: {count}, such as ABC 2024-04-{first}"):
         read(plain_csv(WEEKS.with_columns(volume=summed)))
+
+
+def test_ingest_names_prices_that_move_without_volume_and_eval_names_them_once(tmp_path, capsys):
+    # Of each day's 390 minutes, 39 have no volume, and the first of those follows no trade.
+    moving = BARS.with_columns(**dict.fromkeys(VALUES[:4], 50 + ROW % 2 / 100))
+    export, out = tmp_path / "ABC.csv", tmp_path / "bars.parquet"
+    export.write_text(plain_csv(moving.with_columns(volume=where(ROW % 10 == 0, 0.0, VOLUME))))
+    run("ingest", export, "--out", out)
+    doubt = f"without any volume: {38 / 390:.0%}, most often for ABC on 2024-03-08"
+    assert doubt in capsys.readouterr().err
+    with pytest.warns(SofttapeWarning) as warned:
+        result = softtape.evaluate(out, rule="last_up", mirror=0, draws=100)
+    for sentences in (result.doubts, [str(warning.message) for warning in warned]):
+        assert [doubt in text for text in sentences if "any volume: " in text] == [True]
 
 
 def test_revised_bars_are_refused_by_file_or_chosen_by_the_flag(tmp_path, capsys):
@@ -163,10 +178,6 @@ def test_a_zero_open_takes_the_auctions_price_and_the_close_before_lunch(read):
     )
     rows = pl.concat([bars, auctions]).sort("timestamp").with_columns(open=0.0)
     assert_same(read(plain_csv(rows, end=True)), bars)
-    # The first release took the bar's own close there, and its runs resume on those bars.
-    released = bars.with_columns(open=where(ROW % 120 == 0, "close", "open"))
-    assert not released.equals(bars)
-    assert_same(read(plain_csv(rows, end=True), open_repair="last_minute"), released)
 
 
 @pytest.mark.parametrize("order", ["by time", "shuffled"])

@@ -6,8 +6,13 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from softtape.data.exact_filter import filtered_drift
-from softtape.data.simulator import REGIME_NOISE, Simulation, noise_profile, simulate
+from softtape.data.simulator import (
+    REGIME_NOISE,
+    Simulation,
+    filtered_drift,
+    noise_profile,
+    simulate,
+)
 
 TRUTH = Simulation(market="regimes", symbols=20, dates=60)
 PANEL = simulate(TRUTH, seed=0).panel()

@@ -3,10 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from softtape.data.exact_filter import filtered_drift
-from softtape.data.mirror import mirrored
 from softtape.data.panel import CLOSE, HIGH, LOW, OPEN
-from softtape.data.simulator import Simulation, noise_profile, simulate
+from softtape.data.simulator import Simulation, filtered_drift, mirrored, noise_profile, simulate
 from tests.markets import market
 
 

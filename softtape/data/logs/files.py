@@ -13,7 +13,7 @@ from softtape.data.logs.options import LogOptions
 from softtape.data.logs.positions import with_holdings_opened
 from softtape.data.vendors.symbols import symbol_of
 from softtape.errors import SofttapeError, require, warn
-from softtape.io.tables.reader import LINE, Frame, Table, frame_table, open_tables
+from softtape.io.tables.reader import LINE, Frame, SourceTable, frame_table, open_tables
 from softtape.io.tables.values import parse_times
 
 
@@ -54,11 +54,11 @@ def logs_in_folder(
     return found
 
 
-def _tables(file: Path, options: LogOptions, alone: bool) -> Iterator[Table]:
+def _tables(file: Path, options: LogOptions, alone: bool) -> Iterator[SourceTable]:
     return open_tables(file, partial(looks_like_header, mapped=options.columns), alone=alone)
 
 
-def _log_of(table: Table, options: LogOptions) -> Log:
+def _log_of(table: SourceTable, options: LogOptions) -> Log:
     if table.names is None:
         raise SofttapeError(
             f"{table.name} is empty or has no header. Begin it with a line such as "

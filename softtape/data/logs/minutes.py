@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from softtape.data.dropped import dropped_beside
+from softtape.data.grid import dropped_beside
 from softtape.data.labels import labels, price_at
 from softtape.data.logs.positions import SERIES
 from softtape.data.logs.prices import carried, to_next_fill

@@ -20,7 +20,7 @@ from softtape.data.reading import BarsSource
 from softtape.data.vendors.columns import find_columns, is_header, plain_name
 from softtape.data.vendors.symbols import symbol_of
 from softtape.errors import SofttapeError, require, warn
-from softtape.io.tables.reader import LINE, Frame, Table, frame_table, open_tables
+from softtape.io.tables.reader import LINE, Frame, SourceTable, frame_table, open_tables
 from softtape.io.tables.sources import find_files
 from softtape.io.tables.values import decimal_mark, parse_numbers, parse_times
 
@@ -99,7 +99,7 @@ def read_slow_bars(source: BarsSource, options: ReadOptions) -> SlowBars | None:
     return SlowBars(frame, is_daily=bool(spacing >= _DAILY), is_nameless=is_nameless)
 
 
-def _tables(source: BarsSource) -> Iterator[Table]:
+def _tables(source: BarsSource) -> Iterator[SourceTable]:
     """Yield the source's tables, and stop at bars that softtape made, which are minute bars."""
     for item in source if isinstance(source, list | tuple) else [source]:
         if isinstance(item, Frame):
@@ -126,7 +126,7 @@ def _spacing(rows: pl.DataFrame) -> np.timedelta64:
     return np.quantile(gaps.to_numpy(), 0.05, method="lower")
 
 
-def _read(table: Table, cells: pl.DataFrame, options: ReadOptions) -> _Part:
+def _read(table: SourceTable, cells: pl.DataFrame, options: ReadOptions) -> _Part:
     names, cells = list(options.column_words or table.names or ()), cells.drop(LINE)
     require(names, f"{table.name} has no header. Name its columns with --column_order.")
     if not any(map(_names_time, names)) and parse_times(cells[:50, 0]).written.count():

@@ -9,8 +9,7 @@ import numpy as np
 import polars as pl
 
 from softtape.data.calendars import MINUTE_US, Sessions, session_minutes, sessions_around
-from softtape.data.quality import Quality
-from softtape.data.vendors.parts import Part, ToUtc, by_layout
+from softtape.data.vendors.parts import Part, Quality, ToUtc, by_layout
 from softtape.errors import SofttapeError, require, warn
 from softtape.io.tables.times import DATE_ORDERS, DateOrder, to_utc
 

@@ -17,7 +17,7 @@ import polars as pl
 from softtape.data.bars import PRICES, VALUES
 from softtape.data.read_options import ReadOptions
 from softtape.errors import SofttapeError, require, warn
-from softtape.io.tables.reader import Table
+from softtape.io.tables.reader import SourceTable
 from softtape.io.tables.values import DecimalMark, parse_numbers, parse_times
 
 # For each role, the names in order of preference, as `plain_name` writes them.
@@ -48,7 +48,7 @@ class TimeColumns(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Columns:
+class BarColumns:
     """The place in the table of each column that bars need."""
 
     time: TimeColumns
@@ -58,8 +58,8 @@ class Columns:
 
 
 def find_columns(
-    table: Table, sample: pl.DataFrame, mark: DecimalMark, options: ReadOptions
-) -> Columns:
+    table: SourceTable, sample: pl.DataFrame, mark: DecimalMark, options: ReadOptions
+) -> BarColumns:
     """Find the columns from the header and `sample`, the first rows without their numbers."""
     names, guessed = options.column_words or table.names, None
     if names is None:
@@ -80,7 +80,7 @@ def find_columns(
     ]
     symbols = [p for p in _places_of("symbol", names) + letters + levels if p not in time]
     symbol = symbols[0] if symbols and "" in values else None
-    return Columns(time=time, symbol=symbol, values=values, guessed_order=guessed)
+    return BarColumns(time=time, symbol=symbol, values=values, guessed_order=guessed)
 
 
 @lru_cache(maxsize=1 << 12)
@@ -115,7 +115,7 @@ def is_header(cells: list[str]) -> bool:
 
 
 def _values_by_ticker(
-    table: Table, names: list[str], sample: pl.DataFrame, mark: DecimalMark
+    table: SourceTable, names: list[str], sample: pl.DataFrame, mark: DecimalMark
 ) -> dict[str, dict[str, int]]:
     tickers = _ticker_row(table, names, sample)
     if tickers is None and not any(_places_of(price, names) for price in PRICES):
@@ -139,7 +139,7 @@ def _values_by_ticker(
     return whole
 
 
-def _ticker_row(table: Table, names: list[str], sample: pl.DataFrame) -> list[str] | None:
+def _ticker_row(table: SourceTable, names: list[str], sample: pl.DataFrame) -> list[str] | None:
     """yfinance puts a row of tickers under the field names, or over them."""
     repeats = sum(plain_name(name) == "close" for name in names) > 1
     for row in (sample.row(0), *table.above[-1:]):

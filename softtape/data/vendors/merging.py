@@ -14,9 +14,8 @@ import polars as pl
 
 from softtape.data.bars import PIECE_ROWS, VALUES, piece_numbers
 from softtape.data.calendars import MINUTE_US, Sessions
-from softtape.data.quality import Quality
 from softtape.data.read_options import ReadOptions
-from softtape.data.vendors.parts import Part, joined, taken
+from softtape.data.vendors.parts import Part, Quality, joined, taken
 from softtape.data.vendors.stamps import Stamp
 from softtape.errors import SofttapeError, require, warn
 from softtape.io.memory import require_memory
@@ -160,17 +159,15 @@ class Merger(Spool):
         self._quality.repaired += len(bad)
         keys, last = rows["key"][bad], np.maximum(bad - 1, 0)
         gaps, opens = keys - rows["key"][last], rows["close"][bad]
-        follows = gaps == 1
-        if self._options.open_repair == "last_price":
-            now, then = keys & _MINUTE, rows["key"][last] & _MINUTE
-            places, sessions = self._sessions.place_of, self._sessions.session_of
-            same_day = (gaps < 1440) & (sessions(now) == sessions(then))
-            follows |= same_day & (places(now) - places(then) == 1)  # across a break
-            if len(before["key"]):
-                auction = np.searchsorted(before["key"], keys) - 1
-                age = keys - before["key"][auction]
-                opening = (auction >= 0) & (age <= _AUCTION_MINUTES) & (places(now) == 0)
-                opens = np.where(opening, before["close"][auction], opens)
+        now, then = keys & _MINUTE, rows["key"][last] & _MINUTE
+        places, sessions = self._sessions.place_of, self._sessions.session_of
+        same_day = (gaps < 1440) & (sessions(now) == sessions(then))
+        follows = (gaps == 1) | (same_day & (places(now) - places(then) == 1))  # or across a break
+        if len(before["key"]):
+            auction = np.searchsorted(before["key"], keys) - 1
+            age = keys - before["key"][auction]
+            opening = (auction >= 0) & (age <= _AUCTION_MINUTES) & (places(now) == 0)
+            opens = np.where(opening, before["close"][auction], opens)
         opens = np.where(follows, rows["close"][last], opens)
         rows["open"][bad] = opens.clip(rows["low"][bad], rows["high"][bad])
 

@@ -10,13 +10,12 @@ import polars as pl
 
 from softtape.data.bars import PRICES, VALUES
 from softtape.data.calendars import MINUTE_US
-from softtape.data.quality import Quality
 from softtape.data.read_options import ReadOptions
-from softtape.data.vendors.columns import Columns, find_columns, is_header, plain_name
-from softtape.data.vendors.parts import Part, Rows
+from softtape.data.vendors.columns import BarColumns, find_columns, is_header, plain_name
+from softtape.data.vendors.parts import Part, Quality, Rows
 from softtape.data.vendors.symbols import symbol_of
 from softtape.errors import SofttapeError, require, warn
-from softtape.io.tables.reader import LINE, Table
+from softtape.io.tables.reader import LINE, SourceTable
 from softtape.io.tables.values import (
     DecimalMark,
     decimal_mark,
@@ -41,7 +40,9 @@ _LEAN_UNSCALED = re.compile(r"[/\\](crypto|cryptofuture|forex|cfd|future|index)[
 _LEAN_COLUMNS = ["timestamp", "open", "high", "low", "close", "volume"]
 
 
-def read_part(table: Table, options: ReadOptions, rows: Rows, quality: Quality) -> Part | None:
+def read_part(
+    table: SourceTable, options: ReadOptions, rows: Rows, quality: Quality
+) -> Part | None:
     """Read a table's bars, or return None if it has none."""
     first = next(table.blocks, None)
     if first is None or _is_lean_quotes(table):
@@ -75,7 +76,7 @@ def _sample(block: pl.DataFrame) -> pl.DataFrame:
 class _RowReader:
     def __init__(
         self,
-        table: Table,
+        table: SourceTable,
         sample: pl.DataFrame,
         options: ReadOptions,
         price_divisor: int,
@@ -85,7 +86,7 @@ class _RowReader:
         self._table, self._options, self._divisor = table, options, price_divisor
         self._rows, self._quality = rows, quality
         self._mark = _decimal_mark(table, sample)
-        self._columns: Columns = find_columns(table, sample, self._mark, options)
+        self._columns: BarColumns = find_columns(table, sample, self._mark, options)
         order = self._columns.guessed_order
         if order:
             quality.decide(f"Columns: {order}, from their values", "--column_order")
@@ -227,7 +228,7 @@ def _letters(name: str) -> str:
     return re.sub(r"[\W_]", "", name).upper()
 
 
-def _decimal_mark(table: Table, sample: pl.DataFrame) -> DecimalMark:
+def _decimal_mark(table: SourceTable, sample: pl.DataFrame) -> DecimalMark:
     texts = [column.head(200) for column in sample[:, :40] if column.dtype == pl.String]
     if mark := decimal_mark(texts):
         return mark
@@ -246,12 +247,12 @@ class _Quirk:
     price_divisor: int
 
 
-def _is_lean_quotes(table: Table) -> bool:
+def _is_lean_quotes(table: SourceTable) -> bool:
     match = _LEAN_NAME.search(table.name)
     return bool(match and match[2].lower() == "quote" and table.names is None)
 
 
-def _with_quirks(table: Table, sample: pl.DataFrame) -> tuple[Table, _Quirk | None]:
+def _with_quirks(table: SourceTable, sample: pl.DataFrame) -> tuple[SourceTable, _Quirk | None]:
     """Supply what LEAN's and Databento's tables leave out. Both vendors stamp a bar's start."""
     match = _LEAN_NAME.search(table.name)
     day = parse_times(pl.Series([match[1]])).written[0] if match else None

@@ -5,8 +5,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from softtape.data.calendars import Sessions
-from softtape.data.quality import Quality
-from softtape.data.vendors.parts import Part, by_layout
+from softtape.data.vendors.parts import Part, Quality, by_layout
 from softtape.errors import warn
 
 Stamp = Literal["start", "end"]

@@ -1,4 +1,4 @@
-"""Open text with one row a line, a block at a time."""
+"""Open text with one row a line: find its separator and header, and split it block by block."""
 
 import csv
 import io
@@ -9,35 +9,44 @@ from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
 from itertools import chain
+from statistics import mode
 from typing import IO
 
 import polars as pl
 
 from softtape.errors import SofttapeError, require, warn
-from softtape.io.tables.layout import cells_of, find_layout, is_data
-from softtape.io.tables.table import BLOCK_CELLS, LINE, HeaderTest, NoTableError, Table, check_width
+from softtape.io.tables.table import (
+    BLOCK_CELLS,
+    LINE,
+    HeaderTest,
+    NoTableError,
+    SourceTable,
+    check_width,
+)
 
 MAX_LINE_BYTES = 10**6
 BLOCK_BYTES = 1 << 23
 _HEAD_LINES = 100
 _OVERFLOW = "overflow"
+# The comma comes late because it may be a decimal mark, and the space because it may lie in a time.
+_SEPARATORS = "\t;|, "
 
 
-def text_table(stream: IO[str], name: str, is_header: HeaderTest) -> Table:
+def text_table(stream: IO[str], name: str, is_header: HeaderTest) -> SourceTable:
     texts = _whole_lines(stream, name)
     first = next(texts, "")
     if not first or first.isspace():
         require(next(texts, None) is None, f"{name} begins with megabytes of blank lines.")
-        return Table(name=name, names=None, blocks=iter(()))
+        return SourceTable(name=name, names=None, blocks=iter(()))
     lines = first[: 4 * MAX_LINE_BYTES].split("\n", _HEAD_LINES)[:_HEAD_LINES]
     check_width(max(line.count(mark) for line in lines[:5] for mark in "\t;|,") + 1, name)
-    if not (layout := find_layout(lines, is_header)):
+    if not (layout := _find_layout(lines, is_header)):
         raise NoTableError(name, first)
     separator, place, has_header = layout
-    rows = [cells_of(line, separator) for line in lines[:-1][: place + 21]]
-    names = cells_of(lines[place], separator)
+    rows = [_cells_of(line, separator) for line in lines[:-1][: place + 21]]
+    names = _cells_of(lines[place], separator)
     check_width(width := len(names), name)
-    ragged = any(is_data(row) and len(row) < width for row in rows[place + 1 :])
+    ragged = any(_is_data(row) and len(row) < width for row in rows[place + 1 :])
 
     def blocks(line: int) -> Iterator[pl.DataFrame]:
         for text in chain([first[sum(len(row) + 1 for row in lines[: line - 1]) :]], texts):
@@ -48,7 +57,7 @@ def text_table(stream: IO[str], name: str, is_header: HeaderTest) -> Table:
                 yield from filter(len, [_filled_rows(block, separator, name)])
 
     cells = blocks(place + has_header + 1)
-    return Table(
+    return SourceTable(
         name=name,
         names=names if has_header else None,
         blocks=_one_ahead(cells) if len(first) > MAX_LINE_BYTES else cells,
@@ -97,7 +106,7 @@ def _bounded(text: str, width: int) -> Iterator[str]:
 def _without_cut_line(text: str, separator: str, width: int, name: str) -> str:
     """A row that stops early, at the end of the file, may stop in the middle of a number."""
     last = text[text.rfind("\n") + 1 :]
-    if not last[-1:].isdigit() or '"' in last or len(cells_of(last, separator)) >= width:
+    if not last[-1:].isdigit() or '"' in last or len(_cells_of(last, separator)) >= width:
         return text
     warn(f"{name} seems cut off. Its last line is incomplete and was left out: {last[:80]!r}.")
     return text.removesuffix(last)
@@ -146,3 +155,57 @@ def _filled_rows(block: pl.DataFrame, separator: str, name: str) -> pl.DataFrame
     if all(block[column].has_nulls() for column in columns[1:]):
         block = block.filter(pl.any_horizontal(pl.col(columns).str.strip_chars() != ""))
     return block.drop(_OVERFLOW)
+
+
+def _find_layout(lines: list[str], is_header: HeaderTest) -> tuple[str, int, bool] | None:
+    """Return the separator, the table's first line below any titles, and whether it is a header.
+
+    The header is the first line that `is_header` knows, or else a line of words over the numbers.
+    """
+    first = None
+    for place, line in enumerate(lines):
+        for separator in (mark for mark in _SEPARATORS if mark in line):
+            if is_header(cells := _cells_of(line, separator)):
+                # A title may list the columns too, but it is not as wide as the rows.
+                below = lines[place + 1 : place + 6]
+                if any(len(_cells_of(row, separator)) == len(cells) for row in below):
+                    return separator, place, True
+                first = first or (separator, place, True)
+            elif first and (_is_data(cells) or place > first[1] + 3):
+                return first
+    return first or _sniffed(lines)
+
+
+def _sniffed(lines: list[str]) -> tuple[str, int, bool] | None:
+    # The sniffer wants rows that are alike, so it sees no titles, footers or quoted cells.
+    bare = [re.sub('"[^"]*"?|\'', "0", line) for line in lines if re.search(r"\d", line)]
+    marks = [sum(map(line.count, _SEPARATORS)) for line in bare]
+    alike = [line for line, count in zip(bare, marks, strict=True) if count == mode(marks)]
+    sniffer = csv.Sniffer()
+    sniffer.preferred = [*_SEPARATORS]
+    try:
+        separator = sniffer.sniff("\n".join(alike[-10:]), _SEPARATORS).delimiter
+    except csv.Error:
+        return None
+    rows = [_cells_of(line, separator) for line in lines]
+    widths = {place: len(row) for place, row in enumerate(rows) if _is_data(row)}
+    if len(widths) < max(1, sum(map(any, rows)) / 3):
+        return None
+    width = mode(widths.values())
+    first = next(place for place in widths if widths[place] == width)
+    above = rows[first - 1] if first else []
+    has_header = len(above) == width and sum(map(bool, above)) > width / 2
+    return separator, first - has_header, has_header
+
+
+def _cells_of(line: str, separator: str) -> list[str]:
+    try:
+        cells = next(csv.reader([line.strip(" ")], delimiter=separator, skipinitialspace=True))
+    except csv.Error:
+        return [line]
+    return [cell.strip() for cell in cells]
+
+
+def _is_data(row: list[str]) -> bool:
+    filled = [cell for cell in row if cell]
+    return len(row) > 1 and sum(bool(re.search(r"\d", cell)) for cell in filled) > len(filled) / 2

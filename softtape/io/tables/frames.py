@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from softtape.errors import SofttapeError
-from softtape.io.tables.table import BLOCK_CELLS, LINE, Table, check_width
+from softtape.io.tables.table import BLOCK_CELLS, LINE, SourceTable, check_width
 
 Frame: TypeAlias = pd.DataFrame | pl.DataFrame | pl.LazyFrame
 
 
-def frame_table(frame: Frame, name: str) -> Table:
+def frame_table(frame: Frame, name: str) -> SourceTable:
     """Open a frame, whose rows count from 0. A pandas index becomes the first columns."""
     if isinstance(frame, pd.DataFrame):
         index, unnamed = frame.index, frame.index.names == [None]
@@ -34,10 +34,10 @@ def frame_table(frame: Frame, name: str) -> Table:
     names = [str(tuple(map(str, n)) if isinstance(n, tuple) else n) for n in labels]
     slices = _block(columns, 0).iter_slices(BLOCK_CELLS // (len(names) + 1))
     numbered = bool(labels) and all(isinstance(label, int) for label in labels)
-    return Table(name=name, names=None if numbered else names, blocks=slices)
+    return SourceTable(name=name, names=None if numbered else names, blocks=slices)
 
 
-def parquet_table(stream: IO[bytes], name: str) -> Table:
+def parquet_table(stream: IO[bytes], name: str) -> SourceTable:
     def names_then_blocks() -> Iterator[Any]:
         line = 1
         try:
@@ -52,7 +52,7 @@ def parquet_table(stream: IO[bytes], name: str) -> Table:
             raise SofttapeError(f"{name} is cut-off or unreadable Parquet: {why}") from error
 
     blocks = names_then_blocks()
-    return Table(name=name, names=next(blocks), blocks=blocks)
+    return SourceTable(name=name, names=next(blocks), blocks=blocks)
 
 
 def _from_pandas(column: pd.Series | pd.Index) -> pl.Series:

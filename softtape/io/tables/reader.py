@@ -20,9 +20,9 @@ from softtape.io.tables.delimited import text_table
 from softtape.io.tables.frames import Frame, frame_table, parquet_table
 from softtape.io.tables.records import is_json, json_table
 from softtape.io.tables.sheets import sheets_as_csv
-from softtape.io.tables.table import LINE, HeaderTest, NoTableError, Table
+from softtape.io.tables.table import LINE, HeaderTest, NoTableError, SourceTable
 
-__all__ = ["LINE", "Frame", "Table", "frame_table", "open_tables"]
+__all__ = ["LINE", "Frame", "SourceTable", "frame_table", "open_tables"]
 
 
 def open_tables(
@@ -32,7 +32,7 @@ def open_tables(
     alone: bool = True,
     encoding: str | None = None,
     on_guess: Callable[[str, str], None] = remark_on_guess,
-) -> Iterator[Table]:
+) -> Iterator[SourceTable]:
     """Yield each table in a file, archive or workbook. An empty file gives one without blocks.
 
     `is_header` tells the header's cells from a title's. Sheets and JSON files often hold notes,
@@ -42,7 +42,7 @@ def open_tables(
     `on_guess` is given the text's name and a clause that says how it was read.
     """
 
-    def unless_notes(read: Callable, text: IO[str], name: str, alone: bool) -> list[Table]:
+    def unless_notes(read: Callable, text: IO[str], name: str, alone: bool) -> list[SourceTable]:
         try:
             table = read(text, name, is_header)
         except NoTableError:
@@ -89,6 +89,6 @@ def _whole_letters(head: bytes) -> bytes:
     return head[: next(ends, None)] if len(head) == HEAD_BYTES else head
 
 
-def _decoded(table: Table, encoding: str) -> Iterator[pl.DataFrame]:
+def _decoded(table: SourceTable, encoding: str) -> Iterator[pl.DataFrame]:
     with naming_encoding(table.name, encoding):
         yield from table.blocks

@@ -12,7 +12,7 @@ import polars as pl
 from softtape.errors import SofttapeError, require
 from softtape.io.memory import require_memory
 from softtape.io.tables.frames import frame_table
-from softtape.io.tables.table import LINE, HeaderTest, NoTableError, Table
+from softtape.io.tables.table import LINE, HeaderTest, NoTableError, SourceTable
 
 MAX_JSON_BYTES = 10**9
 _START = re.compile(r'\ufeff?\s*(\[?\s*\{\s*["}]|\[\s*[][])')
@@ -25,7 +25,7 @@ def is_json(start: str, name: str) -> bool:
     return bool(_START.match(start)) or (".json" in name[-10:].lower() and "{" in start)
 
 
-def json_table(stream: IO[str], name: str, is_header: HeaderTest) -> Table:
+def json_table(stream: IO[str], name: str, is_header: HeaderTest) -> SourceTable:
     text = stream.read(MAX_JSON_BYTES + 1).replace("\ufeff", "")
     limit = f"the limit of {MAX_JSON_BYTES / 1e9:g} GB of JSON"
     require(len(text) <= MAX_JSON_BYTES, f"{name} is larger than {limit}. {_WAY_ON}")

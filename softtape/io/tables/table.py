@@ -15,7 +15,7 @@ HeaderTest = Callable[[list[str]], bool]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Table:
+class SourceTable:
     """Each block has the table's columns in order, named "0", "1" and so on, and then `LINE`.
 
     Cells of text are strings, not stripped, and null when empty. Blank lines are gone, but
