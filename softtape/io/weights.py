@@ -13,6 +13,7 @@ from safetensors.numpy import save
 from softtape.errors import SofttapeError, require
 from softtape.io.files import write_bytes
 from softtape.io.formats import HEADER_KEY, check_stamp, stamped
+from softtape.io.hub import offline_copy
 
 
 def write_weights(
@@ -37,6 +38,9 @@ def find_weights(source: Any, name: str, revision: str | None = None) -> Path:
     on_hub = re.fullmatch(r"(\w[\w.-]*/\w[\w.-]*)(?:/(.+))?", path.as_posix())
     if not on_hub or Path(path.parts[0]).exists():
         return path if path.is_file() else path / name
+    within = Path(on_hub[2] or "", name).as_posix()
+    if cached := offline_copy(on_hub[1], revision, within):
+        return cached / within
 
     from huggingface_hub import hf_hub_download
 

@@ -6,15 +6,20 @@ from datetime import date
 import pytest
 import torch
 import transformers
+from tokenizers import Tokenizer, decoders, models, normalizers
 
 from softtape.errors import SofttapeError
 from softtape.llm.local.chat import ChatFormat
 from softtape.llm.local.loading import load_model
 from softtape.llm.local.prefix_cache import PrefixCachedLM
 from softtape.llm.local.thinking import ThinkingLM
-from softtape.llm.prompt import Prompt
+from softtape.llm.prompt import Prompt, SoftSlot
+from softtape.llm.served.client import ServerSettings
+from softtape.llm.served.model import ServedModel
 from softtape.llm.settings import ModelSettings
 from tests.families import template
+from tests.llm import providers
+from tests.llm.mock_server import MODEL, MockServer
 from tests.llm.plain import growing_prompts
 from tests.tiny import text_sizes, tiny_tokenizer
 
@@ -121,3 +126,40 @@ def test_a_thought_ends_where_the_model_closes_it(tiny_model):
     with model.network.lm_head.register_forward_hook(close_at_the_second):
         ThinkingLM(PrefixCachedLM(model), 50).decide([Prompt("Long?")])
     assert len(passes) == 3
+
+
+@pytest.fixture
+def own_space_folder(tmp_path):
+    """A model whose tokenizer puts a space before any text, as Llama 2's does."""
+    pieces = ["\u2581" + word for word in ("", "the", "up", "sell", "Long", "Flat")]
+    pieces += ["off", "Long", "Flat", "\n", *"0123456789"]
+    core = Tokenizer(models.Unigram([("<unk>", 0.0), *((piece, -1.0) for piece in pieces)], 0))
+    core.normalizer = normalizers.Sequence(
+        [normalizers.Prepend("\u2581"), normalizers.Replace(" ", "\u2581")]
+    )
+    core.decoder = decoders.Replace("\u2581", " ")
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=core, chat_template="{{ messages[0].content }}{{ '\\n' }}"
+    )
+    network = transformers.LlamaForCausalLM(transformers.LlamaConfig(**text_sizes(tokenizer)))
+    for part in (network, tokenizer):
+        part.save_pretrained(tmp_path)
+    return tmp_path
+
+
+def test_a_words_embedding_holds_no_bare_space(own_space_folder):
+    model = load_model(ModelSettings(model=str(own_space_folder)))
+    table, vocabulary = model.network.get_input_embeddings().weight, model.chat.tokenizer.vocab
+    own = {"up": ["\u2581up"], "selloff": ["\u2581sell", "off"], "5": ["5"]}
+    expected = [table[[vocabulary[piece] for piece in pieces]].mean(0) for pieces in own.values()]
+    torch.testing.assert_close(model.word_embeddings(list(own)), torch.stack(expected))
+
+
+def test_vllm_is_asked_for_the_answers_own_tokens(own_space_folder):
+    model = load_model(ModelSettings(model=str(own_space_folder)))
+    prompts, tokens = [Prompt("the", (SoftSlot(2),))], model.word_embeddings(["up", "5"])[None]
+    with MockServer() as server:
+        providers.Vllm(server, own_space_folder)
+        ServedModel(MODEL, ServerSettings(url=server.url)).decide(prompts, tokens=tokens)
+    asked = server.requests[-1]["logprob_token_ids"]
+    assert model.chat.tokenizer.convert_ids_to_tokens(asked) == ["Long", "Flat"]

@@ -97,8 +97,14 @@ class ChatFormat:
         return self._rarest_ids[:count]
 
     def word_ids(self, word: str) -> tuple[int, ...]:
-        """The word's pieces as they come in the middle of a sentence."""
-        return self._ids(" " + self._plain(word))
+        """The word's own pieces, as they come in the middle of a sentence.
+
+        It is tokenised after another word, since some tokenizers put a space of their own before
+        any text. A piece that is only a space says nothing of the word, and is left out.
+        """
+        before, both = self._ids("the"), self._ids("the " + self._plain(word))
+        pieces = both[shared_length([before, both]) :]
+        return tuple(i for i in pieces if self.tokenizer.decode([i]).strip()) or pieces
 
     def first_id(self, mark: str) -> int | None:
         """The control token that a mark of the chat format starts with, if it starts with one."""

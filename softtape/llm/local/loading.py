@@ -9,9 +9,11 @@ from typing import Any
 
 import torch
 import transformers
+from huggingface_hub.errors import LocalEntryNotFoundError
 from transformers import AutoConfig
 
 from softtape.errors import SofttapeError, require, warn
+from softtape.io.hub import offline_copy
 from softtape.llm.local import plain_path
 from softtape.llm.local.chat import ChatFormat
 from softtape.llm.local.checks import MISFITS, TRIAL, fast_path_gap, refusing_misfits, trial_tokens
@@ -96,11 +98,12 @@ def load_model(settings: ModelSettings, **placement: Any) -> FrozenModel:
         is_folder or not name.startswith((".", "/", "~")),
         f"Cannot load the model: there is no folder {name}.",
     )
-    source = {"revision": settings.revision, **_FROM_HUB}
+    cached = None if is_folder else offline_copy(name, settings.revision, "config.json")
+    location, source = str(cached or name), {"revision": settings.revision, **_FROM_HUB}
     try:
-        config = AutoConfig.from_pretrained(name, **source)
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, **source)
-        network = load_network(config, name, source, where, random=settings.random_weights)
+        config = AutoConfig.from_pretrained(location, **source)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(location, **source)
+        network = load_network(config, location, source, where, random=settings.random_weights)
     except SofttapeError as error:
         raise SofttapeError(f"Cannot load the model {name}: {error}") from error
     except torch.OutOfMemoryError as error:
@@ -112,19 +115,26 @@ def load_model(settings: ModelSettings, **placement: Any) -> FrozenModel:
         advice = "Give --model a causal or image-text model's Hugging Face name, or its folder."
         if where.hub_kernels:
             advice = "If the Hub is out of reach, drop --hub_kernels."
+        elif (cached and isinstance(error, OSError)) or _is_hub_unreachable(error):
+            asked = f" --revision {settings.revision}" if settings.revision else ""
+            advice = (
+                "The Hub is out of reach, and the cache has no whole copy of this revision. "
+                f"With a connection, run: hf download {name}{asked}"
+            )
         raise SofttapeError(
             f"Cannot load the model {name}: {_first_line(error)} {advice}"
         ) from error
+    commit = None if is_folder else (cached or _hub_folder(name, settings.revision)).name
     identity = ModelIdentity(
         name=str(Path(name).resolve()) if is_folder else name,
-        revision=None if is_folder else _hub_commit(name, settings.revision),
+        revision=commit,
         random_weights=settings.random_weights,
         fingerprint=_fingerprint(network) + (f"-{where.quantize}" if where.quantize else ""),
     )
     if packing_gains():
         pack_linear_layers(network)
     share_attention_keys(network)
-    vision = _vision(network, name, source)
+    vision = _vision(network, location, source)
     device = torch.empty(0, device=where.device).device  # "cuda" with its number
     model = FrozenModel(network, ChatFormat(tokenizer, vision), identity, device)
     if _thinks_unasked(model):
@@ -183,12 +193,17 @@ def _first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0]
 
 
-def _hub_commit(name: str, revision: str | None) -> str | None:
-    """The commit that was loaded, which names the folder that holds it in the hub's cache."""
+def _is_hub_unreachable(error: Exception) -> bool:
+    """The Hub's library raises this when it has neither a connection nor the file in its cache."""
+    return isinstance(error.__cause__, LocalEntryNotFoundError)
+
+
+def _hub_folder(name: str, revision: str | None) -> Path:
+    """The folder of the Hub's cache that was loaded. It is named after its commit."""
     path = transformers.utils.cached_file(
         name, "config.json", revision=revision, local_files_only=True
     )
-    return Path(path).parent.name
+    return Path(path).parent
 
 
 def _fingerprint(network: Any) -> str:
