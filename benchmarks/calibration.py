@@ -71,10 +71,12 @@ def pooled(seeded: e.Seeded, seeds: int, folds: int) -> Measure:
 
     def measure(rng: np.random.Generator) -> tuple[float, ...]:
         runs = e.experiment(seeded, seeds, folds, rng)
-        plays = [Play.of(*run) for run in runs]
-        alone = (build_case(Pool([p for p in plays if p.seed == seed])) for seed in range(seeds))
+        plays = [Play.of(run) for run in runs]
+        alone = (
+            build_case(Pool([p for p in plays if p.arm.seed == seed])) for seed in range(seeds)
+        )
         case = build_case(Pool(plays))
-        weighted = build_case(Pool([Play.of(*run, score="weighted") for run in runs]))
+        weighted = build_case(Pool([Play.of(run, score="weighted") for run in runs]))
         return any(map(has_verdict, alone)), *map(
             has_verdict, (case, case.across_seeds(), weighted)
         )

@@ -74,23 +74,21 @@ def _arm(chances: np.ndarray, returns: np.ndarray) -> Arm:
     return Arm("arm", s.decisions_table(chances > 0.5, returns, p_long=chances))
 
 
-def experiment(
-    seeded: Seeded, seeds: int, folds: int, rng: np.random.Generator
-) -> list[tuple[Arm, int, int]]:
+def experiment(seeded: Seeded, seeds: int, folds: int, rng: np.random.Generator) -> list[Arm]:
     """Return an arm for each seed and fold. All seeds play the same returns."""
     fold_of_date = np.arange(DATES) * folds // DATES
     chances, returns = seeded(seeds, fold_of_date, rng)
     fold_of_row = np.repeat(fold_of_date, SYMBOLS * STEPS)
     tables = [_arm(own, returns).decisions for own in chances]
     return [
-        (Arm("arm", table.filter(fold_of_row == fold)), seed, fold)
+        Arm("arm", table.filter(fold_of_row == fold), seed=seed, fold=fold)
         for seed, table in enumerate(tables)
         for fold in range(folds)
     ]
 
 
 def _alone(seeded: Seeded) -> s.Scenario:
-    return lambda rng: experiment(seeded, 1, 1, rng)[0][0]
+    return lambda rng: experiment(seeded, 1, 1, rng)[0]
 
 
 def _habit(policy: s.Policy) -> s.Scenario:

@@ -19,6 +19,7 @@ from softtape.data.splits import SplitSettings, split_by_date
 from softtape.errors import require, warn
 from softtape.llm.prompt import LanguageModel
 from softtape.llm.settings import ModelSettings
+from softtape.notes import Note
 from softtape.runtime import Runtime, own_torch_state
 from softtape_adapter.facts import FACTS, measure_facts
 from softtape_charts import ChartConfig
@@ -104,14 +105,15 @@ class PolicyBuilder:
         return "channel" if self.prompts.see == "none" else f"channel_with_{self.prompts.see}"
 
     @property
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Note]:
         """What a report must say of this policy, once its model has loaded."""
         if self.channel is None or (config := self.channel.config).moved_from is None:
             return []
-        return [
+        text = (
             f"The channel was trained through {config.moved_from}, and moved to {config.model} "
             "with no training: its words were embedded again, and its offset was fitted anew."
-        ]
+        )
+        return [Note("moved_channel", text)]
 
     def fingerprint(self) -> dict[str, str | None]:
         """What a run records of the things that the settings only point to."""

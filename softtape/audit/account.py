@@ -68,7 +68,9 @@ def _compounded(pool: Pool, gains_bps: Callable[[Ledger], np.ndarray]) -> Return
     played = [play for play in pool.plays if len(play.day.ledger.dates)]
     for play in sorted(played, key=lambda play: play.day.ledger.dates[0]):
         ledger = play.day.ledger
-        accounts[play.seed].append(_daily_returns(ledger, gains_bps(ledger), play.arm.one_account))
+        accounts[play.arm.seed].append(
+            _daily_returns(ledger, gains_bps(ledger), play.arm.one_account)
+        )
     dates_a_year = _dates_a_year(pool)
     figures = [_results(np.concatenate(daily), dates_a_year) for daily in accounts.values()]
     total, sharpe, drawdown = map(_finite, np.mean(figures, axis=0))

@@ -1,9 +1,9 @@
-"""Audit several arms together: each one's verdict allows for the others, and pairs are compared."""
+"""The one way into the audit. Each arm's verdict allows for the others, and pairs are compared."""
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, get_args
 
 import numpy as np
@@ -16,7 +16,8 @@ from softtape.audit.scores import Score, ScoreChoice, headline_scores
 from softtape.audit.scoring import ScoredArm, score_arm
 from softtape.audit.verdict import MINIMUM_DATES, RELIABLE_DATES, Case, Ruling, judge
 from softtape.audit.wording import faults_found, why_withheld
-from softtape.errors import require, warn
+from softtape.errors import SofttapeError, require, warn
+from softtape.notes import Note
 
 DRAWS = 3000
 MINIMUM_DRAWS = 100
@@ -26,13 +27,15 @@ Pairs = Sequence[tuple[str, str]]
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Findings:
+    arms: Sequence[Arm]
+    """The arms as they were given: one of each name for each seed and fold."""
     scored: Mapping[str, ScoredArm]
     differences: Sequence[Difference]
     seed: int
     draws: int
-    score: ScoreChoice = "predictive"
-    runs: Mapping[tuple[int, int], Mapping[str, Audit]] = field(default_factory=dict)
-    """If the arms were pooled, the audits of each (seed, fold) on its own."""
+    score: ScoreChoice
+    runs: Mapping[tuple[int, int], Mapping[str, Audit]]
+    """The audits of each (seed, fold) on its own."""
 
     @property
     def audits(self) -> dict[str, Audit]:
@@ -55,35 +58,6 @@ class Findings:
         }
 
 
-@dataclass(frozen=True, kw_only=True)
-class Plan:
-    """What is fixed before any decision is looked at."""
-
-    seed: int
-    draws: int
-    score: ScoreChoice
-    cost_bps: float | None
-
-    def __post_init__(self) -> None:
-        seed, draws, cost = self.seed, self.draws, self.cost_bps
-        require(seed >= 0, f"The seed must be at least 0, not {seed}.")
-        least = MINIMUM_DRAWS
-        require(draws >= least, f"Intervals need at least {least} draws, not {draws}.")
-        choices = " or ".join(get_args(ScoreChoice))
-        require(self.score in get_args(ScoreChoice), f"The score is {choices}, not {self.score!r}.")
-        is_cost = cost is None or (math.isfinite(cost) and cost >= 0)
-        require(is_cost, f"The cost must be at least 0 bps, not {cost}.")
-
-    def play(self, arm: Arm, seed: int = 0, fold: int = 0) -> Play:
-        if self.score == "weighted" and arm.episodes == "run":
-            note = "Run episodes have no weighted score, so the balanced one decides."
-            arm = replace(arm, notes=(*arm.notes, note))
-        return Play.of(arm, seed, fold, score=self.score, shuffle_seed=self.seed)
-
-    def scored(self, plays: Sequence[Play]) -> ScoredArm:
-        return score_arm(plays, seed=self.seed, draws=self.draws, cost_bps=self.cost_bps)
-
-
 def audit_arms(
     arms: Sequence[Arm],
     *,
@@ -93,51 +67,99 @@ def audit_arms(
     score: ScoreChoice = "predictive",
     cost_bps: float | None = None,
     pairs: Pairs | None = None,
+    shown: Collection[str] | None = None,
 ) -> Findings:
     """Audit each arm, and compare it with `reference`, by default the first that is tested.
 
+    Arms of one name that differ in their `seed` or `fold` are pooled. Each is scored alone, the
+    seeds are averaged on each stock-day, the folds are joined, and the result is tested once.
+
     Args:
-        arms: The arms, each with a name of its own.
+        arms: The arms. Within a seed and fold, each has a name of its own.
         seed: Seeds the resampling and the shuffles.
         draws: How many times the dates are resampled.
         reference: The arm that the others are compared with.
         score: The score that decides. Choose it before seeing any result.
         cost_bps: The cost of trading one unit, for net results.
         pairs: Each (arm, reference) to compare, in place of every arm with `reference`.
+        shown: The arms to report, by default all. The others still count in every adjustment.
     """
-    plan = Plan(seed=seed, draws=draws, score=score, cost_bps=cost_bps)
-    require_own_names(arms)
-    pairs = pairs_to_compare(arms, reference, pairs)
-    return conclude({arm.name: plan.scored([plan.play(arm)]) for arm in arms}, pairs, plan)
+    _require_valid(arms, seed, draws, score, cost_bps)
+    pairs = _pairs_to_compare(arms, reference, pairs)
+    runs: dict[tuple[int, int], dict[str, ScoredArm]] = {(a.seed, a.fold): {} for a in arms}
+    pooled = {}
+    for name in dict.fromkeys(arm.name for arm in arms):
+        plays = [_play(arm, score, seed) for arm in arms if arm.name == name]
+        _require_poolable(name, plays)
+        for play in plays:
+            alone = score_arm([play], seed=seed, draws=draws, cost_bps=cost_bps)
+            runs[play.arm.seed, play.arm.fold][name] = pooled[name] = alone
+        if len(plays) > 1:
+            pooled[name] = score_arm(plays, seed=seed, draws=draws, cost_bps=cost_bps)
+
+    scored = _judged(pooled)
+    differences = [difference(scored[a], scored[b], seed=seed, draws=draws) for a, b in pairs]
+    names = list(scored if shown is None else shown)
+    _caution([scored[name] for name in names if not scored[name].arm.illustration])
+    return Findings(
+        arms=[arm for arm in arms if arm.name in names],
+        scored={name: scored[name] for name in names},
+        differences=[d for d in adjusted(differences) if d.arm in names and d.reference in names],
+        seed=seed,
+        draws=draws,
+        score=score,
+        runs={
+            run: {name: each.audit for name, each in _judged(own).items() if name in names}
+            for run, own in runs.items()
+        },
+    )
 
 
-def require_own_names(arms: Sequence[Arm]) -> None:
-    repeated = [name for name, count in Counter(arm.name for arm in arms).items() if count > 1]
+def _require_valid(
+    arms: Sequence[Arm], seed: int, draws: int, score: ScoreChoice, cost_bps: float | None
+) -> None:
+    require(seed >= 0, f"The seed must be at least 0, not {seed}.")
+    require(draws >= MINIMUM_DRAWS, f"Intervals need at least {MINIMUM_DRAWS} draws, not {draws}.")
+    choices = get_args(ScoreChoice)
+    require(score in choices, f"The score is {' or '.join(choices)}, not {score!r}.")
+    is_cost = cost_bps is None or (math.isfinite(cost_bps) and cost_bps >= 0)
+    require(is_cost, f"The cost must be at least 0 bps, not {cost_bps}.")
+    uses = Counter((arm.name, arm.seed, arm.fold) for arm in arms)
+    repeated = dict.fromkeys(name for (name, _, _), count in uses.items() if count > 1)
     require(not repeated, f"More than one arm is named {', '.join(map(repr, repeated))}.")
 
 
-def pairs_to_compare(arms: Sequence[Arm], reference: str | None, pairs: Pairs | None) -> Pairs:
-    names = [arm.name for arm in arms]
+def _require_poolable(name: str, plays: Sequence[Play]) -> None:
+    kinds = {(play.arm.episodes, play.arm.illustration) for play in plays}
+    require(len(kinds) == 1, f"The arm {name!r} is not of the same kind in every run.")
+    folds: dict[object, int] = {}
+    for play in plays:
+        for date in play.day.ledger.dates.tolist():
+            if (fold := folds.setdefault(date, play.arm.fold)) != play.arm.fold:
+                raise SofttapeError(
+                    f"Folds {fold} and {play.arm.fold} of {name!r} share the date {date}."
+                )
+
+
+def _play(arm: Arm, score: ScoreChoice, seed: int) -> Play:
+    if score == "weighted" and arm.episodes == "run":
+        note = Note("remark", "Run episodes have no weighted score, so the balanced one decides.")
+        arm = replace(arm, notes=(*arm.notes, note))
+    return Play.of(arm, score=score, shuffle_seed=seed)
+
+
+def _pairs_to_compare(arms: Sequence[Arm], reference: str | None, pairs: Pairs | None) -> Pairs:
+    names = list(dict.fromkeys(arm.name for arm in arms))
     for name in (reference, *(name for pair in pairs or () for name in pair)):
         require(name in (None, *names), f"No arm {name!r} to compare with. Arms: {names}.")
     if pairs is not None:
         return list(dict.fromkeys((arm, other) for arm, other in pairs))
-    tested = [arm.name for arm in arms if not arm.illustration]
+    tested = list(dict.fromkeys(arm.name for arm in arms if not arm.illustration))
     reference = next(iter(tested), "") if reference is None else reference
     return [(name, reference) for name in tested if name != reference]
 
 
-def conclude(scored: Mapping[str, ScoredArm], pairs: Pairs, plan: Plan) -> Findings:
-    """Give the verdicts, compare the pairs, and warn of what is doubtful."""
-    scored = judged(scored)
-    _caution([each for each in scored.values() if not each.arm.illustration])
-    found = Findings(
-        scored=scored, differences=(), seed=plan.seed, draws=plan.draws, score=plan.score
-    )
-    return replace(found, differences=adjusted([found.difference(*pair) for pair in pairs]))
-
-
-def judged(scored: Mapping[str, ScoredArm]) -> dict[str, ScoredArm]:
+def _judged(scored: Mapping[str, ScoredArm]) -> dict[str, ScoredArm]:
     """Give every arm but an illustration its verdict, and its method one if it has seeds."""
     family = {name: each for name, each in scored.items() if not each.arm.illustration}
     rulings = judge([each.case for each in family.values()])

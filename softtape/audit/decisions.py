@@ -13,7 +13,9 @@ import polars as pl
 from softtape.audit.estimates import Totals
 from softtape.data.logs.options import Episodes
 from softtape.errors import SofttapeError, require
+from softtape.io import migrations
 from softtape.io.formats import read_table_header, write_table
+from softtape.notes import Note
 
 DECISIONS_FILE = "decisions.parquet"
 MIRRORED_FILE = "mirrored.parquet"
@@ -30,6 +32,9 @@ class Arm:
     name: str
     decisions: pl.DataFrame
     _: KW_ONLY
+    seed: int = 0
+    fold: int = 0
+    """The training seed and the walk-forward fold that played. Arms of one name are pooled."""
     episodes: Episodes = "day"
     """Whether each stock-day stands alone, or a symbol's position carries through its run."""
     mirrored: Sequence[pl.DataFrame] = ()
@@ -45,14 +50,8 @@ class Arm:
     calendar: str | None = None
     fill: str | None = None
     """A sentence that says at which price a decision trades, where softtape chose it."""
-    notes: Sequence[str] = ()
-    """Sentences shown beside the verdict."""
-    cautions: Sequence[str] = ()
-    """The notes that also deserve a warning."""
-    doubts: Sequence[str] = ()
-    """A sentence for each sign that the bars are damaged."""
-    filled_prices: bool = False
-    """Whether the bars' empty minutes seem to have been filled from later prices."""
+    notes: Sequence[Note] = ()
+    """What is shown beside the verdict. The codes of some make a guard fail."""
     reading: Mapping[str, Any] | None = None
     """How well the arm's model read its input, if that was checked."""
 
@@ -69,17 +68,15 @@ def read_arm(name: str, path: Path) -> Arm:
         dropped=read_decisions(dropped)[0] if in_run and dropped.is_file() else None,
         illustration=bool(header.get("illustration")),
         calendar=header.get("calendar"),
-        notes=tuple(header.get("notes") or ()),
-        cautions=tuple(header.get("cautions") or ()),
-        doubts=tuple(header.get("doubts") or ()),
-        filled_prices=bool(header.get("filled_prices")),
+        notes=header["notes"],
         reading=header.get("reading"),
     )
 
 
 def write_decisions(path: Path, table: pl.DataFrame, header: Mapping[str, Any]) -> None:
     """Store a table. `read_arm` takes the fields of an `Arm` from the header."""
-    write_table(path, "decisions", table, header)
+    notes = [note._asdict() for note in header.get("notes", ())]
+    write_table(path, "decisions", table, {**header, "notes": notes})
 
 
 def read_decisions(path: Path) -> tuple[pl.DataFrame, dict[str, Any]]:
@@ -94,7 +91,8 @@ def read_decisions(path: Path) -> tuple[pl.DataFrame, dict[str, Any]]:
         raise SofttapeError(f"{path} is damaged: {error}") from error
     missing = [name for name in REQUIRED if name not in table.columns]
     require(not missing, f"{path} is damaged: it has no column {', '.join(missing)}.")
-    return table, header
+    header = migrations.decisions_header(header)
+    return table, header | {"notes": [Note(**note) for note in header["notes"]]}
 
 
 def write_mirrored(path: Path, replays: Sequence[pl.DataFrame]) -> None:

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from softtape.audit.estimates import Totals, TTest, estimate, holm
+from softtape.audit.estimates import ALPHA, Estimate, Totals, TTest, estimate, holm
 from softtape.audit.plays import mean_over_seeds
-from softtape.audit.results import Difference
+from softtape.audit.results import Audit, Difference
 from softtape.audit.scores import SCORES
 from softtape.audit.scoring import ScoredArm
 
@@ -38,6 +38,7 @@ def difference(arm: ScoredArm, reference: ScoredArm, *, seed: int, draws: int) -
         arm=arm.arm.name,
         reference=reference.arm.name,
         score=name,
+        finding=_unsound(arm.audit, reference.audit) or _finding(p_value, found[name]),
         p_value=p_value,
         adjusted_p_value=p_value,
         comparisons=1,
@@ -49,10 +50,32 @@ def difference(arm: ScoredArm, reference: ScoredArm, *, seed: int, draws: int) -
 def adjusted(differences: Sequence[Difference]) -> list[Difference]:
     """Allow for the number of comparisons, by Holm's method."""
     p_values = holm([1.0 if d.p_value is None else d.p_value for d in differences])
-    return [
-        replace(d, adjusted_p_value=None if d.p_value is None else p, comparisons=len(differences))
-        for d, p in zip(differences, p_values, strict=True)
-    ]
+    found = []
+    for pair, p_value in zip(differences, p_values, strict=True):
+        pair = replace(pair, comparisons=len(differences))
+        if pair.p_value is not None:
+            is_lost = pair.finding in ("higher", "lower") and p_value >= ALPHA
+            finding = "not separated" if is_lost else pair.finding
+            pair = replace(pair, adjusted_p_value=p_value, finding=finding)
+        found.append(pair)
+    return found
+
+
+def _unsound(*audits: Audit) -> str:
+    """Say why a difference is no finding, if so. It can be no sounder than its two arms."""
+    standings = {audit.own_standing for audit in audits}
+    if any(audit.guards.get("in_sample") == "failed" for audit in audits):
+        standings.add("withheld")
+    reasons = ("illustration only", "too few dates", "withheld")
+    return next((reason for reason in reasons if reason in standings), "")
+
+
+def _finding(p_value: float | None, gap: Estimate) -> str:
+    if p_value is None:
+        return "not tested"
+    if p_value >= ALPHA:
+        return "not separated"
+    return "higher" if (gap.mean or 0) > 0 else "lower"
 
 
 def _seed_deviations(scored: ScoredArm, rows: np.ndarray) -> np.ndarray:

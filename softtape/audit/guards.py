@@ -12,6 +12,8 @@ from softtape.audit.results import Contribution
 from softtape.audit.scores import DayScores
 from softtape.audit.verdict import MINIMUM_DATES, Case, Guard, JointTest
 
+# Whoever played or read the arm found these faults, and left a note whose code is the guard's name.
+_FAILED_BY_A_NOTE: tuple[Guard, ...] = ("in_sample", "filled_prices")
 _STANDARD_ERRORS = 3.0
 _IMPLAUSIBLE_AT_TRADES = 0.3
 _DOUBTFUL_AT_TRADES = (0.25, 0.6)
@@ -33,8 +35,8 @@ def build_case(pool: Pool) -> Case:
         faults["alignment"] = any(_is_off_by_one(log, test) for log in logs)
     if pool.episodes == "run" and (unpriced := [log for log in logs if log.arm.fill is None]):
         faults["overlap"] = any(_returns_overlap(log.day.ledger) for log in unpriced)
-    if any(play.arm.filled_prices for play in pool.plays):
-        faults["filled_prices"] = True
+    codes = {note.code for play in pool.plays for note in play.arm.notes}
+    faults |= {guard: True for guard in _FAILED_BY_A_NOTE if guard in codes}
 
     retests: dict[Guard, JointTest | None] = {"delay": None}
     if any(day.ledger.column("delayed_return_bps") is not None for day in days):

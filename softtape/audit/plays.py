@@ -24,29 +24,17 @@ class Play:
 
     arm: Arm
     day: DayScores
-    seed: int = 0
-    fold: int = 0
 
     @classmethod
-    def of(
-        cls,
-        arm: Arm,
-        seed: int = 0,
-        fold: int = 0,
-        *,
-        score: ScoreChoice = "predictive",
-        shuffle_seed: int = 0,
-    ) -> "Play":
-        day = DayScores(Ledger(arm.decisions, arm.episodes), shuffle_seed, score)
-        return cls(arm, day, seed, fold)
+    def of(cls, arm: Arm, *, score: ScoreChoice = "predictive", shuffle_seed: int = 0) -> "Play":
+        return cls(arm, DayScores(Ledger(arm.decisions, arm.episodes), shuffle_seed, score))
 
     def on(self, table: pl.DataFrame) -> "Play":
         """Score other decisions of the same policy."""
-        arm = replace(self.arm, decisions=table)
-        return Play.of(arm, self.seed, self.fold, score=self.day.score)
+        return Play.of(replace(self.arm, decisions=table), score=self.day.score)
 
     def as_run(self) -> "Play":
-        return Play.of(replace(self.arm, episodes="run"), self.seed, self.fold)
+        return Play.of(replace(self.arm, episodes="run"))
 
     @cached_property
     def with_dropped(self) -> "Play":
@@ -65,7 +53,7 @@ class Pool:
     def __init__(self, plays: Sequence[Play]) -> None:
         self.plays, self.ledgers = plays, [play.day.ledger for play in plays]
         self.episodes, self.deciding = plays[0].arm.episodes, plays[0].day.deciding
-        self.seeds = list(dict.fromkeys(play.seed for play in plays))
+        self.seeds = list(dict.fromkeys(play.arm.seed for play in plays))
         symbols = pl.concat(ledger.symbols for ledger in self.ledgers)
         self.names = symbols.unique().sort()  # (symbol,)
         symbol = symbols.cast(pl.Enum(self.names)).to_physical().to_numpy().astype(np.int64)
@@ -90,13 +78,13 @@ class Pool:
 
     @property
     def has_every_seed_in_every_fold(self) -> bool:
-        return len(self.plays) == len(self.seeds) * len({play.fold for play in self.plays})
+        return len(self.plays) == len(self.seeds) * len({play.arm.fold for play in self.plays})
 
     def by_seed(self, measure: Measure) -> np.ndarray:
         """Return a measure as (seed, stock_day), with NaN where a seed lacks it."""
         values = np.full((len(self.seeds), len(self)), np.nan)
         for play, places in zip(self.plays, self._places, strict=True):
-            values[self.seeds.index(play.seed), places] = measure(play.day)
+            values[self.seeds.index(play.arm.seed), places] = measure(play.day)
         return values
 
     def mean(self, measure: Measure) -> np.ndarray:
@@ -118,7 +106,7 @@ class Pool:
         found = np.full((len(self.seeds), 2, len(self.dates)), np.nan)
         for play, ledger in zip(self.plays, self.ledgers, strict=True):
             own, dates = measure(ledger), np.searchsorted(self.dates, ledger.dates)
-            found[self.seeds.index(play.seed)][:, dates] = own.sums, own.counts
+            found[self.seeds.index(play.arm.seed)][:, dates] = own.sums, own.counts
         sums, counts = mean_over_seeds(found)
         return Totals(sums, counts)
 

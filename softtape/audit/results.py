@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal
 
-from softtape.audit import wording
+from softtape.audit import headline, wording
 from softtape.audit.estimates import Estimate
 from softtape.audit.scores import ScoreChoice, deciding_scores
-from softtape.audit.verdict import Guard, Outcome, Verdict
+from softtape.audit.verdict import Guard, Outcome, Standing, Verdict
 from softtape.data.logs.options import Episodes
+from softtape.notes import DAMAGE, Note, texts_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -242,6 +243,8 @@ class Audit(_WithScores):
     """If the test passed but a guard withheld the verdict: why, and what to check."""
     guards: Mapping[Guard, Outcome] = field(hash=False)
     """The outcome of each guard that applies to this arm."""
+    illustration: bool
+    """Whether the arm only shows a policy at work, on too few stock-days to test."""
     episodes: Episodes
     """Whether each stock-day was scored on its own, or each symbol's whole run."""
     fill: str | None
@@ -279,11 +282,43 @@ class Audit(_WithScores):
     costs: Costs | None
     """The results after a cost, if one was given."""
     breakdowns: tuple[Breakdown, ...]
-    notes: tuple[str, ...]
+    coded_notes: tuple[Note, ...]
     reading: Mapping[str, Any] | None
     """How well the arm's model read its input, as `softtape.scorecard` would give it."""
-    doubts: tuple[str, ...]
-    """The notes that say that the bars may be damaged."""
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """The sentences that are shown beside the verdict."""
+        return tuple(note.text for note in self.coded_notes)
+
+    @property
+    def note_codes(self) -> tuple[str, ...]:
+        """What kind of note each of `notes` is, such as "in_sample" or "simulated"."""
+        return tuple(note.code for note in self.coded_notes)
+
+    @property
+    def doubts(self) -> tuple[str, ...]:
+        """The notes that say that the bars may be damaged."""
+        return tuple(texts_of(self.coded_notes, *DAMAGE))
+
+    @property
+    def own_standing(self) -> Standing:
+        """`verdict`, or the reason why these decisions have none."""
+        if self.illustration:
+            return "illustration only"
+        return "withheld" if self.withheld else self.verdict
+
+    @property
+    def standing(self) -> Standing:
+        """What the headline claims: `own_standing`, or with several seeds that of the method."""
+        if self.method is None or self.withheld:
+            return self.own_standing
+        return "withheld" if self.method.withheld else self.method.verdict
+
+    @property
+    def headline(self) -> str:
+        """The finding in one sentence, as the terminal and the report open with it."""
+        return f"{headline.lead(self)}: {headline.grounds(self)}."
 
     @property
     def deciding(self) -> tuple[str, ...]:
@@ -291,7 +326,13 @@ class Audit(_WithScores):
         return deciding_scores(self.episodes, self.evidence.score)
 
     def __str__(self) -> str:
-        return "\n\n".join([f"Verdict: {wording.headline(self)}.", *wording.explanation(self)])
+        opening = f"{headline.verdict_line(self)} {self.headline}"
+        return "\n\n".join([opening, *wording.explanation(self)])
+
+    def to_dict(self) -> dict[str, Any]:
+        values = {"headline": self.headline, "standing": self.standing} | super().to_dict()
+        del values["coded_notes"]
+        return values | {n: list(getattr(self, n)) for n in ("notes", "note_codes", "doubts")}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -302,6 +343,8 @@ class Difference(_WithScores):
     reference: str
     score: str
     """The name of the score that is tested: the first of those that decide."""
+    finding: str
+    """Either "higher", "lower" or "not separated", or else why the pair has no finding."""
     p_value: float | None
     """From a t test clustered by date. With several seeds, it allows for their variance too."""
     adjusted_p_value: float | None
@@ -313,6 +356,11 @@ class Difference(_WithScores):
     predictive: Estimate
     feedback: Estimate
     predictive_strict: Estimate
+
+    @property
+    def tested(self) -> Estimate:
+        """The difference that is tested. With several seeds, its interval allows for them."""
+        return self.across_seeds or getattr(self, self.score)
 
 
 def _with_lists(items: list[tuple[str, Any]]) -> dict[str, Any]:

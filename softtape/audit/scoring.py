@@ -16,6 +16,7 @@ from softtape.audit.plays import Play, Pool
 from softtape.audit.results import Alignment, Audit, Dropped, Evidence, Flow, Frictions, Mirror
 from softtape.audit.scores import DECIDING, SCORES
 from softtape.audit.verdict import Case
+from softtape.notes import Note
 
 _CHINESE_CALENDARS = {"XSHG", "XSHE", "SSE", "SZSE"}
 _CHINESE_SYMBOL = re.compile(r"\d{6}\.(SH|SS|SZ|BJ|XSHG|XSHE)|(SH|SZ|BJ)\.?\d{6}", re.IGNORECASE)
@@ -40,9 +41,9 @@ class ScoredArm:
 def score_arm(
     plays: Sequence[Play], *, seed: int, draws: int, cost_bps: float | None = None
 ) -> ScoredArm:
-    """Estimate an arm's scores. The verdict is left for `conclude`, which sees every arm."""
+    """Estimate an arm's scores. The verdict is left for `audit_arms`, which sees every arm."""
     pool, deciding = Pool(plays), plays[0].day.deciding[0]
-    own = [play for play in plays if play.seed == plays[0].seed]
+    own = [play for play in plays if play.arm.seed == plays[0].arm.seed]
     arm, days = _joined(own, plays), _days(pool)
     mirrored, replays = _mirrored_totals(pool)
     totals = {name: pool.score(name) for name in SCORES} | mirrored
@@ -62,6 +63,7 @@ def score_arm(
         verdict="too few dates",
         withheld=None,
         guards={},
+        illustration=arm.illustration,
         episodes=arm.episodes,
         fill=arm.fill,
         **Audit.keywords({name: found[name] for name in SCORES}),
@@ -100,8 +102,7 @@ def score_arm(
         if cost_bps is None or arm.illustration
         else account.costs(pool, cost_bps, seed=seed, draws=draws),
         breakdowns=() if arm.illustration else breakdowns(pool),
-        notes=(*arm.notes, *arm.doubts, *_notes(arm, pool, locked)),
-        doubts=tuple(arm.doubts),
+        coded_notes=(*arm.notes, *(Note("remark", text) for text in _remarks(arm, pool, locked))),
         reading=arm.reading,
     )
     by_seed = dict(zip(pool.seeds, pool.by_seed(lambda day: day.of(deciding)), strict=True))
@@ -120,18 +121,12 @@ def _joined(own: Sequence[Play], plays: Sequence[Play]) -> Arm:
     """Return one arm with the decisions of `own`, and what any of the plays has to say."""
     if len(plays) == 1:
         return plays[0].arm
-
-    def said(sentences: Callable[[Arm], Sequence[str]]) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(text for play in plays for text in sentences(play.arm)))
-
     return replace(
         own[0].arm,
         decisions=pl.concat([play.arm.decisions for play in own], how="diagonal_relaxed"),
         mirrored=(),
         dropped=None,
-        notes=said(lambda arm: arm.notes),
-        cautions=said(lambda arm: arm.cautions),
-        doubts=said(lambda arm: arm.doubts),
+        notes=tuple(dict.fromkeys(note for play in plays for note in play.arm.notes)),
     )
 
 
@@ -219,7 +214,7 @@ def _count(pool: Pool, count: Callable[[Ledger], float]) -> int:
     """Average a count over the seeds, rounding up so that one failure shows, and add the folds."""
     folds: dict[int, list[float]] = {}
     for play in pool.plays:
-        folds.setdefault(play.fold, []).append(count(play.day.ledger))
+        folds.setdefault(play.arm.fold, []).append(count(play.day.ledger))
     return sum(math.ceil(sum(counts) / len(counts)) for counts in folds.values())
 
 
@@ -248,7 +243,7 @@ def _break_even(predictive: float | None, changes: float | None) -> float | None
     return predictive / changes if predictive and changes and predictive > 0 else None
 
 
-def _notes(arm: Arm, pool: Pool, locked: int | None) -> list[str]:
+def _remarks(arm: Arm, pool: Pool, locked: int | None) -> list[str]:
     notes = []
     if arm.episodes == "day" and _has_step_baseline(pool):
         notes.append(

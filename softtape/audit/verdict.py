@@ -7,8 +7,17 @@ from typing import Literal
 from softtape.audit.estimates import ALPHA, Totals, TTest, holm
 
 Verdict = Literal["positive", "adverse", "not separated", "too few dates"]
+Standing = Literal[Verdict, "withheld", "illustration only"]
 Guard = Literal[
-    "alignment", "filled_prices", "overlap", "delay", "dropped", "carry", "habit", "outliers"
+    "in_sample",
+    "alignment",
+    "filled_prices",
+    "overlap",
+    "delay",
+    "dropped",
+    "carry",
+    "habit",
+    "outliers",
 ]
 Outcome = Literal["passed", "failed", "not needed", "could not run"]
 

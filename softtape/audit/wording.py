@@ -8,18 +8,14 @@ from typing import TYPE_CHECKING
 from softtape.audit.estimates import ALPHA, Estimate
 from softtape.audit.scores import DECIDING, SCORES
 from softtape.audit.verdict import MINIMUM_DATES, RELIABLE_DATES, Guard
+from softtape.notes import Note, texts_of
 
 if TYPE_CHECKING:
     from softtape.audit.results import Audit, Returns
 
-_MEANINGS = {
-    "positive": "skill: its actions anticipate returns",
-    "adverse": "its actions anticipate returns, the wrong way round",
-    "not separated": "no skill shown",
-    "too few dates": "estimates only",
-}
 # Each guard's finding in a few words, the most telling first.
 CAUSES: dict[Guard, str] = {
+    "in_sample": "it played dates that it was fitted on",
     "filled_prices": "prices seem filled in from later ones",
     "alignment": "the log may be off by one step",
     "overlap": "the returns seem to overlap",
@@ -46,20 +42,12 @@ _FAULTS: dict[Guard, str] = {
 }
 
 
-def headline(audit: Audit) -> str:
-    failed = failed_guards(audit)
-    if "alignment" in failed and not audit.withheld:
-        return f"{audit.verdict}, but the log may be off by one step"
-    if audit.withheld:
-        return f"{audit.verdict} (withheld: {CAUSES[failed[0]]})"
-    if audit.verdict == "not separated" and audit.feedback.side:
-        return f"{audit.verdict} (reaction, with no skill shown)"
-    return f"{audit.verdict} ({_MEANINGS[audit.verdict]})"
-
-
 def explanation(audit: Audit) -> list[str]:
     """Return paragraphs: any doubt about the data, skill, reaction, returns, and the caveats."""
-    doubt, notes = audit.withheld or faults_found(audit), " ".join(remarks(audit))
+    doubt, notes = (
+        audit.withheld or faults_found(audit),
+        " ".join(note.text for note in remarks(audit)),
+    )
     parts = (part(audit) for part in (skill, method, reaction, performance, _costs))
     return list(filter(None, [doubt, *parts, notes]))
 
@@ -96,15 +84,21 @@ def reaction(audit: Audit) -> str:
     return " ".join(filter(None, (part(audit) for part in parts)))
 
 
-def remarks(audit: Audit) -> list[str]:
+def remarks(audit: Audit) -> list[Note]:
     """Return the sentences on how the arm was scored, and its notes."""
+    notes = [note for note in audit.coded_notes if note.code != "in_sample"]  # A guard says that.
     if not audit.flow.played:
-        return list(audit.notes)
+        return notes
     episodes = "Scored as day episodes: each stock-day stands alone."
     if audit.episodes == "run":
         episodes = "Scored as run episodes: each symbol's position carries from date to date."
-    found = [episodes, audit.fill, unguarded(audit), failures(audit), *audit.notes]
-    return list(filter(None, found))
+    own = [
+        Note("remark", episodes),
+        Note("remark", audit.fill or ""),
+        Note("no_delay_guard", unguarded(audit)),
+        Note("failures", failures(audit)),
+    ]
+    return [note for note in (*own, *notes) if note.text]
 
 
 def why_withheld(audit: Audit) -> str:
@@ -140,7 +134,7 @@ def method_score(audit: Audit) -> Estimate:
     return Estimate(claim.mean, claim.low, claim.high, score.n) if claim else score
 
 
-def _score_name(audit: Audit) -> str:
+def score_name(audit: Audit) -> str:
     return SCORES[audit.deciding[0]].label.lower() if audit.episodes == "day" else "predictive"
 
 
@@ -157,12 +151,14 @@ def failed_guards(audit: Audit) -> list[Guard]:
 
 def fault(guard: Guard, audit: Audit) -> str:
     found, score = audit.alignment, in_bps(deciding_score(audit), audit)
+    if guard == "in_sample":
+        return texts_of(audit.coded_notes, guard)[0]
     if guard == "alignment":
         return (
             "Actions track the return in their own row implausibly well (correlation "
             f"{found.correlation:.2f} with its sign, and {found.trade_correlation or 0:.2f} at "
             "trades), as they do when a log is off by one step, which is look-ahead. "
-            f"The {_score_name(audit)} score is {score} as logged, "
+            f"The {score_name(audit)} score is {score} as logged, "
             f"{in_bps(found.next_return, audit)} with each action shifted to the next return, and "
             f"{in_bps(found.previous_return, audit)} shifted to the previous one. "
             "Check that each return starts after its decision."
@@ -186,13 +182,13 @@ def _test(audit: Audit) -> str:
     )
     if score.mean is None:
         if dates > 1:
-            return f"{dates} dates are too few for a {_score_name(audit)} score."
-        return f"One date gives neither a {_score_name(audit)} score nor any interval."
+            return f"{dates} dates are too few for a {score_name(audit)} score."
+        return f"One date gives neither a {score_name(audit)} score nor any interval."
     if is_run := audit.episodes == "run":
         scores = f"The balanced predictive score is {in_bps(score, audit)} per stock-day."
     else:
         scores = (
-            f"The {_score_name(audit)} score is {in_bps(score, audit)} per stock-day, and "
+            f"The {score_name(audit)} score is {in_bps(score, audit)} per stock-day, and "
             f"{in_bps(strict, audit)} once habits of stock and time of day are removed."
         )
     raw, adjusted = audit.evidence.p_value, audit.evidence.adjusted_p_value
@@ -225,7 +221,7 @@ def _frictions(audit: Audit) -> str:
     sentences = []
     if delayed.mean is not None:
         sentences.append(
-            f"Taken one minute late, the {_score_name(audit)} score is {in_bps(delayed, audit)}."
+            f"Taken one minute late, the {score_name(audit)} score is {in_bps(delayed, audit)}."
         )
     if cost is not None:
         used = "it up" if audit.evidence.score == "predictive" else "up the unweighted score"
@@ -238,7 +234,7 @@ def _dropped(audit: Audit) -> str:
         return ""
     return (
         f"With the stock-days that the grid left out ({audit.dropped.stock_days:,}) kept, the "
-        f"{_score_name(audit)} score is {in_bps(audit.dropped.predictive, audit)}."
+        f"{score_name(audit)} score is {in_bps(audit.dropped.predictive, audit)}."
     )
 
 
@@ -262,7 +258,7 @@ def _reach(audit: Audit) -> str:
     if audit.verdict == "not separated":
         reach += ", so a smaller one is not ruled out"
     narrow = f" With only {dates} dates, the bracketed intervals run a little narrow."
-    return f"{reach}." + narrow * (dates < RELIABLE_DATES)
+    return f"{reach}.{narrow}" if dates < RELIABLE_DATES else f"{reach}."
 
 
 def _timing(audit: Audit) -> str:
@@ -297,7 +293,7 @@ def performance(audit: Audit) -> str:
     if any(x.total_return is None or abs(x.total_return) > 1e6 for x in (agent, held)):
         return ""
     full = audit.performance.full_position
-    unit = f", and with a position of {full:,g} as fully invested" * (full != 1)
+    unit = f", and with a position of {full:,g} as fully invested" if full != 1 else ""
     return (
         f"Before costs{unit}, it returned {told(agent)}. Holding the same mean exposure returned "
         f"{told(held)}. These figures are no test of skill."

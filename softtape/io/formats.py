@@ -19,7 +19,7 @@ VERSIONS = {
     "dealer": 1,
     "dealer_network": 1,
     "dealer_scores": 1,
-    "decisions": 1,
+    "decisions": 2,
     "encoder": 2,
     "prompts": 1,
     "run": 1,

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -32,6 +32,7 @@ from softtape.data.panel import Panel
 from softtape.data.splits import Sampling, SplitSettings, between, sample_over_dates, split_by_date
 from softtape.errors import SofttapeError, memory_advice, require, warn
 from softtape.io.formats import write_table
+from softtape.notes import CAUTIONS, Note, texts_of
 from softtape.probes.reading import Reading, quick_reading
 from softtape.runtime import Runtime
 from softtape.settings import require_at_least, setting
@@ -152,11 +153,9 @@ class Evaluator:
 
     def read(self, name: str, folder: Path, *, run: str = "") -> Arm:
         """Read a stored arm and give its warnings, which name its `run` if there are several."""
-        # An arm that was stored before these checks existed gets them too.
-        checks = {field: self._provenance[field] for field in ("doubts", "filled_prices")}
-        arm = replace(read_arm(name, folder / DECISIONS_FILE), **checks)
+        arm = read_arm(name, folder / DECISIONS_FILE)
         warn_of_outage(name, arm.decisions, folder)
-        for caution in arm.cautions:
+        for caution in texts_of(arm.notes, *CAUTIONS):
             warn(f"{name}, {run}: {caution}" if run else f"{name}: {caution}")
         return arm
 
@@ -203,15 +202,20 @@ class Evaluator:
         skipped = illustration or self.settings.skip_dropped
         aside = None if skipped else playable_dropped(self.days, builder.interval, self.seed)
         dropped = None if aside is None else rollout(aside, "dropped")
-        cautions, notes = self._cautions(builder, table), builder.notes
+        notes = self._cautions(builder, table) + builder.notes
         reading = None
         if isinstance(policy, ModelPolicy) and self.settings.reading and not illustration:
             try:
                 reading = self._reading(policy, facts["model"]["name"])
             except SofttapeError as error:
-                cautions.append(f"The model's reading could not be checked: {error}")
+                text = f"The model's reading could not be checked: {error}"
+                notes.append(Note("reading_unchecked", text))
         if reading is not None:
-            (notes if reading.better_than_a_coin else cautions).append(reading.sentence())
+            notes.append(
+                Note(
+                    "can_read" if reading.better_than_a_coin else "cannot_read", reading.sentence()
+                )
+            )
         header = (
             facts
             | self._provenance
@@ -220,8 +224,7 @@ class Evaluator:
                 "seed": self.seed,
                 "replays": replays,
                 "illustration": illustration,
-                "cautions": cautions,
-                "notes": cautions + notes + self._provenance["notes"],
+                "notes": notes + self._provenance["notes"],
                 "reading": reading and reading.to_dict(),
             }
         )
@@ -235,26 +238,29 @@ class Evaluator:
         count = self.settings.reading
         return quick_reading(policy, self.days, model=model, count=count, seed=self.seed)
 
-    def _cautions(self, builder: PolicyBuilder, table: pl.DataFrame) -> list[str]:
+    def _cautions(self, builder: PolicyBuilder, table: pl.DataFrame) -> list[Note]:
         cautions = []
         if builder.last_seen is not None and str(self.days.dates[0]) <= builder.last_seen:
-            cautions.append(
+            text = (
                 f"In sample: the policy was fitted on dates up to {builder.last_seen}, and earlier "
                 "dates were played, so its scores are no evidence of skill."
             )
+            cautions.append(Note("in_sample", text))
         if builder.prompts is None or table["logit"].is_null().all():
             return cautions
         mass = table.select(pl.mean("answer_mass")).item()
         if mass is not None and mass < _LOW_ANSWER_MASS:
-            cautions.append(
+            text = (
                 f"Long and Flat held only {mass:.0%} of the model's next-token probability, so "
                 "its decisions compare two answers that it would seldom give."
             )
+            cautions.append(Note("low_answer_mass", text))
         if table["action"].drop_nulls().n_unique() == 1 and not builder.condition.fit_threshold:
-            cautions.append(
+            text = (
                 "The model gave one answer throughout. --fit_threshold would show whether its "
                 "probabilities follow the prices."
             )
+            cautions.append(Note("one_answer", text))
         return cautions
 
 

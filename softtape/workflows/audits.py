@@ -1,27 +1,30 @@
 """Audit anyone's saved decisions, and compare several sets of them."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from softtape.audit.arms import audit_arms
-from softtape.audit.decisions import DECISIONS_FILE, Arm
-from softtape.audit.pooling import audit_runs
+from softtape.audit.arms import Pairs, audit_arms
+from softtape.audit.decisions import DECISIONS_FILE, Arm, read_arm
 from softtape.audit.scores import ScoreChoice
 from softtape.data.logs.options import LogOptions
 from softtape.data.read_options import ReadOptions
 from softtape.errors import require, warn
 from softtape.io.files import file_digest
+from softtape.io.formats import is_foreign, read_document
 from softtape.io.run_folder import RunFolder, enclosing_run
+from softtape.notes import Note
 from softtape.report.blocks import Page
 from softtape.settings import require_at_least, setting
 from softtape.workflows import workflow
 from softtape.workflows.common import AuditingSettings, PanelSettings
 from softtape.workflows.experiments.stored import pooled_study
 from softtape.workflows.logs import Folder, find_decisions, open_market, read_arms
-from softtape.workflows.results import Comparison, Evaluation, publish
+from softtape.workflows.results import RESULTS, Comparison, Evaluation, publish
+
+Records = Mapping[Path, Mapping[str, Any]]  # the settings of each stored run, by its folder
 
 
 class AuditSettings(PanelSettings, LogOptions, AuditingSettings):
@@ -36,9 +39,12 @@ class AuditSettings(PanelSettings, LogOptions, AuditingSettings):
     json: bool = setting(False, resume_safe=True)
     """Print the results as JSON."""
     reference: str | None = None
-    """The arm that the others are compared with. By default it is the first."""
-    seed: int = 0
-    """The seed of the resampling and the shuffles."""
+    """The arm that the others are compared with. By default it is a stored run's own, or else the
+    first."""
+    seed: int | None = None
+    """The seed of the resampling and the shuffles. By default it is a stored run's, or else 0."""
+    draws: int | None = None  # type: ignore[assignment]
+    """How many times the dates are resampled. By default as in a stored run, or else 3,000."""
     score: ScoreChoice | None = None  # type: ignore[assignment]
     """The score that decides the verdict. By default it is the one that a stored run recorded, or
     else predictive. weighted uses the probability of long, and gives calm moments more weight."""
@@ -58,24 +64,24 @@ def audit_files(settings: AuditSettings) -> Evaluation | Comparison:
     with RunFolder(settings) as run:
         run.check(decisions=_digest(inputs) if run.is_kept else None)
         bars = None if settings.bars is None else open_market(settings.bars, reading, settings.grid)
-        score, doubt = _deciding_score(settings.score, inputs)
-        keywords = replace(settings, score=score).auditing()
-        keywords["seed"] = settings.seed
-
-        def noted(arms: Sequence[Arm]) -> list[Arm]:
-            return [replace(arm, notes=[*doubt, *arm.notes]) for arm in arms]
-
-        runs = []
+        records = _stored_runs(inputs)
+        keywords, notes = _as_recorded(settings, records)
+        own_pairs: Pairs | None
         if study:
-            runs = [replace(r, arms=noted(r.arms)) for r in study.read(settings.episodes or "day")]
-            pairs = None if settings.reference else study.pairs()
-            findings = audit_runs(runs, reference=settings.reference, pairs=pairs, **keywords)
+            arms = study.read(settings.episodes or "day")
+            shown, own_pairs = list(study.named), study.pairs()
         else:
             arms = read_arms(inputs, settings.part(LogOptions), reading, bars)
-            findings = audit_arms(noted(arms), reference=settings.reference, **keywords)
-        first, *others = findings.audits
-        compared = Comparison(findings, played=runs)
-        result = compared if others else compared[first]
+            shown, own_pairs = [arm.name for arm in arms], None
+            arms += _played_beside(inputs, shown, settings)
+        arms = [replace(arm, notes=[*notes, *arm.notes]) for arm in arms]
+        if len(records) == 1 and all(map(_is_in_a_run, inputs)):
+            arms, own_pairs = _as_compared(arms, own_pairs, *next(iter(records.items())))
+        shown = [name for name in dict.fromkeys(a.name for a in arms) if name in shown or not shown]
+        pairs = _pairs(arms, shown, own_pairs or [], settings.reference)
+        findings = audit_arms(arms, pairs=pairs, shown=shown, **keywords)
+        compared = Comparison(findings)
+        result = compared if len(shown) > 1 else compared[shown[0]]
         if run.is_kept:
             run.claim(bars=None if bars is None else bars.fingerprint)
 
@@ -87,28 +93,94 @@ def audit_files(settings: AuditSettings) -> Evaluation | Comparison:
         return replace(result, report=publish(run, result.to_dict(), page))
 
 
-def _deciding_score(
-    asked: ScoreChoice | None, inputs: Sequence[Path | Folder]
-) -> tuple[ScoreChoice, list[str]]:
-    """Return the score that decides, and a note if a run had fixed another one beforehand."""
+def _is_in_a_run(item: Path | Folder) -> bool:
+    return isinstance(item, Path) and item.name == DECISIONS_FILE and bool(enclosing_run(item))
+
+
+def _stored_runs(inputs: Sequence[Path | Folder]) -> Records:
     files = [item for item in inputs if isinstance(item, Path) and item.name == DECISIONS_FILE]
-    records = [record for _, record in filter(None, map(enclosing_run, files))]
-    recorded = sorted({record["score"] for record in records if record["command"] != "audit"})
+    runs = dict(filter(None, map(enclosing_run, files)))
+    return {folder: record for folder, record in runs.items() if record["command"] != "audit"}
+
+
+def _as_recorded(settings: AuditSettings, records: Records) -> tuple[dict[str, Any], list[Note]]:
+    """Return the audit's keywords: each as it was given, or else as all the stored runs had it.
+
+    A score other than the one that a run fixed beforehand gets a note.
+    """
+    scores = sorted({record["score"] for record in records.values()})
     require(
-        asked or len(recorded) < 2,
-        f"These runs were to be decided by different scores: {' and '.join(recorded)}. "
+        settings.score or len(scores) < 2,
+        f"These runs were to be decided by different scores: {' and '.join(scores)}. "
         "Give --score, or audit them apart.",
     )
-    score = asked or next(iter(recorded), "predictive")
-    doubts = [
-        f"The run was to be decided by the {other} score. The {score} score was chosen "
+    keywords = {}
+    for name in ("score", "seed", "draws", "cost_bps"):
+        given, recorded = getattr(settings, name), {run.get(name) for run in records.values()}
+        value = recorded.pop() if given is None and len(recorded) == 1 else given
+        if value is not None:
+            keywords[name] = value
+    texts = [
+        f"The run was to be decided by the {score} score. The {keywords['score']} score was chosen "
         "afterwards, so its verdict is exploratory."
-        for other in recorded
-        if other != score
+        for score in scores
+        if score != keywords["score"]
     ]
-    for doubt in doubts:
-        warn(doubt)
-    return score, doubts
+    for text in texts:
+        warn(text)
+    return keywords, [Note("chosen_afterwards", text) for text in texts]
+
+
+def _played_beside(
+    inputs: Sequence[Path | Folder], taken: Sequence[str], settings: AuditSettings
+) -> list[Arm]:
+    """Read the other arms of each sweep or study that an input is from, for their adjustment."""
+    files = [item.resolve() for item in inputs if isinstance(item, Path) and _is_in_a_run(item)]
+    others = {
+        other
+        for file in files
+        if "arms" in (file.parents[1].name, file.parents[1].parent.name)
+        for other in file.parents[1].glob(f"*/{DECISIONS_FILE}")
+    }
+    arms, names = [], set(taken)
+    for file in sorted(others - set(files)):
+        name = str(file.parent) if file.parent.name in names else file.parent.name
+        names.add(name)
+        arms.append(replace(read_arm(name, file), episodes=settings.episodes or "day"))
+    return arms
+
+
+def _as_compared(
+    arms: list[Arm], pairs: Pairs | None, folder: Path, record: Mapping[str, Any]
+) -> tuple[list[Arm], Pairs]:
+    """Put one stored run's arms in its own order, and return the pairs that it compared."""
+    order = list(record.get("arms") or ())
+    results = folder / RESULTS
+    if record["command"] == "study" and results.is_file() and not is_foreign(results):
+        order = list(read_document(results, "study")["arms"])
+    place = {name: number for number, name in enumerate(order)}
+    arms = sorted(arms, key=lambda arm: place.get(arm.name, len(place)))
+    if pairs is None:
+        tested = [arm.name for arm in arms if not arm.illustration]
+        reference = record.get("reference") if record.get("reference") in tested else None
+        pairs = _against(tested, reference)
+    return arms, sorted(pairs, key=lambda pair: [place.get(n, len(place)) for n in pair[::-1]])
+
+
+def _pairs(arms: Sequence[Arm], shown: Sequence[str], own: Pairs, reference: str | None) -> Pairs:
+    """Keep a stored run's own pairs. Arms that it never compared are compared besides."""
+    require(reference in (None, *shown), f"No arm {reference!r} to compare with. Arms: {shown}.")
+    if reference is None and any(arm in shown and other in shown for arm, other in own):
+        return own
+    illustrations = {arm.name for arm in arms if arm.illustration}
+    asked = _against([name for name in shown if name not in illustrations], reference)
+    is_whole = {arm.name for arm in arms} == set(shown)
+    return asked if is_whole else [*own, *asked]
+
+
+def _against(names: Sequence[str], reference: str | None) -> Pairs:
+    reference = reference or next(iter(names), "")
+    return [(name, reference) for name in names if name != reference]
 
 
 def _digest(inputs: Sequence[Path | Folder]) -> str:

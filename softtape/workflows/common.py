@@ -59,7 +59,7 @@ class AuditingSettings(Settings):
         require_at_least(MINIMUM_DRAWS, self, "draws")
 
     def auditing(self) -> dict[str, Any]:
-        """These settings, as keywords of `audit_arms` and `audit_runs`."""
+        """These settings, as keywords of `audit_arms`."""
         return values_of(self.part(AuditingSettings))
 
 

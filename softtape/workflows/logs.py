@@ -20,6 +20,7 @@ from softtape.errors import require, warn
 from softtape.io.formats import read_table_header
 from softtape.io.run_folder import RECORD
 from softtape.io.tables.sources import SUFFIXES, find_files
+from softtape.notes import Note
 
 
 class Folder(NamedTuple):
@@ -55,19 +56,19 @@ def open_market(source: BarsSource, reading: ReadOptions, grid: GridSettings | N
 
 def provenance(days: Panel) -> dict[str, Any]:
     """Return the fields of an `Arm` that say where its bars came from, and what is wrong there."""
-    notes = []
+    notes: list[Note] = []
     if days.simulation is not None:
-        notes = ["The bars are simulated."]
+        notes = [Note("simulated", "The bars are simulated.")]
     elif days.may_be_simulated:
-        notes = ["The bars have the simulator's symbols, so they may be simulated."]
-    if (filled := filled_price_doubt(days)) and filled not in days.doubts:
-        warn(filled)
-    return {
-        "calendar": None if notes else days.calendar,
-        "notes": notes,
-        "doubts": [*dict.fromkeys(filter(None, [*days.doubts, filled]))],
-        "filled_prices": filled is not None,
-    }
+        text = "The bars have the simulator's symbols, so they may be simulated."
+        notes = [Note("maybe_simulated", text)]
+    calendar, filled = None if notes else days.calendar, filled_price_doubt(days)
+    notes += [Note("damaged_bars", doubt) for doubt in days.doubts if doubt != filled]
+    if filled:
+        notes.append(Note("filled_prices", filled))
+        if filled not in days.doubts:
+            warn(filled)
+    return {"calendar": calendar, "notes": notes}
 
 
 def read_arms(

@@ -1,14 +1,13 @@
 """What a workflow that plays returns, and the results.json and report that it leaves in `out`."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from softtape.audit.arms import Findings
-from softtape.audit.pooling import Run
 from softtape.audit.results import Audit, Difference
 from softtape.audit.verdict import Verdict
 from softtape.errors import require
@@ -43,7 +42,6 @@ class Evaluation(Summarised):
 
     Attributes:
         report: The HTML report, if the workflow had an `out` folder.
-        played: The arms of each seed and fold, if they were pooled.
 
     Example:
         >>> result = softtape.evaluate(bars, rule="last_down")
@@ -54,7 +52,6 @@ class Evaluation(Summarised):
     findings: Findings
     name: str
     report: Path | None = None
-    played: Sequence[Run] = field(default=(), kw_only=True)
 
     @property
     def audit(self) -> Audit:
@@ -74,12 +71,11 @@ class Evaluation(Summarised):
     @property
     def decisions(self) -> pl.DataFrame:
         """A polars frame with a row for each decision, and any pooled runs' `seed` and `fold`."""
-        if len(self.played) < 2:
+        if len(self.findings.runs) < 2:
             return self.findings.scored[self.name].arm.decisions
         tables = [
-            arm.decisions.with_columns(seed=pl.lit(run.seed, pl.Int64), fold=run.fold)
-            for run in self.played
-            for arm in run.arms
+            arm.decisions.with_columns(seed=pl.lit(arm.seed, pl.Int64), fold=arm.fold)
+            for arm in self.findings.arms
             if arm.name == self.name
         ]
         return pl.concat(tables, how="diagonal_relaxed")
@@ -98,7 +94,6 @@ class Comparison(Summarised):
 
     Attributes:
         report: The HTML report, if the workflow had an `out` folder.
-        played: The arms of each seed and fold, if they were pooled.
 
     Example:
         >>> arms = {"up": {"rule": "last_up"}, "coin": {"rule": "coin"}}
@@ -108,7 +103,6 @@ class Comparison(Summarised):
 
     findings: Findings
     report: Path | None = None
-    played: Sequence[Run] = field(default=(), kw_only=True)
 
     @property
     def arms(self) -> dict[str, Audit]:
@@ -131,7 +125,7 @@ class Comparison(Summarised):
 
     def __getitem__(self, name: str) -> Evaluation:
         require(name in self.arms, f"No arm {name!r}. Choose from: {', '.join(self.arms)}.")
-        return Evaluation(self.findings, name, self.report, played=self.played)
+        return Evaluation(self.findings, name, self.report)
 
     def to_dict(self) -> dict[str, Any]:
         """What results.json holds."""

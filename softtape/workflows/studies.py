@@ -8,9 +8,8 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from softtape.audit.arms import Findings
+from softtape.audit.arms import Findings, audit_arms
 from softtape.audit.decisions import Arm
-from softtape.audit.pooling import Run, audit_runs
 from softtape.audit.results import Audit
 from softtape.data.splits import Split, sample_over_dates
 from softtape.io.run_folder import RunFolder
@@ -129,9 +128,9 @@ def study(settings: StudySettings) -> Study:
             run_here(due, plan.layout, folds, runtime)
         runtime.write(plan.copy_shared_arms)
 
-        played = _read_runs(plan, folds, settings, runtime)
+        played = _read_arms(plan, folds, settings, runtime)
         pairs = pairs_of(plan.arms[plan.layout.shown], list(settings.variants))
-        findings = audit_runs(played, seed=settings.seed, pairs=pairs, **settings.auditing())
+        findings = audit_arms(played, seed=settings.seed, pairs=pairs, **settings.auditing())
         runs = {
             (seed, fold): _run(plan, seed, fold, folds[fold].split, findings, settings, runtime)
             for seed, fold in plan.layout.runs
@@ -139,7 +138,6 @@ def study(settings: StudySettings) -> Study:
         shown = runs[plan.layout.shown]
         result = Study(
             findings,
-            played=played,
             encoder=shown.encoder,
             channel=shown.channel,
             scorecard=shown.scorecard,
@@ -156,20 +154,20 @@ def study(settings: StudySettings) -> Study:
         return replace(result, report=publish(folder, result.to_dict(), page))
 
 
-def _read_runs(
+def _read_arms(
     plan: Plan, folds: Sequence[Fold], settings: StudySettings, runtime: Runtime
-) -> list[Run]:
+) -> list[Arm]:
     layout, seed = plan.layout, settings.seed
     readers = [Evaluator(days=f.days, runtime=runtime, settings=settings, seed=seed) for f in folds]
     read: dict[Path, Arm] = {}  # All the seeds have the same rules' arms.
-    runs = []
+    arms = []
     for run in layout.runs:
         folders = {name: layout.arm_folder(name, *run) for name in plan.arms[run]}
         for name, folder in folders.items():
             if folder not in read:
                 read[folder] = readers[run[1]].read(name, folder, run=layout.label(*run))
-        runs.append(Run(*run, [read[folder] for folder in folders.values()]))
-    return runs
+        arms += [replace(read[folder], seed=run[0], fold=run[1]) for folder in folders.values()]
+    return arms
 
 
 def _run(

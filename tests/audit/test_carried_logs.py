@@ -130,7 +130,7 @@ def test_a_missing_bar_and_a_second_spelling_are_named(read):
 def test_a_split_is_named(read):
     with pytest.warns(SofttapeWarning, match="A moves by -50% after the decision of 2024-01-23"):
         arm = read(daily("position,close", "1,100", "1,102", "1,51"))
-    assert "split" in arm.notes[0]
+    assert "split" in arm.notes[0].text
 
 
 def test_an_irregular_log_is_priced_on_every_date_of_the_bars(read):

@@ -11,6 +11,7 @@ from softtape.audit.decisions import write_decisions, write_mirrored
 from softtape.audit.scores import SCORES, Score
 from softtape.cli import main
 from softtape.io.formats import VERSIONS
+from softtape.notes import Note
 from tests.audit.tables import above_open, audit_of, informed, noise, table_of
 
 RETURNS = noise()
@@ -56,7 +57,11 @@ def test_columns_and_unit_are_flags(audit):
 
 def test_run_folders_name_their_arms_and_bring_their_replays(audit, tmp_path):
     arms = tmp_path / "study" / "arms"
-    write_decisions(arms / "channel" / "decisions.parquet", SKILLED, {"notes": ["Simulated."]})
+    write_decisions(
+        arms / "channel" / "decisions.parquet",
+        SKILLED,
+        {"notes": [Note("simulated", "Simulated.")]},
+    )
     write_decisions(arms / "rule" / "decisions.parquet", REACTIVE, {})
     write_mirrored(arms / "rule" / "mirrored.parquet", [REACTIVE, SKILLED])
     found = audit("study", "--json")

@@ -1,5 +1,7 @@
 """Seeds, folds and pairs, against a plain analysis of variance and SciPy's tests."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -8,7 +10,6 @@ from scipy import stats
 from softtape.audit.arms import audit_arms
 from softtape.audit.decisions import Arm
 from softtape.audit.estimates import SeedVariance, TTest
-from softtape.audit.pooling import Run, audit_runs
 from softtape.errors import SofttapeError
 from tests.audit.tables import informed, noise, table_of
 
@@ -25,7 +26,8 @@ def runs_of(**arms):
 
     seeds = len(next(iter(arms.values())))
     return [
-        Run(seed, fold, [arm(name, seed, fold) for name in arms])
+        replace(arm(name, seed, fold), seed=seed, fold=fold)
+        for name in arms
         for seed, fold in np.ndindex(seeds, 3)
     ]
 
@@ -60,7 +62,7 @@ def seeds_with(*blurs, first_seed=1):
 def test_the_pool_averages_seeds_and_restarts_the_baseline_in_each_fold():
     actions = seeds_with(8, 8, 8)
     actions[:, FOLDS == 1] *= seeds_with(50, 50, 50, first_seed=7)[:, FOLDS == 1]  # less exposed
-    found, plain = audit_runs(runs_of(arm=actions)), plain_predictive(actions)
+    found, plain = audit_arms(runs_of(arm=actions)), plain_predictive(actions)
     audit = found.audits["arm"]
     assert (audit.predictive.n, audit.flow.dates) == (48 * 3, 48)
     assert audit.predictive.mean == pytest.approx(plain.mean())
@@ -72,7 +74,7 @@ def test_the_pool_averages_seeds_and_restarts_the_baseline_in_each_fold():
 
 
 def test_copies_of_one_seed_add_no_evidence():
-    one, three = (audit_runs(runs_of(a=seeds_with(8).repeat(n, 0))).audits["a"] for n in (1, 3))
+    one, three = (audit_arms(runs_of(a=seeds_with(8).repeat(n, 0))).audits["a"] for n in (1, 3))
     assert one.method is None
     assert three.evidence.p_value == pytest.approx(one.evidence.p_value)
     assert three.method.p_value == pytest.approx(one.evidence.p_value)
@@ -81,7 +83,7 @@ def test_copies_of_one_seed_add_no_evidence():
 
 def test_one_lucky_seed_wins_a_verdict_for_the_pool_and_none_for_the_method():
     actions = seeds_with(1, 100, 100)
-    audit, plain = audit_runs(runs_of(arm=actions)).audits["arm"], plain_predictive(actions)
+    audit, plain = audit_arms(runs_of(arm=actions)).audits["arm"], plain_predictive(actions)
     assert (audit.verdict, audit.method.verdict) == ("positive", "not separated")
     variance, freedom = plain_method(plain)
     assert audit.method.degrees_of_freedom == pytest.approx(freedom)
@@ -91,7 +93,7 @@ def test_one_lucky_seed_wins_a_verdict_for_the_pool_and_none_for_the_method():
 
 
 def test_seeds_that_all_have_skill_win_a_verdict_for_the_method():
-    assert audit_runs(runs_of(arm=seeds_with(2, 2, 2))).audits["arm"].method.verdict == "positive"
+    assert audit_arms(runs_of(arm=seeds_with(2, 2, 2))).audits["arm"].method.verdict == "positive"
 
 
 def test_the_method_has_the_degrees_of_freedom_of_each_variance_by_its_share():
@@ -107,7 +109,7 @@ def test_seeds_that_agree_more_than_chance_add_no_variance_and_still_cost_degree
 
 def test_a_difference_between_methods_pairs_their_seeds():
     first, second = seeds_with(3, 3, 3), seeds_with(0.5, 3, 30, first_seed=4)
-    (found,) = audit_runs(runs_of(first=first, second=second)).differences
+    (found,) = audit_arms(runs_of(first=first, second=second)).differences
     gaps = plain_predictive(second) - plain_predictive(first)
     variance, freedom = plain_method(gaps)
     assert found.predictive.mean == pytest.approx(gaps.mean())
@@ -128,6 +130,6 @@ def test_pairs_are_adjusted_for_their_number():
 def test_runs_that_would_count_a_date_twice_are_refused():
     arms = [Arm("arm", table_of(seeds_with(8)[0], RETURNS))]
     with pytest.raises(SofttapeError, match="Folds 0 and 1 of 'arm' share the date 2024-01-02"):
-        audit_runs([Run(0, 0, arms), Run(0, 1, arms)])
-    with pytest.raises(SofttapeError, match="same seed and fold"):
-        audit_runs([Run(0, 0, arms), Run(0, 0, arms)])
+        audit_arms([*arms, replace(arms[0], fold=1)])
+    with pytest.raises(SofttapeError, match="More than one arm"):
+        audit_arms([*arms, *arms])

@@ -64,7 +64,7 @@ def test_skill_its_opposite_and_reaction_get_their_verdicts():
         -1,
         -1,
     )
-    assert "reaction, with no skill shown" in str(reactive)
+    assert "needs no skill, only reaction" in str(reactive)
     assert f"detect a true score of {reactive.evidence.detectable_bps:.1f} bps" in str(reactive)
 
 

@@ -14,7 +14,6 @@ from rich.console import Console
 
 from softtape.audit.arms import audit_arms
 from softtape.audit.decisions import Arm
-from softtape.audit.pooling import Run, audit_runs
 from softtape.report.page import write_report
 from softtape.report.sections.summary import summary_blocks
 from softtape.report.sections.timing import audit_page
@@ -34,8 +33,8 @@ def arm(name, blur, seed=1, **about):
 @cache
 def findings_of(kind):
     if kind == "seeds":  # The first seed alone has skill.
-        runs = [Run(n, 0, [arm("net", blur, n + 1)]) for n, blur in enumerate((1, 100, 100))]
-        return audit_runs(runs, draws=200, cost_bps=1)
+        runs = [replace(arm("net", blur, n + 1), seed=n) for n, blur in enumerate((1, 100, 100))]
+        return audit_arms(runs, draws=200, cost_bps=1)
     daily = noise(dates=60, symbols=2, steps=1)
     arms = {
         "one": [arm("net", 3)],
@@ -69,7 +68,12 @@ def test_the_answer_warns_of_a_model_that_could_not_read():
 
 
 def test_the_answer_does_not_credit_the_method_with_one_seeds_skill():
-    assert "not shown for the method" in audit_page(findings_of("seeds")).answer.text
+    findings = findings_of("seeds")
+    audit, text = findings.audits["net"], audit_page(findings).answer.text
+    assert (audit.verdict, audit.standing) == ("positive", "not separated")
+    assert text.startswith("No skill shown by the method of net")
+    assert f"[{audit.method.low:.1f}, {audit.method.high:.1f}]" in text
+    assert audit.to_dict()["headline"].replace("the method", "the method of net") in text
 
 
 @pytest.mark.parametrize("kind", ["one", "dozen", "daily", "seeds"])

@@ -128,7 +128,7 @@ def test_each_arm_has_its_verdict_in_words_and_an_illustration_gets_none(finding
     first = blocks_of(findings, Notice, "In words")
     assert [notice.tone for notice in first] == ["good", "plain", "plain"]
     assert "On mirrored bars" in first[1].text
-    assert "too few stock-days for a verdict" in first[2].title
+    assert "Too few stock-days for a verdict" in first[2].title
 
 
 @pytest.mark.parametrize("action", [np.nan, 1.0])
@@ -149,7 +149,7 @@ def test_a_run_beside_day_episodes_shows_the_scores_of_each():
     scores = dict(
         zip(tables["scores"].header, zip(*tables["scores"].rows, strict=True), strict=True)
     )
-    assert scores["Verdict"] == ("positive", "not separated (withheld)")
+    assert scores["Verdict"] == ("positive", "withheld")
     assert [score.n for score in scores["Balanced"]] == [90, 0]
     assert tables["performance"].rows[0][3] == findings.audits["run"].performance.agent.sharpe
     first, second = blocks_of(findings, Notice, "In words")

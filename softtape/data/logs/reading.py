@@ -27,6 +27,7 @@ from softtape.data.logs.slow_bars import SlowBars
 from softtape.data.panel import Panel
 from softtape.data.read_options import ReadOptions
 from softtape.errors import require, warn
+from softtape.notes import Note
 
 Market = Panel | SlowBars | None
 
@@ -49,7 +50,7 @@ class LoggedArm:
     episodes: Episodes
     one_account: bool
     fill: str | None  # None if the returns are the log's own
-    notes: list[str]
+    notes: list[Note]
 
 
 def read_log(log: Log, options: LogOptions, reading: ReadOptions, bars: Market) -> list[LoggedArm]:
@@ -86,7 +87,7 @@ def read_log(log: Log, options: LogOptions, reading: ReadOptions, bars: Market) 
         remarks = notes + (_cautions(own, log, bars) if episodes == "run" else [])
         if sizing == "shares":
             own, note = as_weights(own)
-            remarks.append(note)
+            remarks.append(Note("remark", note))
         return _finished(label, own, episodes, sizing != "exposure", fill, remarks)
 
     tables = table.partition_by("arm", as_dict=True) if log.has("arm") else {("",): table}
@@ -94,7 +95,7 @@ def read_log(log: Log, options: LogOptions, reading: ReadOptions, bars: Market) 
 
 
 def _dated(
-    table: pl.DataFrame, log: Log, reading: ReadOptions, bars: Market, notes: list[str]
+    table: pl.DataFrame, log: Log, reading: ReadOptions, bars: Market, notes: list[Note]
 ) -> tuple[pl.DataFrame, Market]:
     """Add `date`, and either `step` or `utc`. Return the bars that can price such decisions."""
     times = None
@@ -121,7 +122,7 @@ def _dated(
         stated = log.times("date", reading.date_order).written.dt.date()
         if (stated != times.written.dt.date()).any():  # The log has its own trading dates.
             dates, note = stated, None
-    notes += [note] if note else []
+    notes += [Note("remark", note)] if note else []
     return table.with_columns(
         date=dates,
         written=times.written,
@@ -209,7 +210,7 @@ def _finished(
     episodes: Episodes,
     one_account: bool,
     fill: str | None,
-    notes: list[str],
+    notes: list[Note],
 ) -> LoggedArm:
     if table["action"].drop_nulls().is_in([0.0, 1.0]).all():
         table = table.cast({"action": pl.Int8})
@@ -234,22 +235,31 @@ def _optional(log: Log) -> dict[str, pl.Series]:
     return found | ({"locked": log.flags("locked") == 1} if log.has("locked") else {})
 
 
-def _reading_notes(log: Log, table: pl.DataFrame, options: LogOptions) -> list[str]:
+def _reading_notes(log: Log, table: pl.DataFrame, options: LogOptions) -> list[Note]:
     notes = []
     if SOURCE in log.cells.columns and (files := log.cells[SOURCE].n_unique()) > 1:
-        notes.append(f"{files:,} files that share no stock-day are joined as one log.")
+        notes.append(
+            Note("remark", f"{files:,} files that share no stock-day are joined as one log.")
+        )
     may_be_orders = plain(log.headings["action"]) in ("action", "decision") and not options.sell
     if may_be_orders and set(table["action"].drop_nulls().unique()) == {-1, 0, 1}:
-        notes.append("1, 0 and -1 are long, flat and short. For buy, hold and sell, give --sell.")
+        notes.append(
+            Note(
+                "signs_as_positions",
+                "1, 0 and -1 are long, flat and short. For buy, hold and sell, give --sell.",
+            )
+        )
     return notes
 
 
-def _cautions(table: pl.DataFrame, log: Log, bars: Market) -> list[str]:
+def _cautions(table: pl.DataFrame, log: Log, bars: Market) -> list[Note]:
     days = table.select("symbol", "date").unique().sort("symbol", "date")
     dates, same = days["date"].to_numpy(), (days["symbol"] == days["symbol"].shift()).to_numpy()[1:]
     gaps = np.busday_count(dates[:-1], dates[1:])[same.astype(bool)]
     is_irregular = bars is None and prices.is_irregular(gaps)
-    cautions = list(filter(None, [prices.split_caution(table), _IRREGULAR * is_irregular]))
+    cautions = [Note("irregular_dates", _IRREGULAR)] if is_irregular else []
+    if jump := prices.split_caution(table):
+        cautions.insert(0, Note("price_jumps", jump))
     for caution in cautions:
-        warn(f"{log.name}: {caution}")
+        warn(f"{log.name}: {caution.text}")
     return cautions

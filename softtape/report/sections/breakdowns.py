@@ -6,7 +6,7 @@ from softtape.audit.estimates import Estimate
 from softtape.audit.scoring import ScoredArm
 from softtape.report.blocks import Cell, Notice, Plot, Section, Table, listed
 from softtape.report.forest import draw_estimates, label_rows
-from softtape.report.sections.standing import score_label, subjects_first
+from softtape.report.sections.subjects import score_label, subjects_first
 from softtape.report.style import BLUE, GREY, INK, new_figure
 
 _TITLE = "Breakdowns"

@@ -3,29 +3,21 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from softtape.audit import wording
+from softtape.audit import headline, wording
 from softtape.audit.arms import Findings
 from softtape.audit.scoring import ScoredArm
 from softtape.audit.verdict import MINIMUM_DATES, RELIABLE_DATES
-from softtape.report.blocks import counted, listed, short_names, shortened
-from softtape.report.sections.standing import CHOSEN_AFTERWARDS, IN_SAMPLE, MARKETS, runs_of
+from softtape.notes import CAUTIONS, DAMAGE
+from softtape.report.blocks import counted, listed, short_names
+from softtape.report.sections.subjects import runs_of
 
-_NOTES = {
-    IN_SAMPLE: "In sample, so no evidence of skill",
-    CHOSEN_AFTERWARDS: "The score was chosen after the run",
-    "no better than a coin": "The model could not read its input",
-    "reading could not be checked": "The model's reading was not checked",
-    "Long and Flat held only": "The model would seldom say Long or Flat",
-    "gave one answer throughout": "The model gave one answer throughout",
-    "use prices adjusted for splits": "Prices jump, as at a split",
-    "come at irregular dates": "Decisions come at irregular dates",
-    "give --sell": "1, 0 and -1 were read as positions, not orders",
-}
 _MANY_FAILED = 0.05
 
 
 @dataclass(frozen=True)
 class Doubt:
+    code: str
+    """The code of the note, or the name of the guard, that it comes from."""
     title: str
     texts: Mapping[str, str]
     """What it is in full, for each arm that it concerns."""
@@ -47,43 +39,46 @@ def doubts_about(findings: Findings, arms: Sequence[ScoredArm]) -> list[Doubt]:
     """Return the doubts, the weightiest first. An illustration has no verdict to qualify."""
     judged = [scored for scored in arms if not scored.arm.illustration]
     found = [(*doubt, s.arm.name) for s in judged for doubt in _doubts(findings, s)]
-    texts: dict[str, dict[str, str]] = {}
-    for _, title, text, name in sorted(found, key=lambda doubt: doubt[0]):
-        texts.setdefault(title, {}).setdefault(name, text)
-    return [Doubt(title, own, len(own) == len(judged)) for title, own in texts.items()]
+    texts: dict[tuple[str, str], dict[str, str]] = {}
+    for _, code, title, text, name in sorted(found, key=lambda doubt: doubt[0]):
+        texts.setdefault((code, title), {}).setdefault(name, text)
+    return [Doubt(*kind, own, len(own) == len(judged)) for kind, own in texts.items()]
 
 
 def other_remarks(findings: Findings, scored: ScoredArm) -> list[str]:
     """Return an arm's remarks that are neither a doubt nor the label of simulated bars."""
-    said = "" if scored.arm.illustration else "".join(d[2] for d in _doubts(findings, scored))
-    return [x for x in wording.remarks(scored.audit) if x not in said and x not in MARKETS]
+    said = {*headline.MARKETS, *(doubt.code for doubt in doubts_about(findings, [scored]))}
+    if "damaged_bars" in said:
+        said |= {*DAMAGE}
+    return [note.text for note in wording.remarks(scored.audit) if note.code not in said]
 
 
-def _doubts(findings: Findings, scored: ScoredArm) -> Iterator[tuple[int, str, str]]:
-    """Yield each doubt's rank, title and text."""
+def _doubts(findings: Findings, scored: ScoredArm) -> Iterator[tuple[int, str, str, str]]:
+    """Yield each doubt's rank, code, title and text."""
     audit, flow = scored.audit, scored.audit.flow
     for guard in wording.failed_guards(audit):
         cause = wording.CAUSES[guard]
         title = f"Withheld, as {cause}" if audit.withheld else cause.capitalize()
-        yield 0, title, wording.fault(guard, audit)
+        yield 0, guard, title, wording.fault(guard, audit)
     if audit.doubts:
-        yield 1, "The bars may be damaged", "\n\n".join(audit.doubts)
+        yield 1, "damaged_bars", "The bars may be damaged", "\n\n".join(audit.doubts)
     runs = runs_of(findings, scored.arm.name).values()
-    for note in audit.notes:
-        words = next((words for words in _NOTES if words in note), None)
-        if words or note in scored.arm.cautions:
-            found = sum(any((words or note) in own for own in run.notes) for run in runs)
-            share = f"In {found} of {len(runs)} runs. " * bool(runs)
-            yield 2, _NOTES[words] if words else shortened(note, 60), share + note
+    for code, text in audit.coded_notes:
+        if code in CAUTIONS:
+            if runs:
+                text = (
+                    f"In {sum(code in run.note_codes for run in runs)} of {len(runs)} runs. {text}"
+                )
+            yield 2, code, CAUTIONS[code], text
     if audit.verdict in ("positive", "adverse") and (text := wording.unguarded(audit)):
-        yield 3, "A small look-ahead would go unseen", text
+        yield 3, "no_delay_guard", "A small look-ahead would go unseen", text
     if text := wording.contributions(audit):
-        yield 3, "A few returns supply much of the score", text
+        yield 3, "contributions", "A few returns supply much of the score", text
     if flow.failed_decisions > _MANY_FAILED * flow.decisions:
-        yield 3, "Many decisions failed", wording.failures(audit)
+        yield 3, "failures", "Many decisions failed", wording.failures(audit)
     if flow.played and flow.dates < RELIABLE_DATES:
         text = (
             f"The sample has {counted(flow.dates, 'date')}. A verdict needs {MINIMUM_DATES}, and "
             f"intervals run a little narrow under {RELIABLE_DATES}."
         )
-        yield 4, "Few dates", text
+        yield 4, "few_dates", "Few dates", text

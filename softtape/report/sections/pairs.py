@@ -2,12 +2,8 @@
 
 from softtape.audit import wording
 from softtape.audit.arms import Findings
-from softtape.audit.estimates import ALPHA, Estimate
-from softtape.audit.results import Difference
 from softtape.report.blocks import Cell, Section, Table, counted, p_value
-from softtape.report.sections.standing import score_label, standing
-
-_NO_FINDING = ("illustration only", "too few dates", "withheld", "in sample")
+from softtape.report.sections.subjects import score_label
 
 
 def pairs_section(findings: Findings) -> Section:
@@ -18,37 +14,19 @@ def pairs_section(findings: Findings) -> Section:
 
 
 def pairs_in_short(findings: Findings) -> str:
-    found = [pair_finding(findings, pair) for pair in findings.differences]
+    found = [pair.finding for pair in findings.differences]
     tested = [kind for kind in found if kind in ("higher", "lower", "not separated")]
     if not tested:
         return "no difference has a verdict"
     apart = len(tested) - tested.count("not separated")
-    untested = f", and {len(found) - len(tested)} more with no verdict" * (tested != found)
+    untested = f", and {len(found) - len(tested)} more with no verdict" if tested != found else ""
     return f"{apart} of {counted(len(tested), 'difference')} separated from zero{untested}"
-
-
-def gap_of(pair: Difference) -> Estimate:
-    """Return the difference that is tested. With several seeds, its interval allows for them."""
-    return pair.across_seeds or getattr(pair, pair.score)
-
-
-def pair_finding(findings: Findings, pair: Difference) -> str:
-    """A difference can be no sounder than its two arms' verdicts."""
-    standings = {standing(findings.scored[name]) for name in (pair.arm, pair.reference)}
-    if reason := next((reason for reason in _NO_FINDING if reason in standings), None):
-        return reason
-    if pair.adjusted_p_value is None:
-        return "not tested"
-    if pair.adjusted_p_value >= ALPHA:
-        return "not separated"
-    return "higher" if (gap_of(pair).mean or 0) > 0 else "lower"
 
 
 def _tests(findings: Findings) -> Table:
     pairs, audits = findings.differences, findings.audits.values()
     rows: list[list[Cell]] = [
-        [d.arm, d.reference, gap_of(d), p_value(d.adjusted_p_value), pair_finding(findings, d)]
-        for d in pairs
+        [d.arm, d.reference, d.tested, p_value(d.adjusted_p_value), d.finding] for d in pairs
     ]
     caption = (
         f"Differences in the {score_label(audits).lower()} score, in bps, on the stock-days that "

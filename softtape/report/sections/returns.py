@@ -63,7 +63,9 @@ def _curve(costs: Mapping[str, Costs]) -> Plot:
     axes.set(xlabel="cost, bps per unit traded", ylabel="net, bps per stock-day")
     label_lines(figure, list(costs))
     caption = "The net result against cost. The dashed line marks the cost given."
-    return Plot("net", figure, caption + " Bands are 95% intervals." * (len(costs) <= _MOST_BANDS))
+    if len(costs) <= _MOST_BANDS:
+        caption += " Bands are 95% intervals."
+    return Plot("net", figure, caption)
 
 
 def _curve_table(findings: Findings, costs: Mapping[str, Costs]) -> Table:
@@ -75,7 +77,7 @@ def _curve_table(findings: Findings, costs: Mapping[str, Costs]) -> Table:
         "net_by_cost",
         ["Arm", "Cost, bps", "Net"],
         rows,
-        caption + " The CSV file has every arm." * (len(costs) > 1),
+        f"{caption} The CSV file has every arm." if len(costs) > 1 else caption,
         digits=[0, 2, wording.decimals(findings.audits.values())],
         most_rows=len(rows) // len(costs),
         folded=True,

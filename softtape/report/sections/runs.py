@@ -6,9 +6,8 @@ from softtape.audit.estimates import Estimate
 from softtape.audit.scoring import ScoredArm
 from softtape.report.blocks import Block, Cell, Paragraph, Plot, Section, Table, p_value
 from softtape.report.forest import draw_estimates, label_rows
-from softtape.report.sections.standing import (
+from softtape.report.sections.subjects import (
     design_of,
-    method_standing,
     runs_of,
     score_label,
     subjects_first,
@@ -31,7 +30,7 @@ def runs_section(findings: Findings) -> Section:
     blocks: list[Block] = [Paragraph(_POOLING), _figure(findings, first)]
     if claim := wording.method(first.audit):
         blocks += [Paragraph(f"{first.arm.name}: {claim}"), _method_table(pooled)]
-    gist = f"{design_of(findings)}, each alone" + ", and the method" * bool(claim)
+    gist = f"{design_of(findings)}, each alone" + (", and the method" if claim else "")
     return Section("Seeds and folds", [*blocks, _runs_table(findings, pooled)], gist=gist)
 
 
@@ -60,7 +59,7 @@ def _method_table(arms: list[ScoredArm]) -> Table:
             test = [wording.method_score(scored.audit), p_value(method.adjusted_p_value)]
             seeds = [min(means, default=None), max(means, default=None), method.seed_sd]
             rows.append(
-                [scored.arm.name, *test, method_standing(scored), method.detectable_bps, *seeds]
+                [scored.arm.name, *test, scored.audit.standing, method.detectable_bps, *seeds]
             )
     header = ["Arm", "Across seeds", "p", "Method", "Detectable"]
     header += ["Lowest seed", "Highest seed", "Std of seeds"]
@@ -83,7 +82,8 @@ def _runs_table(findings: Findings, arms: list[ScoredArm]) -> Table:
         "runs",
         ["Arm", "Seed", "Fold", score_label(audits), "Timing", "Dates"],
         rows,
-        "Each run alone, in bps per stock-day." + " The CSV file has every arm." * (len(arms) > 1),
+        "Each run alone, in bps per stock-day."
+        + (" The CSV file has every arm." if len(arms) > 1 else ""),
         digits=wording.decimals(audits),
         most_rows=len(runs_of(findings, arms[0].arm.name)),
         folded=True,

@@ -7,7 +7,7 @@ from string import ascii_lowercase
 
 from rich.cells import cell_len
 
-from softtape.audit import wording
+from softtape.audit import headline, wording
 from softtape.audit.arms import Findings
 from softtape.audit.estimates import Estimate
 from softtape.audit.scoring import ScoredArm
@@ -23,11 +23,11 @@ from softtape.report.blocks import (
 from softtape.report.sections import timing_tables as tables
 from softtape.report.sections.answer import answer
 from softtape.report.sections.doubts import Doubt, doubts_about, other_remarks
-from softtape.report.sections.pairs import gap_of, pair_finding, pairs_in_short
-from softtape.report.sections.standing import method_standing, score_label, standing
+from softtape.report.sections.pairs import pairs_in_short
+from softtape.report.sections.subjects import score_label
 from softtape.report.terminal import LINES, spare_columns
 
-Layout = list[Paragraph | Table]
+Screen = list[Paragraph | Table]
 _NAME_WIDTH = 24  # a further column is shown only if it leaves the names this much
 
 
@@ -39,22 +39,20 @@ def summary_blocks(findings: Findings, names: Sequence[str]) -> list[Block]:
     return [Layouts([[opening, *layout] for layout in rest])]
 
 
-def doubts_in_short(doubts: Sequence[Doubt]) -> Layout:
+def doubts_in_short(doubts: Sequence[Doubt]) -> Screen:
     """Give the titles. A letter marks one that concerns only some arms, here and in their rows."""
-    marks = _marks(doubts)
-    titles = [
-        f"({marks[d.title]}) {d.title}." if d.title in marks else f"{d.title}." for d in doubts
-    ]
-    return [Paragraph(" ".join(["Doubts:", *titles]))] if doubts else []
+    return [Paragraph(" ".join(["Doubts:", *_titles(doubts)]))] if doubts else []
 
 
-def _doubts_in_full(doubts: Sequence[Doubt]) -> Layout:
-    marks = _marks(doubts)
-    lines = [
-        f"({marks.get(d.title)}) " * (d.title in marks) + f"{d.title}. {' '.join(d.text.split())}"
-        for d in doubts
-    ]
+def _doubts_in_full(doubts: Sequence[Doubt]) -> Screen:
+    titled = zip(_titles(doubts), doubts, strict=True)
+    lines = [" ".join([title, *doubt.text.split()]) for title, doubt in titled]
     return [Paragraph("Doubts: " + "\n".join(lines))] if doubts else []
+
+
+def _titles(doubts: Sequence[Doubt]) -> list[str]:
+    marks = _marks(doubts)
+    return [f"({marks[d.title]}) {d.title}." if d.title in marks else f"{d.title}." for d in doubts]
 
 
 def _marks(doubts: Sequence[Doubt]) -> dict[str, str]:
@@ -62,7 +60,7 @@ def _marks(doubts: Sequence[Doubt]) -> dict[str, str]:
     return dict(zip(titles, ascii_lowercase, strict=False))
 
 
-def _one(findings: Findings, scored: ScoredArm, doubts: Sequence[Doubt]) -> Iterator[Layout]:
+def _one(findings: Findings, scored: ScoredArm, doubts: Sequence[Doubt]) -> Iterator[Screen]:
     audit, digits = scored.audit, tables.digits_of(findings)
     scores = {score.label: getattr(audit, name) for name, score in findings.headline_scores.items()}
     if audit.method:
@@ -75,13 +73,11 @@ def _one(findings: Findings, scored: ScoredArm, doubts: Sequence[Doubt]) -> Iter
         if found.mean is not None
     ]
     header = ["Bps per stock-day", "Mean", "95% interval", "Stock-days"]
-    table: Layout = [Table("scores", header, rows, digits=digits)] if rows else []
-    counts = standing(scored) not in ("in sample", "illustration only")
-    verdict = f"Verdict: {wording.headline(audit)}." * counts
-    first = " ".join(filter(None, [verdict, wording.turnover(audit)]))
-    table += [Paragraph(first)] * bool(first)
+    table: Screen = [Table("scores", header, rows, digits=digits)] if rows else []
+    table.append(Paragraph(f"{headline.verdict_line(audit)} {wording.turnover(audit)}".strip()))
     remarks = " ".join(other_remarks(findings, scored))
-    extras = [Paragraph(x) for x in (remarks, wording.performance(audit) * scored.arm.foreign) if x]
+    returns = wording.performance(audit) if scored.arm.foreign else ""
+    extras = [Paragraph(text) for text in (remarks, returns) if text]
     for shown in (_doubts_in_full(doubts), doubts_in_short(doubts)):
         for kept in range(len(extras), -1, -1):
             yield [*table, *extras[:kept], *shown]
@@ -90,15 +86,15 @@ def _one(findings: Findings, scored: ScoredArm, doubts: Sequence[Doubt]) -> Iter
 
 def _many(
     findings: Findings, arms: Sequence[ScoredArm], doubts: Sequence[Doubt]
-) -> Iterator[Layout]:
-    table, pairs = _arms_table(findings, arms, doubts), list[Layout]()
+) -> Iterator[Screen]:
+    table, pairs = _arms_table(findings, arms, doubts), list[Screen]()
     if findings.differences:
         pairs = [[_differences_table(findings)], [Paragraph(f"Pairs: {pairs_in_short(findings)}.")]]
     for compared in (*pairs, []):
         for shown in (_doubts_in_full(doubts), doubts_in_short(doubts)):
             yield [table, *compared, *shown]
     for kept in range(min(len(arms) - 1, LINES), 0, -1):
-        others = Counter(map(standing, arms[kept:]))
+        others = Counter(scored.audit.standing for scored in arms[kept:])
         counted = ", ".join(f"{count} {kind}" for kind, count in others.items())
         cut = replace(table, most_rows=kept, caption=f"And {others.total()} more: {counted}.")
         yield [cut, *doubts_in_short(doubts)]
@@ -112,20 +108,24 @@ def _bounds(found: Estimate, digits: int) -> str:
 def _arms_table(findings: Findings, arms: Sequence[ScoredArm], doubts: Sequence[Doubt]) -> Table:
     audits, marks = [scored.audit for scored in arms], _marks(doubts)
     label, digits = score_label(audits), tables.digits_of(findings)
-    scores = [wording.deciding_score(audit) for audit in audits]
+    scores = [wording.method_score(audit) for audit in audits]
     letters = [
         "".join(marks.get(doubt.title, "") for doubt in doubts if scored.arm.name in doubt.texts)
         for scored in arms
     ]
-    verdicts = [standing(scored).removesuffix(" only") for scored in arms]
+    verdicts = [audit.standing.removesuffix(" only") for audit in audits]
+    has_seeds = any(audit.method for audit in audits)
     columns: dict[str, Sequence[Cell]] = {
-        "Verdict": [v + f" ({own})" * bool(own) for v, own in zip(verdicts, letters, strict=True)],
+        "Method" if has_seeds else "Verdict": [
+            f"{verdict} ({own})" if own else verdict
+            for verdict, own in zip(verdicts, letters, strict=True)
+        ],
         label: [score.mean for score in scores],
         "95% interval": [_bounds(score, digits) for score in scores],
     }
     further: dict[str, Sequence[Cell]] = {}
-    if any(audit.method for audit in audits):
-        further["Method"] = [method_standing(scored) for scored in arms]
+    if has_seeds:
+        further["These seeds"] = [audit.own_standing.removesuffix(" only") for audit in audits]
     if any(audit.costs for audit in audits):
         further["Net"] = [audit.costs.net.mean if audit.costs else None for audit in audits]
     for name, score in findings.headline_scores.items():
@@ -136,9 +136,9 @@ def _arms_table(findings: Findings, arms: Sequence[ScoredArm], doubts: Sequence[
 
 def _differences_table(findings: Findings) -> Table:
     pairs, digits = findings.differences, tables.digits_of(findings)
-    gaps = [gap_of(pair) for pair in pairs]
+    gaps = [pair.tested for pair in pairs]
     columns: dict[str, Sequence[Cell]] = {
-        "Finding": [pair_finding(findings, pair) for pair in pairs],
+        "Finding": [pair.finding for pair in pairs],
         "Difference": [gap.mean for gap in gaps],
         "95% interval": [_bounds(gap, digits) for gap in gaps],
     }

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from softtape.audit import wording
+from softtape.audit import headline, wording
 from softtape.audit.arms import Findings
 from softtape.audit.scoring import ScoredArm
 from softtape.report.blocks import Block, Notice, Page, Paragraph, Section, counted
@@ -18,7 +18,7 @@ from softtape.report.sections.explorer import explorer
 from softtape.report.sections.pairs import pairs_section
 from softtape.report.sections.returns import returns_section
 from softtape.report.sections.runs import runs_section
-from softtape.report.sections.standing import standing, tone_of
+from softtape.report.sections.subjects import tone_of
 from softtape.report.sections.verdict_figure import verdict_figure
 
 _VERDICTS_IN_FULL = 3
@@ -84,29 +84,27 @@ def _in_words(findings: Findings, doubts: list[Doubt]) -> list[Block]:
         _verdict(scored, [r for r in remarks[name] if r not in shared], doubts, folded=many)
         for name, scored in findings.scored.items()
     ]
-    return [*notices, *[Paragraph(" ".join(shared))] * bool(shared)]
+    return [*notices, Paragraph(" ".join(shared))] if shared else [*notices]
 
 
 def _verdict(scored: ScoredArm, remarks: list[str], doubts: list[Doubt], *, folded: bool) -> Notice:
     name, audit = scored.arm.name, scored.audit
+    title = headline.lead(audit, name)
     if scored.arm.illustration:
         text = (
             f"Stock-days played: {audit.flow.played:,}. They show the arm at work, and are left "
             "out of the figures, the comparisons and the adjustment for several arms."
         )
-        title = f"{name}: an illustration, too few stock-days for a verdict"
         return Notice(" ".join([text, *remarks]), title=title, folded=folded)
     # Where a doubt's numbers differ among the arms, the top of the page quotes only one arm's.
     own = [
         doubt.texts[name]
         for doubt in doubts
-        if name in doubt.texts and doubt.text != doubt.texts[name] not in wording.skill(audit)
+        if doubt.texts.get(name, doubt.text) != doubt.text and doubt.code != "contributions"
     ]
-    paragraphs = [wording.skill(audit), wording.method(audit), wording.reaction(audit)]
+    paragraphs = [f"{headline.verdict_line(audit)} {wording.skill(audit)}"]
+    paragraphs += [wording.method(audit), wording.reaction(audit)]
     paragraphs.append(" ".join([*own, *remarks]))
-    title = f"{name}: {wording.headline(audit)}" + ", but in sample" * (
-        standing(scored) == "in sample"
-    )
     text = "\n\n".join(filter(None, paragraphs))
     return Notice(text, title=title, tone=tone_of([scored]), folded=folded)
 
@@ -158,8 +156,9 @@ def _explorer(findings: Findings) -> list[Block]:
         "Click an interval to switch it between long and flat, and watch the day's scores change. "
         "The list holds a sample spread over the dates, and the days of best and worst timing."
     )
-    seeds = " They are the first seed's." * any(a.method for a in findings.audits.values())
-    return [Paragraph(text + seeds), block] if block.arms else []
+    if any(audit.method for audit in findings.audits.values()):
+        text += " They are the first seed's."
+    return [Paragraph(text), block] if block.arms else []
 
 
 def _method(findings: Findings) -> list[Block]:

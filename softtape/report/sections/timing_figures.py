@@ -11,7 +11,7 @@ from softtape.audit.results import Audit
 from softtape.audit.wording import unweighted_score
 from softtape.report.blocks import Plot
 from softtape.report.forest import label_rows
-from softtape.report.sections.standing import score_label
+from softtape.report.sections.subjects import score_label
 from softtape.report.style import (
     BLUE,
     GREEN,

@@ -6,25 +6,23 @@ from operator import attrgetter
 import polars as pl
 
 from softtape.audit.arms import Findings
+from softtape.audit.headline import market_of
 from softtape.audit.results import Audit, Response
 from softtape.audit.scores import MINIMUM_DECISIONS, SCORES
-from softtape.audit.scoring import ScoredArm
 from softtape.audit.verdict import Guard
 from softtape.audit.wording import deciding_score, decimals, unweighted_score
 from softtape.report.blocks import Cell, Table, counted, p_value
 from softtape.report.sections.returns import charge
-from softtape.report.sections.standing import (
+from softtape.report.sections.subjects import (
     design_of,
-    market_of,
-    method_standing,
     score_label,
-    standing,
     tested,
 )
 
 Columns = dict[str, Callable[[Audit], Cell]]
 _COMMONEST_FAILURES = 5
 _GUARDS: dict[Guard, str] = {
+    "in_sample": "Unseen dates",
     "delay": "One minute late",
     "alignment": "Alignment",
     "overlap": "Overlap",
@@ -57,31 +55,32 @@ def digits_of(findings: Findings) -> int:
 def paper_table(findings: Findings) -> Table:
     """The table for a paper: each tested arm's verdict, and what it rests on."""
     arms = tested(findings.scored.values())
-    audits, market = [scored.audit for scored in arms], market_of(arms)
+    audits = [scored.audit for scored in arms]
     label, has_method = score_label(audits), any(audit.method for audit in audits)
     columns: dict[str, list[Cell]] = {
         "Arm": [scored.arm.name for scored in arms],
-        "Verdict": [standing(scored) for scored in arms],
+        "Verdict": [audit.own_standing for audit in audits],
         label: [deciding_score(audit) for audit in audits],
         "p": [p_value(audit.evidence.adjusted_p_value) for audit in audits],
         "Detectable": [audit.evidence.detectable_bps for audit in audits],
     }
     if has_method:
-        columns["Method"] = [method_standing(scored) for scored in arms]
+        columns["Method"] = [audit.standing if audit.method else "" for audit in audits]
     columns["Timing"] = [audit.timing for audit in audits]
     if cost := charge(findings):
         columns["Net"] = [audit.costs.net if audit.costs else None for audit in audits]
     columns["Stock-days"] = [audit.flow.played for audit in audits]
+    market, tests = market_of(audits), max(audit.evidence.arms for audit in audits)
+    adjusted = f", and p is adjusted for {counted(tests, 'arm')}" if tests > 1 else ""
     sentences = [
-        f"{market.capitalize()} bars." * bool(market),
+        f"{market.capitalize()} bars." if market else "",
         "Basis points (bps) per stock-day, with 95% intervals from resampling dates.",
-        f"Pooled over {design_of(findings)}." * (len(findings.runs) > 1),
-        f"The {label.lower()} score decides"
-        + f", and p is adjusted for {counted(len(arms), 'arm')}" * (len(arms) > 1)
-        + ". A detectable score passes four times in five.",
-        "The method's verdict adds the seeds' variance." * has_method,
+        f"Pooled over {design_of(findings)}." if len(findings.runs) > 1 else "",
+        f"The {label.lower()} score decides{adjusted}.",
+        "A detectable score passes four times in five.",
+        "The method's verdict adds the seeds' variance." if has_method else "",
         "Timing is the published measure, which reaction to past prices also moves.",
-        f"Net is the return after {cost}, and includes the market's drift." * bool(cost),
+        f"Net is the return after {cost}, and includes the market's drift." if cost else "",
     ]
     rows, caption = list(zip(*columns.values(), strict=True)), " ".join(filter(None, sentences))
     return Table("paper", list(columns), rows, caption, digits=digits_of(findings))
@@ -92,7 +91,9 @@ def scores_table(findings: Findings) -> Table:
     rows: list[list[Cell]] = []
     for name, scored in findings.scored.items():
         scores = [cell(scored.audit) for cell in columns.values()]
-        rows.append([name, verdict_label(scored), *scores, scored.audit.evidence.detectable_bps])
+        rows.append(
+            [name, scored.audit.own_standing, *scores, scored.audit.evidence.detectable_bps]
+        )
     return Table(
         "scores",
         ["Arm", "Verdict", *columns, "Detectable"],
@@ -245,14 +246,6 @@ def _by_arm(
     return Table(
         name, ["Arm", *columns], rows, caption, digits=digits or digits_of(findings), counts=counts
     )
-
-
-def verdict_label(scored: ScoredArm) -> str:
-    if scored.arm.illustration:
-        return "illustration only"
-    audit = scored.audit
-    doubt = " (off by one?)" if audit.alignment.suspect else " (withheld)" * bool(audit.withheld)
-    return audit.verdict + (doubt or " (in sample)" * (standing(scored) == "in sample"))
 
 
 def _following(response: Response | None) -> float | None:

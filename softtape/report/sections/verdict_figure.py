@@ -4,10 +4,11 @@ from matplotlib.axes import Axes
 
 from softtape.audit.arms import Findings
 from softtape.audit.estimates import Estimate
-from softtape.audit.wording import deciding_score
+from softtape.audit.headline import detectable
+from softtape.audit.wording import deciding_score, method_score
 from softtape.report.blocks import Plot
 from softtape.report.forest import draw_estimates, label_rows
-from softtape.report.sections.standing import score_label, standing
+from softtape.report.sections.subjects import score_label
 from softtape.report.sections.timing_figures import drawn
 from softtape.report.style import BLUE, GREY, INK, ORANGE, RED, legend_above, new_figure
 
@@ -15,7 +16,6 @@ _LOOKS = {
     "positive": (BLUE, "o", "skill"),
     "adverse": (RED, "s", "adverse"),
     "withheld": (ORANGE, "X", "withheld"),
-    "in sample": (ORANGE, "P", "in sample"),
 }
 _BESIDE = {"marker": "D", "markersize": 4, "label": "does not decide"}
 _BAND = "#dde3ea"
@@ -28,28 +28,29 @@ def verdict_figure(findings: Findings) -> list[Plot]:
         return []
     label = score_label(list(audits.values())).lower()
     if len(audits) == 1:
-        [(name, audit)] = audits.items()
+        [audit] = audits.values()
         deciding, scores = audit.deciding, findings.headline_scores
         shown = list(dict.fromkeys([*deciding, *scores]))
         figure, axes = new_figure(height=1.0 + 0.3 * len(shown))
         for row, score in enumerate(shown):
             if score in deciding:
-                _judged(axes, row, getattr(audit, score), standing(findings.scored[name]))
-                _band(axes, row, audit.evidence.detectable_bps)
+                found = method_score(audit) if score == deciding[0] else getattr(audit, score)
+                _judged(axes, row, found, audit.standing)
+                _band(axes, row, detectable(audit))
             else:
                 draw_estimates(axes, {row: getattr(audit, score)}, GREY, **_BESIDE)
         label_rows(axes, [scores[score].label.lower() for score in shown], shaded=False)
         caption = "Timing, the published measure, is a forecast's part plus feedback from reacting."
     else:
         figure, axes = new_figure(height=1.1 + 0.3 * len(audits))
-        for row, (name, audit) in enumerate(audits.items()):
-            _judged(axes, row, deciding_score(audit), standing(findings.scored[name]))
-            _band(axes, row, audit.evidence.detectable_bps)
+        for row, audit in enumerate(audits.values()):
+            _judged(axes, row, method_score(audit), audit.standing)
+            _band(axes, row, detectable(audit))
         label_rows(axes, list(audits), shaded=False)
         caption = f"The {label} score is the part of timing that only a forecast can earn."
     axes.use_sticky_edges = False
     axes.axvline(0, color=INK, linewidth=0.8, zorder=2)
-    axes.set_xlabel(f"{label} score, " * (len(audits) > 1) + "bps per stock-day")
+    axes.set_xlabel(f"{label} score, bps per stock-day" if len(audits) > 1 else "bps per stock-day")
     legend_above(figure)
     if any(audit.evidence.detectable_bps for audit in audits.values()):
         caption += " A true score within the band could well go undetected in this sample."

@@ -6,8 +6,7 @@ from datetime import date
 from functools import cached_property
 from pathlib import Path
 
-from softtape.audit.decisions import DECISIONS_FILE, read_arm, read_decisions
-from softtape.audit.pooling import Run
+from softtape.audit.decisions import DECISIONS_FILE, Arm, read_arm, read_decisions
 from softtape.data.logs.options import Episodes
 from softtape.errors import require, warn
 from softtape.io.run_folder import enclosing_run
@@ -16,7 +15,7 @@ from softtape.workflows.experiments.layout import CHANNEL, ILLUSTRATION, Layout,
 
 @dataclass(frozen=True)
 class StoredStudy:
-    """Some or all `folds` of a study, and the arms that are `named`, or else all."""
+    """Some or all `folds` of a study, and the arms that the user has `named`, if any."""
 
     layout: Layout
     variants: Sequence[str]
@@ -34,7 +33,7 @@ class StoredStudy:
         found: dict[tuple[int, int], dict[str, Path]] = {}
         unfinished = set()
         for seed in layout.seeds:
-            for name in self.named or names:
+            for name in names:
                 files = {f: layout.arm_folder(name, seed, f) / DECISIONS_FILE for f in self.folds}
                 stored = {fold: file for fold, file in files.items() if file.is_file()}
                 if name != ILLUSTRATION and stored != files:
@@ -54,13 +53,17 @@ class StoredStudy:
         return list(dict.fromkeys(f for run in self.arm_files.values() for f in run.values()))
 
     def pairs(self) -> list[tuple[str, str]] | None:
-        """The study's own comparisons, unless only some of its arms are audited."""
+        """The study's own comparisons."""
         names = list(dict.fromkeys(name for run in self.arm_files.values() for name in run))
-        return None if self.named or CHANNEL not in names else pairs_of(names, self.variants)
+        return pairs_of(names, self.variants) if CHANNEL in names else None
 
-    def read(self, episodes: Episodes) -> list[Run]:
+    def read(self, episodes: Episodes) -> list[Arm]:
         arms = {f: replace(read_arm(f.parent.name, f), episodes=episodes) for f in self.files()}
-        return [Run(*run, [arms[f] for f in at.values()]) for run, at in self.arm_files.items()]
+        return [
+            replace(arms[file], seed=seed, fold=fold)
+            for (seed, fold), files in self.arm_files.items()
+            for file in files.values()
+        ]
 
 
 def pooled_study(paths: Sequence[Path]) -> StoredStudy | None:

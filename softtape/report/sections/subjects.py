@@ -1,49 +1,20 @@
-"""How an arm stands, and which arms a report is about. No arm is chosen by its result."""
+"""Which arms a report is about. No arm is chosen by its result."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from softtape.audit.arms import Findings
 from softtape.audit.results import Audit
 from softtape.audit.scores import SCORES
 from softtape.audit.scoring import ScoredArm
+from softtape.audit.verdict import Standing
 from softtape.report.blocks import Tone, counted
 
-# Stored arms keep their notes as sentences, so a note is known by its words.
-IN_SAMPLE, CHOSEN_AFTERWARDS = "In sample:", "was chosen afterwards"
-MARKETS = {
-    "The bars are simulated.": "simulated",
-    "The bars have the simulator's symbols, so they may be simulated.": "perhaps simulated",
-}
-_TONES: dict[str, Tone] = {
-    "positive": "good",
-    "adverse": "bad",
-    "withheld": "warning",
-    "in sample": "warning",
-}
+_TONES: dict[Standing, Tone] = {"positive": "good", "adverse": "bad", "withheld": "warning"}
 _CHANNEL, _PROBE = "channel", "probe"
 
 
-def standing(scored: ScoredArm) -> str:
-    """Return an arm's verdict, or the reason why it does not count."""
-    if scored.arm.illustration:
-        return "illustration only"
-    if scored.audit.withheld:
-        return "withheld"
-    return "in sample" if has_note(scored.audit, IN_SAMPLE) else scored.audit.verdict
-
-
-def method_standing(scored: ScoredArm) -> str:
-    """Return the same for the arm's method, or nothing if it had one seed."""
-    method, own = scored.audit.method, standing(scored)
-    if method is None:
-        return ""
-    if own in ("withheld", "in sample"):
-        return own
-    return "withheld" if method.withheld else method.verdict
-
-
 def tone_of(arms: Iterable[ScoredArm]) -> Tone:
-    standings = set(map(standing, arms))
+    standings = {scored.audit.standing for scored in arms}
     return next((tone for kind, tone in _TONES.items() if kind in standings), "plain")
 
 
@@ -80,16 +51,3 @@ def score_label(audits: Iterable[Audit]) -> str:
     """Name the score that decides. Where it differs among the arms, each is a predictive one."""
     labels = {SCORES[audit.deciding[0]].label for audit in audits}
     return labels.pop() if len(labels) == 1 else "Predictive"
-
-
-def has_note(audit: Audit, words: str) -> bool:
-    return any(words in note for note in audit.notes)
-
-
-def market_of(arms: Sequence[ScoredArm]) -> str:
-    """Return "simulated" or words like it, if any arm's bars were. No bars are called real."""
-    kinds = {
-        next((kind for note, kind in MARKETS.items() if note in scored.audit.notes), "")
-        for scored in arms
-    }
-    return "partly simulated" if len(kinds) > 1 else "".join(kinds)

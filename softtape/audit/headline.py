@@ -1,0 +1,113 @@
+"""The verdict in one sentence. JSON, Python, the terminal and the page all take it from here."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from softtape.audit import wording
+from softtape.audit.verdict import MINIMUM_DATES, Standing
+from softtape.notes import Code
+
+if TYPE_CHECKING:
+    from softtape.audit.results import Audit
+
+# Each standing's claim, and the word that joins it to whom it is about.
+_CLAIMS: dict[Standing, tuple[str, str]] = {
+    "positive": ("Skill shown", "by"),
+    "not separated": ("No skill shown", "by"),
+    "adverse": ("Skill the wrong way round shown", "by"),
+    "withheld": ("Verdict withheld", "for"),
+    "too few dates": ("Too few dates for a verdict", "on"),
+    "illustration only": ("Too few stock-days for a verdict", "on"),
+}
+MARKETS: dict[Code, str] = {"simulated": "simulated", "maybe_simulated": "perhaps simulated"}
+_ROUNDING_BPS = 1e-6
+
+
+def lead(audit: Audit, name: str = "") -> str:
+    """Return the claim about one arm. With several seeds, that is the claim about its method."""
+    if audit.method:
+        name = f"the method of {name}" if name else "the method"
+    return qualified(claim(audit.standing, name), [audit])
+
+
+def claim(standing: Standing, subject: str) -> str:
+    words, joint = _CLAIMS[standing]
+    return f"{words} {joint} {subject}" if subject else words
+
+
+def qualified(words: str, audits: Iterable[Audit]) -> str:
+    """Add to a claim what must never be parted from it: simulated bars, and a late choice."""
+    audits = list(audits)
+    if any("chosen_afterwards" in audit.note_codes for audit in audits):
+        words += ", by a score chosen afterwards"
+    market = market_of(audits)
+    return f"On {market} bars, {words[0].lower()}{words[1:]}" if market else words
+
+
+def grounds(audit: Audit) -> str:
+    """Return the clause that gives the score behind the lead."""
+    score, label, dates = wording.method_score(audit), wording.score_name(audit), audit.flow.dates
+    if not audit.flow.played:
+        return "none of its decisions has both an action and a return"
+    sample = "1 date" if dates == 1 else f"{dates:,} dates"
+    if score.mean is None:
+        return f"it played {sample}, and {MINIMUM_DATES} are needed"
+    if audit.standing == "not separated" and not audit.flow.scored and not detectable(audit):
+        return f"it never changed its position, so its {label} score is 0"
+    if audit.method:
+        sample += f" and {len(audit.method.seeds)} seeds"
+    found = f"its {label} score is {wording.in_bps(score, audit)} per stock-day over {sample}"
+    found += _test(audit)
+    if audit.standing != audit.own_standing:
+        found += f", although the mean of these particular seeds is {audit.own_standing}"
+    return found
+
+
+def verdict_line(audit: Audit) -> str:
+    """Spell out the values that `verdict` and `method.verdict` have in Python and in JSON."""
+    if audit.illustration:
+        return "Verdict: none, for an illustration."
+    own = f"{audit.verdict} (withheld)" if audit.withheld else audit.verdict
+    if audit.method is None:
+        return f"Verdict: {own}."
+    return f"Verdict: {audit.method.verdict} for the method, and {own} for these seeds."
+
+
+def market_of(audits: Iterable[Audit]) -> str:
+    """Return "simulated" or words like it, if any arm's bars were. No bars are called real."""
+    kinds = {
+        next((kind for code, kind in MARKETS.items() if code in audit.note_codes), "")
+        for audit in audits
+    }
+    return "partly simulated" if len(kinds) > 1 else "".join(kinds)
+
+
+def detectable(audit: Audit) -> float | None:
+    """A constant position has no noise, which says nothing of what the sample could detect."""
+    size = (audit.method or audit.evidence).detectable_bps
+    return size if size and size > _ROUNDING_BPS else None
+
+
+def _test(audit: Audit) -> str:
+    """Say what stands between the quoted score and the claim."""
+    test, score = audit.method or audit.evidence, wording.method_score(audit)
+    guards = audit.method.guards if audit.method and not audit.withheld else audit.guards
+    causes = [cause for guard, cause in wording.CAUSES.items() if guards.get(guard) == "failed"]
+    if audit.standing == "withheld":
+        return f", but {causes[0]}"
+    fault = f", and {causes[0]}" if causes else ""
+    if test.adjusted_p_value is None:
+        if audit.illustration:
+            return fault
+        return f", and a verdict needs {MINIMUM_DATES} dates that can be tested"
+    p_value = wording.p_equals(test.adjusted_p_value)
+    if audit.evidence.arms > 1:
+        p_value = f"adjusted {p_value}"
+    if audit.standing != "not separated" or not score.side:
+        return f" ({p_value}){fault}"
+    for name in audit.deciding[1:]:
+        if (other := getattr(audit, name)).side != score.side:
+            return f", but {wording.in_bps(other, audit)} without its habits ({p_value}){fault}"
+    return f", which the verdict's stricter test does not pass ({p_value}){fault}"

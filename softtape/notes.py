@@ -1,0 +1,70 @@
+"""A note is a sentence that travels with an arm's decisions, and a code that says what it is.
+
+Code acts on a note's code, and only people read its text. Codes are stored with the decisions, so
+a code never changes its meaning.
+"""
+
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+Code = Literal[
+    # The bars
+    "simulated",
+    "maybe_simulated",
+    "damaged_bars",
+    "filled_prices",
+    # What the policy was fitted on, and how it was tested
+    "in_sample",
+    "unknown_dates",
+    "moved_channel",
+    "chosen_afterwards",
+    # A model's answers
+    "can_read",
+    "cannot_read",
+    "reading_unchecked",
+    "low_answer_mass",
+    "one_answer",
+    # A log
+    "price_jumps",
+    "irregular_dates",
+    "signs_as_positions",
+    # The audit's own
+    "no_delay_guard",
+    "failures",
+    # Anything else: one that deserves a warning, and one that does not
+    "caution",
+    "remark",
+]
+
+# The notes that qualify a verdict, each with the title under which a report lists it.
+CAUTIONS: dict[Code, str] = {
+    "unknown_dates": "The encoder may have seen the dates that were played",
+    "chosen_afterwards": "The score was chosen after the run",
+    "cannot_read": "The model could not read its input",
+    "reading_unchecked": "The model's reading was not checked",
+    "low_answer_mass": "The model would seldom say Long or Flat",
+    "one_answer": "The model gave one answer throughout",
+    "price_jumps": "Prices jump, as at a split",
+    "irregular_dates": "Decisions come at irregular dates",
+    "signs_as_positions": "1, 0 and -1 were read as positions, not orders",
+    "caution": "The run gave a warning",
+}
+# The notes that say that the bars may be damaged.
+DAMAGE: tuple[Code, ...] = ("damaged_bars", "filled_prices")
+
+
+class Note(NamedTuple):
+    code: Code
+    text: str
+
+
+UNKNOWN_DATES = Note(
+    "unknown_dates",
+    "The encoder is your own, so softtape cannot know which dates it has seen. If it was fitted on "
+    "any date that was played, the scores are no evidence of skill.",
+)
+
+
+def texts_of(notes: Iterable[Note], *codes: Code) -> list[str]:
+    """Return the sentences of the notes that have any of these codes."""
+    return [note.text for note in notes if note.code in codes]
