@@ -7,7 +7,7 @@ reference kernels. The allocator's overhead and short-lived tensors are not coun
 import torch
 import transformers
 
-from softtape.llm.local.caches import ReadOnlyCache
+from softtape.llm.local.decoder import ReadOnlyCache
 
 PREFIX, SUFFIX, ROWS = 60, 11, 2  # two soft tokens, and nine that close Qwen's turn
 GIB = 2**30

@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from PIL import Image
@@ -16,6 +16,28 @@ REQUEST_FAILED = "request failed"  # in the reason for a failure that is not the
 # Chat formats spell their control tokens <like_this>, <|like this|> or [LIKE_THIS].
 _CONTROL_OPENING = re.compile(r"<(?=[^\s<>][^<>]*>)|\[(?=/?[A-Z_]{2,}\])")
 ZERO_WIDTH_SPACE = "\u200b"
+
+
+class ThoughtMarks(NamedTuple):
+    """How a family of thinking models marks the thought that comes before its answer."""
+
+    opening: str
+    closing: str
+    answer_channel: str = ""
+    """Opens an answer with no thought before it, in a format where every reply names a channel."""
+
+
+_FINAL = "<|channel|>final<|message|>"
+
+THOUGHT_MARKS = (
+    ThoughtMarks("<|channel|>analysis<|message|>", f"<|end|><|start|>assistant{_FINAL}", _FINAL),
+    ThoughtMarks("<|channel>thought\n", "<channel|>"),
+    ThoughtMarks("<think>\n", "\n</think>\n\n"),
+    ThoughtMarks("<thought>\n", "\n</thought>\n\n"),
+    ThoughtMarks("<seed:think>", "</seed:think>"),
+    ThoughtMarks("[THINK]", "[/THINK]"),
+    ThoughtMarks("\u25c1think\u25b7", "\u25c1/think\u25b7"),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,11 +71,11 @@ class Prompt:
     history: str
     parts: tuple[str | Picture | SoftSlot, ...] = ()
     answers: tuple[str, str] = (LONG, FLAT)
-    """The two replies that a decision compares. The first stands where an `Answer` says long."""
+    """The two replies that a decision compares. An `Answer`'s `is_long` means the first."""
     thinks: bool = False
-    """Whether the reply opens with a thought. Only a model in process reads this, and `thought`."""
+    """Whether the reply opens with a thought. A served model ignores this field and the next."""
     thought: str | None = None
-    """That thought, once it is written, so that what is left of the reply is the answer."""
+    """The thought, once it is written. The model then continues with the answer."""
 
     @property
     def picture(self) -> Picture | None:
@@ -86,7 +108,11 @@ class Answer:
 
 
 class LanguageModel(Protocol):
-    """`tokens` is a (prompt, token, dimension) tensor for the soft slots. No sampling is greedy."""
+    """A model that answers a batch of prompts.
+
+    `tokens` is a (prompt, token, dimension) tensor that fills the soft slots. Without `sampling`,
+    decoding is greedy.
+    """
 
     def decide(
         self, prompts: Sequence[Prompt], *, tokens: Any = None, sampling: Sampling | None = None

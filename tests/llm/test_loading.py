@@ -17,9 +17,9 @@ from transformers.integrations import hub_kernels
 
 import softtape
 from softtape.errors import SofttapeError
-from softtape.llm.local import random_weights
 from softtape.llm.local.checks import check_gradients
 from softtape.llm.local.loading import load_model
+from softtape.llm.local.networks import random_network
 from softtape.llm.local.prefix_cache import PrefixCachedLM
 from softtape.llm.settings import ModelSettings
 from tests.llm.plain import growing_prompts, plain_answer_logits
@@ -120,8 +120,7 @@ def test_an_initialiser_that_computes_with_its_weight_still_gives_the_float32_dr
 
     cpu = torch.device("cpu")
     wide, narrow = (
-        random_weights.random_network(Scaled, None, cpu, dtype).weight
-        for dtype in (torch.float32, torch.bfloat16)
+        random_network(Scaled, None, cpu, dtype).weight for dtype in (torch.float32, torch.bfloat16)
     )
     assert torch.equal(narrow, wide.bfloat16())
 

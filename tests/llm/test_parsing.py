@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from softtape.llm.served.parsing import parse_answer
+from softtape.llm.served.replies import parse_answer
 
 # Each is written as it means Flat. Its mirror, with the two words exchanged, is tried too.
 CLEAR = [

@@ -1,3 +1,4 @@
+import os
 from contextlib import nullcontext
 
 import pytest
@@ -181,3 +182,10 @@ def test_the_real_model_matches_its_own_processor_and_a_plain_pass():
     torch.testing.assert_close(
         model.chat.vision.inputs([pixels])["pixel_values"], expected["pixel_values"]
     )
+
+
+def test_on_a_cpu_cached_keys_are_not_copied_for_each_head(tiny_model, monkeypatch):
+    reader = PrefixCachedLM(tiny_model("qwen3_5"))
+    monkeypatch.setattr("transformers.integrations.sdpa_attention.repeat_kv", None)
+    assert reader.logits(growing_prompts(2)).isfinite().all()
+    assert "TRANSFORMERS_SDPA_FORCE_GQA" not in os.environ

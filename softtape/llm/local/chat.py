@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from softtape.errors import AlikeAnswers, SofttapeError
-from softtape.llm.local.processor import SLOT, OwnProcessor
 from softtape.llm.local.templates import ChatTemplate
-from softtape.llm.local.vision import Vision
+from softtape.llm.local.vision import SLOT, OwnProcessor, Vision
 from softtape.llm.prompt import FLAT, LONG, ZERO_WIDTH_SPACE, Picture, Prompt, SoftSlot, answer_gap
 
 
@@ -21,7 +20,7 @@ class Tokenised:
     history: int  # leading ids that the stock-day's later prompts repeat
     slot: range  # where the soft tokens go
     picture: np.ndarray | None
-    processed: dict[str, Any] = field(default_factory=dict)  # all else from an `OwnProcessor`
+    processed: dict[str, Any] = field(default_factory=dict)  # an `OwnProcessor`'s other outputs
 
 
 def shared_length(sequences: Sequence[Sequence[int]]) -> int:
@@ -53,7 +52,7 @@ class ChatFormat:
         self.opening, self.closing = self._around(thinks=False)
         added = [re.escape(token) for token in tokenizer.get_added_vocab() if token[1:].strip()]
         self._control_tokens = re.compile("|".join([*added, re.escape(SLOT)]))
-        # Every channel prompt has the same text, and a history is tokenised once for each use.
+        # Texts recur: all of a channel's prompts have one, and a decision and its note share one.
         self._ids = lru_cache(maxsize=1024)(self._tokenise)
         special = set(tokenizer.added_tokens_decoder)
         self._rarest_ids = [i for i in reversed(range(tokenizer.vocab_size)) if i not in special]
@@ -93,7 +92,10 @@ class ChatFormat:
         return self.vision.spell(size)
 
     def slot_ids(self, count: int) -> list[int]:
-        """Stand-ins for soft tokens: the rarest ordinary tokens, which static tokens retrain."""
+        """The ids that hold the soft tokens' places: the rarest ordinary tokens.
+
+        The static-tokens control trains the embeddings of these very ids.
+        """
         return self._rarest_ids[:count]
 
     def word_ids(self, word: str) -> tuple[int, ...]:

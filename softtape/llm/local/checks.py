@@ -21,9 +21,10 @@ MISFITS = (AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 
 _LONGEST_CAUSE = 300
 _WORDS = ("up", "down", "rally", "slump", "calm", "high", "low", "steady")
-# As shares of a token's length. Rounding swamps a short step, and curvature a long one.
+# The finite differences' steps, as shares of a token's length, in float32 and in less precise
+# types. Rounding swamps a short step, and curvature a long one.
 _FINE_STEPS, _COARSE_STEPS = (0.02, 0.01), (0.2, 0.1, 0.05, 0.025)
-# Up to these gaps the difference itself may be at fault, so the user is only warned.
+# Up to these gaps the finite difference, and not the gradient, may be wrong, so they only warn.
 _DOUBT, _DOUBT_WITH_EXPERTS = 0.4, 0.9
 _GRADIENT_ADVICE = (
     "Try without --quantize and --hub_kernels, and without flash-linear-attention or mamba-ssm. "
@@ -43,14 +44,14 @@ class Gap(NamedTuple):
 
 
 def trial_tokens(model: FrozenModel, rows: int, count: int = 2) -> torch.Tensor:
-    """Soft tokens of the usual length: those of some words."""
+    """Soft tokens of a realistic length, made from the embeddings of some words."""
     words = model.word_embeddings(_WORDS)
     return words[torch.arange(rows * count) % len(words)].view(rows, count, -1).to(model.device)
 
 
 @torch.no_grad()
 def fast_path_gap(model: FrozenModel, prompts: Sequence[Prompt]) -> Gap:
-    """Between the next token's logits on the two paths."""
+    """How far the next token's logits on the fast path are from those on the plain path."""
     count = sum(part.count for part in prompts[0].parts if isinstance(part, SoftSlot))
     tokens = trial_tokens(model, len(prompts), count) if count else None
     fast = model.next_token_logits(PrefixCachedLM(model).last_hidden(prompts, tokens))

@@ -1,48 +1,23 @@
-"""Two changes that speed a frozen network up on a CPU, and alter its answers only by rounding."""
+"""Packed weights: a frozen network's linear layers, laid out once for oneDNN's CPU kernels.
+
+They change answers only by rounding. docs/speed.md says what they gain.
+"""
 
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch import nn
-from torch.nn.functional import scaled_dot_product_attention
-from transformers import AttentionInterface, AttentionMaskInterface
-from transformers.masking_utils import sdpa_mask
 
 # A packed copy doubles the weights' memory, and training triples it.
 _MOST_PARAMETERS = 1_000_000_000
-# Under this, the call costs more than the product.
+# For a smaller layer, calling oneDNN costs more than the product.
 _LEAST_WEIGHTS = 2**16
 _USUAL_ROWS = 256
 
 
-def share_attention_keys(network: Any) -> None:
-    """With a cached prefix, transformers copies all of its keys once for each head in a group."""
-    decoder = network.get_decoder()
-    if network.device.type == "cpu" and decoder.config.model_type == "qwen3_5_text":
-        AttentionInterface.register("softtape", _grouped_attention)
-        AttentionMaskInterface.register("softtape", sdpa_mask)
-        decoder.set_attn_implementation("softtape")
-
-
-def _grouped_attention(
-    module: nn.Module,
-    query: torch.Tensor,
-    key: torch.Tensor,
-    value: torch.Tensor,
-    attention_mask: torch.Tensor | None,
-    scaling: float | None = None,
-    **_: Any,
-) -> tuple[torch.Tensor, None]:
-    causal = attention_mask is None and query.shape[2] > 1
-    attended = scaled_dot_product_attention(
-        query, key, value, attention_mask, is_causal=causal, scale=scaling, enable_gqa=True
-    )
-    return attended.transpose(1, 2).contiguous(), None
-
-
 def packing_gains() -> bool:
-    """torch's default library, Intel's MKL, leaves an AMD processor's AVX-512 unused.
+    """Whether this is an AMD processor with AVX-512, which torch's default library leaves unused.
 
     On Intel's processors, and on AMD's without AVX-512, oneDNN was measured to be no faster.
     """

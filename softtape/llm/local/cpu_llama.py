@@ -4,7 +4,8 @@ Attention reads the cache where it lies, and the last layer computes only the po
 read. SmolVLM and SmolLM2 have this decoder.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -12,46 +13,42 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 from torch.utils.checkpoint import checkpoint
 
-# From a layer's cache, and its queries, keys and values, each (row, token, head, dimension).
+from softtape.llm.local.decoder import Decoder, Span
+
+# Takes a layer's cache, then its queries, keys and values, each (row, token, head, dimension).
 Attention = Callable[[Any, torch.Tensor, torch.Tensor, torch.Tensor], torch.Tensor]
 
 
-class CpuLlama:
-    """Takes embeddings, (row, token, dimension), and their positions, (row, token).
-
-    Attributes:
-        recomputes: Whether the backward pass computes each layer again, to save memory.
-    """
-
-    def __init__(self, decoder: Any) -> None:
-        self._decoder = decoder
-        self.recomputes = False
+class CpuLlama(Decoder):
+    takes_several_spans = True
+    _recomputes = False
 
     @staticmethod
-    def fits(decoder: Any, device: torch.device) -> bool:
-        return device.type == "cpu" and decoder.config.model_type == "llama"
+    def fits(network: Any, device: torch.device) -> bool:
+        return device.type == "cpu" and network.get_decoder().config.model_type == "llama"
 
-    def read(self, embeddings: torch.Tensor, positions: torch.Tensor, cache: Any) -> torch.Tensor:
-        """Add the tokens to the cache, and return the last one's state, (row, dimension)."""
-        rows, count = positions.shape
+    def read(self, span: Span, cache: Any) -> torch.Tensor:
+        rows, count = span.positions.shape
         attend = partial(_attend_and_keep, _causal_mask(count, cache.get_seq_length()))
-        return self._run(embeddings, positions, torch.full((rows,), count - 1), cache, attend)
+        places = torch.full((rows,), count - 1)
+        return self._run(span.embeddings, span.positions, places, cache, attend)
 
-    def states_at(
-        self,
-        embeddings: torch.Tensor,
-        positions: torch.Tensor,
-        places: torch.Tensor,
-        cache: Any,
-        ends: Sequence[int],
-    ) -> torch.Tensor:
-        """Each row's state at its place, (row, dimension). The cache stays as it is.
-
-        The rows come in equal groups, and group `i` follows the cache's first `ends[i]` tokens.
-        The cache has a row for each of a group's, or one for all.
-        """
-        attend = partial(_attend_in_groups, _causal_mask(positions.shape[1], 0), ends)
+    def states_at(self, spans: Sequence[Span], places: torch.Tensor, cache: Any) -> torch.Tensor:
+        """The spans have one shape. Each sees the cache's tokens before its own start alone."""
+        embeddings = torch.cat([span.embeddings for span in spans])
+        positions = torch.cat([span.positions for span in spans])
+        mask, starts = _causal_mask(positions.shape[1], 0), [span.start for span in spans]
+        attend = partial(_attend_span_by_span, mask, starts)
         return self._run(embeddings, positions, places, cache, attend)
+
+    @contextmanager
+    def recomputing_layers(self) -> Iterator[None]:
+        self._recomputes = True
+        try:
+            with super().recomputing_layers():  # for prompts that take the plain path
+                yield
+        finally:
+            self._recomputes = False
 
     def _run(
         self,
@@ -61,7 +58,7 @@ class CpuLlama:
         cache: Any,
         attend: Attention,
     ) -> torch.Tensor:
-        cos, sin = (each[:, :, None] for each in self._decoder.rotary_emb(hidden, positions))
+        cos, sin = (each[:, :, None] for each in self.module.rotary_emb(hidden, positions))
         half = sin.shape[-1] // 2
         sin = torch.cat([-sin[..., :half], sin[..., half:]], dim=-1)
 
@@ -75,16 +72,16 @@ class CpuLlama:
                 for project in (own.q_proj, own.k_proj, own.v_proj)
             )
             attended = attend(held, rotated(queries), rotated(keys), values).flatten(2)
-            if layer is self._decoder.layers[-1]:
+            if layer is self.module.layers[-1]:
                 rows = torch.arange(len(places))
                 hidden, attended = hidden[rows, places], attended[rows, places]
             hidden = hidden + own.o_proj(attended)
             return hidden + layer.mlp(layer.post_attention_layernorm(hidden))
 
-        run = partial(checkpoint, through, use_reentrant=False) if self.recomputes else through
-        for layer, held in zip(self._decoder.layers, cache.layers, strict=True):
+        run = partial(checkpoint, through, use_reentrant=False) if self._recomputes else through
+        for layer, held in zip(self.module.layers, cache.layers, strict=True):
             hidden = run(layer, held, hidden)
-        return self._decoder.norm(hidden)
+        return self.module.norm(hidden)
 
 
 def _causal_mask(count: int, held: int) -> torch.Tensor:
@@ -105,14 +102,14 @@ def _attend_alone(*heads: torch.Tensor) -> torch.Tensor:
     return attended.transpose(1, 2)
 
 
-def _attend_in_groups(
-    mask: torch.Tensor, ends: Sequence[int], held: Any, *heads: torch.Tensor
+def _attend_span_by_span(
+    mask: torch.Tensor, starts: Sequence[int], held: Any, *heads: torch.Tensor
 ) -> torch.Tensor:
     parts = [
-        _attend_after(mask, held.keys[:, :, :end], held.values[:, :, :end], *group)
-        if end
-        else _attend_alone(*group)
-        for end, *group in zip(ends, *(each.chunk(len(ends)) for each in heads), strict=True)
+        _attend_after(mask, held.keys[:, :, :start], held.values[:, :, :start], *own)
+        if start
+        else _attend_alone(*own)
+        for start, *own in zip(starts, *(each.chunk(len(starts)) for each in heads), strict=True)
     ]
     return torch.cat(parts) if len(parts) > 1 else parts[0]
 
@@ -122,7 +119,8 @@ def _attend_after(
 ) -> torch.Tensor:
     """The cache is neither copied nor masked: all queries that share its keys meet them at once."""
     (held_rows, key_heads, end, width), (rows, count, *_) = past_keys.shape, heads[0].shape
-    queries, keys, values = (  # each (held row, key head, row of it, head of it, token, dimension)
+    # Each becomes (cache row, key head, row that shares it, head that shares it, token, dimension).
+    queries, keys, values = (
         each.reshape(held_rows, -1, count, key_heads, each.shape[2] // key_heads, width)
         .permute(0, 3, 1, 4, 2, 5)
         .contiguous()

@@ -17,18 +17,18 @@ from softtape.io.hub import offline_copy
 from softtape.llm.local import plain_path
 from softtape.llm.local.chat import ChatFormat
 from softtape.llm.local.checks import MISFITS, TRIAL, fast_path_gap, refusing_misfits, trial_tokens
-from softtape.llm.local.cpu_kernels import pack_linear_layers, packing_gains, share_attention_keys
+from softtape.llm.local.cpu_kernels import pack_linear_layers, packing_gains
 from softtape.llm.local.frozen import FrozenModel
 from softtape.llm.local.networks import Placement, load_network, sees_pictures
-from softtape.llm.local.processor import OwnProcessor
-from softtape.llm.local.vision import FAMILIES, Vision, open_vision
+from softtape.llm.local.vision import FAMILIES, OwnProcessor, Vision, open_vision
 from softtape.llm.prompt import Prompt
 from softtape.llm.settings import DEFAULT_MODEL, ModelIdentity, ModelSettings
 from softtape.runtime import Runtime, own_torch_state, quiet
 
 _FROM_HUB = {"trust_remote_code": False}
 
-# The last model that was loaded, under each key that it has been, or will be, asked for by.
+# The last model that was loaded, under two keys: the settings that asked for it, and those of its
+# identity, by which a channel that is trained through it will ask.
 _loaded: dict[tuple[Any, ...], FrozenModel] = {}
 
 
@@ -37,7 +37,8 @@ def shared_model(
 ) -> FrozenModel:
     """The model, loaded once for each process, however many workflows use it.
 
-    Only the last one is kept, and one that peft is `to_alter` is not handed out again.
+    Only the last model is kept. With `to_alter`, the caller means to add LoRA or static tokens to
+    the model, so it is not handed out again.
     """
     key = _key(settings, runtime)
     if key not in _loaded:
@@ -62,7 +63,7 @@ def unload_model() -> None:
 
 
 def _key(settings: ModelSettings, runtime: Runtime) -> tuple[Any, ...]:
-    """A folder's files are part of it, as the user may have saved another model over them."""
+    """The key holds the times of a folder's files, as another model may be saved over them."""
     folder = Path(settings.model or DEFAULT_MODEL)
     files = sorted(folder.resolve().iterdir()) if folder.is_dir() else []
     saved = tuple((file, file.lstat().st_mtime_ns) for file in files)
@@ -133,7 +134,6 @@ def load_model(settings: ModelSettings, **placement: Any) -> FrozenModel:
     )
     if packing_gains():
         pack_linear_layers(network)
-    share_attention_keys(network)
     vision = _vision(network, location, source)
     device = torch.empty(0, device=where.device).device  # "cuda" with its number
     model = FrozenModel(network, ChatFormat(tokenizer, vision), identity, device)

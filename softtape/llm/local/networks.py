@@ -1,15 +1,19 @@
-"""Putting a network's weights in place: on one device or several, whole or quantized."""
+"""Loading a network's weights: trained or random, on one device or several, whole or quantized."""
 
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import torch
 import transformers
+from torch import nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
 
 from softtape.errors import require, warn
-from softtape.llm.local.random_weights import random_network
+from softtape.runtime import own_torch_state
 
 # Checkpoints that transformers runs on kernels from the Hub, whatever `use_kernels` says.
 _UNPACKABLE = ("fp8", "mxfp4", "mxfp8", "metal")
@@ -21,9 +25,13 @@ _FAST_KERNELS = {
     "Mamba": {"mamba_ssm": "mamba-ssm", "causal_conv1d": "causal-conv1d"},
 }
 
+_aten = torch.ops.aten
+_DRAWS = (_aten.normal_, _aten.uniform_)
+_OVERWRITES = (_aten.zero_, _aten.fill_, _aten.copy_)
+
 
 class Placement(NamedTuple):
-    """Where and how a network computes. The last three are the settings of the same names."""
+    """Where and how a network computes. The last three fields are the flags of their names."""
 
     device: torch.device = torch.device("cpu")
     dtype: torch.dtype = torch.float32
@@ -122,3 +130,63 @@ def _warn_of_slow_kernels(network: Any) -> None:
             f"This model is slow on a GPU without {' and '.join(sorted(missing))}. Install what "
             "is missing, or pass --hub_kernels to download and run kernels from the Hub."
         )
+
+
+def random_network(kind: Any, config: Any, device: torch.device, dtype: torch.dtype) -> Any:
+    """A network with seeded random weights: the same in every number type and on every device.
+
+    Weights are always drawn on the host in float32. A large model would not fit there, so each
+    matrix is stored on the device in its final type, and only the one being drawn is in float32.
+    """
+
+    def store(module: nn.Module, name: str, weight: nn.Parameter) -> None:
+        if weight.ndim >= 2 and _is_wide(weight):
+            weight.data = weight.data.to(device, dtype)
+
+    try:
+        with register_module_parameter_registration_hook(store), _DrawnWide():
+            network = _seeded(kind, config)
+    except _WouldRound:
+        network = _seeded(kind, config)
+    for name, tensor in (*network.named_parameters(), *network.named_buffers()):
+        # In bfloat16, RoPE's frequencies would turn a distant token by the wrong angle.
+        if tensor.is_floating_point() and "inv_freq" not in name:
+            tensor.data = tensor.data.to(dtype)
+    return network.to(device)
+
+
+def _seeded(kind: Any, config: Any) -> Any:
+    # Always the same draw, so that a channel trained against it can be played later.
+    with own_torch_state(seed=0):
+        return kind.from_config(config, dtype=torch.float32)
+
+
+def _is_wide(value: Any) -> bool:
+    """False for a weight that is already stored: moved off the host, or rounded to bfloat16."""
+    return not isinstance(value, torch.Tensor) or (value.is_cpu and value.dtype != torch.bfloat16)
+
+
+class _WouldRound(Exception):
+    """An initialiser computes with a stored weight, so only float32 throughout gives its values."""
+
+
+class _DrawnWide(TorchDispatchMode):
+    """Makes each draw into a stored weight on the host in float32, and copies it over."""
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs, operation = kwargs or {}, func.overloadpacket
+        if operation in _DRAWS and not _is_wide(weight := args[0]):
+            wide = torch.empty_strided(weight.shape, weight.stride())
+            return weight.copy_(func(wide, *args[1:], **kwargs))
+        result = func(*args, **kwargs)
+        if operation is _aten._to_copy:
+            used = [args[0]]
+        elif operation in _OVERWRITES:
+            used = list(args[1:])
+        else:
+            used = [] if func.is_view else tree_leaves((args, kwargs, result))
+        if not all(map(_is_wide, used)):
+            raise _WouldRound
+        return result

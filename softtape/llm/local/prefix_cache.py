@@ -12,8 +12,8 @@ import numpy as np
 import torch
 
 from softtape.llm.local import plain_path
-from softtape.llm.local.caches import fork
 from softtape.llm.local.chat import Tokenised, shared_length
+from softtape.llm.local.decoder import fork
 from softtape.llm.local.frozen import FrozenModel
 from softtape.llm.local.sampling import choose
 from softtape.llm.local.vision import Vision
@@ -27,7 +27,7 @@ _MOST_TOKENS_AT_ONCE = 4096
 class PrefixCachedLM:
     """A `LanguageModel` in process. It checks its cache against each call, so any order is safe.
 
-    Prompts for which the model has no fast path go by the plain one.
+    Prompts for which the model has no fast path take the plain path of `plain_path.py`.
     """
 
     def __init__(self, model: FrozenModel, *, keep_history: bool = True) -> None:
@@ -58,13 +58,17 @@ class PrefixCachedLM:
 
     @property
     def reads_steps_together(self) -> bool:
-        return self.model.llama is not None and self.model.has_fast_path and self._keep_history
+        return (
+            self.model.decoder.takes_several_spans
+            and self.model.has_fast_path
+            and self._keep_history
+        )
 
     @torch.no_grad()
     def decide_steps(
         self, steps: Sequence[Sequence[Prompt]], tokens: Sequence[torch.Tensor | None]
     ) -> list[list[Answer]]:
-        """What `decide` gives for each of the same stock-days' steps, from one pass over them all.
+        """What `decide` gives for several steps of the same stock-days, from one pass over all.
 
         Each prompt is handed only the part of the cache that holds its own history.
         """
@@ -86,10 +90,7 @@ class PrefixCachedLM:
             self.model.embed(step, end, end + width, own)
             for step, end, own in zip(rows, ends, tokens, strict=True)
         ]
-        assert self.model.llama is not None
-        embeddings = torch.cat([span.embeddings for span in spans])
-        positions = torch.cat([span.positions for span in spans])
-        hidden = self.model.llama.states_at(embeddings, positions, places, self._cache, ends)
+        hidden = self.model.decoder.states_at(spans, places, self._cache)
         answers = iter(self._answers_from(hidden, _answers([p for step in steps for p in step])))
         return [[next(answers) for _ in step] for step in steps]
 
@@ -103,7 +104,7 @@ class PrefixCachedLM:
         probabilities = every.softmax(-1)
         first, second = self.model.chat.ids_of_answers(answers)
         masses = probabilities[:, first] + probabilities[:, second]
-        # In one transfer. float32 holds any id exactly.
+        # Stacked, so that they leave the device in one transfer. float32 holds any id exactly.
         found = torch.stack([logits, masses, probabilities.argmax(-1).float()], dim=1).tolist()
         return [
             Answer(logit=logit, mass=mass, text=self.model.chat.tokenizer.decode([int(likeliest)]))
@@ -136,7 +137,7 @@ class PrefixCachedLM:
         start = self._catch_up(rows)
         lengths = torch.tensor([len(row.ids) for row in rows])
         span = self.model.embed(rows, start, int(lengths.max()), tokens)
-        return self.model.states_at(span, lengths - 1 - start, self._cache)
+        return self.model.decoder.states_at([span], lengths - 1 - start, self._cache)
 
     def _is_fast(self, prompts: Sequence[Prompt]) -> bool:
         return all(map(self.model.takes_fast_path, prompts))
@@ -178,7 +179,7 @@ class PrefixCachedLM:
         written: list[list[int]] = [[] for _ in rows]
         writing, first, place = set(range(len(rows))), 0, min(lengths) - start
         while writing:
-            hidden = self.model.read(span.cut(first, place), cache)
+            hidden = self.model.decoder.read(span.cut(first, place), cache)
             if ready := sorted(row for row in writing if lengths[row] <= start + place):
                 which = to_device(torch.tensor(ready), device)
                 uniforms = [draws[row].random() for row in ready] if draws else []
@@ -228,15 +229,15 @@ class PrefixCachedLM:
         if end > start:
             cache = self._cache if len(rows) == len(self._ids) else fork(self._cache, len(rows))
             self._forget()  # If the pass fails halfway, no half-grown cache is left to trust.
-            self.model.read(self.model.embed(rows, start, end, None), cache)
+            self.model.decoder.read(self.model.embed(rows, start, end, None), cache)
             self._cache, self._ids = cache, ids
 
     def _forget(self) -> None:
-        self._cache = self.model.new_cache()
+        self._cache = self.model.decoder.new_cache()
         self._ids = np.empty((1, 0), dtype=np.int64)
 
     def _stop_ids(self, prompt: Prompt) -> set[int]:
-        """What ends a reply, and also a thought if the prompt asks for one."""
+        """The tokens that end a reply, and the one that ends a thought if the prompt opens one."""
         chat, marks = self.model.chat, self.model.chat.template.marks
         configured = self.model.network.generation_config.eos_token_id
         stops = {*np.ravel(configured).tolist(), chat.tokenizer.eos_token_id}

@@ -21,7 +21,7 @@ def choose(
     probabilities = (logits.to(wide) / sampling.temperature).softmax(-1)
     if sampling.top_p < 1:
         probabilities *= _nucleus(probabilities, sampling.top_p)
-    # Summed in the vocabulary's order, which rounding cannot change as it can the ranking.
+    # Summed in the vocabulary's order, since rounding could change an order by probability.
     cumulative = probabilities.cumsum(-1)
     drawn = to_device(torch.tensor(uniforms, dtype=wide), logits.device)[:, None]
     chosen = torch.searchsorted(cumulative, drawn * cumulative[:, -1:], right=True)
@@ -29,7 +29,7 @@ def choose(
 
 
 def _nucleus(probabilities: torch.Tensor, top_p: float) -> torch.Tensor:
-    """Which tokens are the fewest that hold `top_p`. Of equal ones, the first are taken."""
+    """A mask of the fewest tokens that hold `top_p`. Among ties, the lowest ids are taken."""
     ranked = probabilities.topk(min(_USUAL_NUCLEUS, probabilities.shape[-1])).values
     if (ranked.sum(-1) < top_p).any():
         ranked = probabilities.sort(descending=True).values

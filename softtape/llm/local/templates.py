@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 
 from softtape.errors import SofttapeError, require
-from softtape.llm.thoughts import THOUGHT_MARKS, ThoughtMarks
+from softtape.llm.prompt import THOUGHT_MARKS, ThoughtMarks
 
 QUESTION = "SOFTTAPEMARK"
 
@@ -68,13 +68,13 @@ class ChatTemplate:
         return self._to_thought(text) if thinks else self._to_answer(text)
 
     def _begun(self, opening: str) -> str:
-        """A processor's template may leave the first token to the tokenizer, as LLaVA's do."""
+        """Add the beginning-of-text token where, as in LLaVA, it is left to the tokenizer."""
         bos, adds = self._tokenizer.bos_token, self._tokenizer.encode("")[:1]
         is_left = adds == [self._tokenizer.bos_token_id] and not opening.startswith(bos)
         return bos + opening if is_left else opening
 
     def _to_answer(self, text: str) -> str:
-        """Otherwise a thought's first token would be scored as the answer."""
+        """Close or skip the thought, whose first token would otherwise be scored as the answer."""
         marks = self.marks
         if marks is None:
             return text

@@ -36,7 +36,7 @@ class ThinkingLM:
         self, prompts: Sequence[Prompt], tokens: Any, sampling: Sampling | None
     ) -> list[Prompt]:
         asked = [replace(prompt, thinks=True) for prompt in prompts]
-        if sampling is not None:  # Draws of its own, and not those of the note that follows.
+        if sampling is not None:  # The thought must not reuse the draws of the note after it.
             sampling = replace(sampling, seeds=[seed ^ 1 for seed in sampling.seeds])
         written = self._model.write(
             asked, max_tokens=self._think_tokens, tokens=tokens, sampling=sampling

@@ -1,9 +1,11 @@
-"""How a chart takes the fast path, in each family of image-text model that has one.
+"""How a chart reaches an image-text model.
 
-A chart goes to the device as bytes. It is normalised and cut into patches there, to the very values
-that the family's image processor would give on the host.
+A family in `FAMILIES` has a `Vision`, and takes the fast path. Its chart goes to the device as
+bytes, and is normalised and cut into patches there, to the very values that the family's image
+processor would give on the host. Any other family takes the plain path, through `OwnProcessor`.
 """
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,19 +19,23 @@ import transformers
 from PIL import Image
 
 from softtape.errors import require
+from softtape.llm.local.templates import ChatTemplate
 from softtape.runtime import to_device
 
-# Bounds the tower's activations, and costs nothing: one picture already fills a matrix product.
+SLOT = "<softtape_slot>"  # marks a soft token's place in the text that a processor tokenises
+
+_UNUSED_PARTS = ("video_processor", "feature_extractor", "audio_processor")
+# These bound the vision tower's activations at no cost, as one picture already fills a product.
 _PIXELS_AT_ONCE = {"cuda": 64 * 512**2}
 _PICTURES_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
 class SeenPictures:
-    """What the tower made of one picture for each row."""
+    """The vision tower's output for a batch, which has one picture in each row."""
 
     embeddings: torch.Tensor  # (picture * token, dimension)
-    deepstack: list[torch.Tensor]  # as many again for each of Qwen3-VL's first layers
+    deepstack: list[torch.Tensor]  # like `embeddings`, for each of Qwen3-VL's first layers
 
 
 class Vision(ABC):
@@ -58,7 +64,7 @@ class Vision(ABC):
 
     @torch.no_grad()
     def embed(self, pictures: Sequence[np.ndarray]) -> SeenPictures:
-        """The last pictures are kept, for a next question on them."""
+        """The last batch's output is kept, since a note or another question may show it again."""
         if self._last is None or list(map(id, pictures)) != list(map(id, self._last[0])):
             self._last = pictures, self._through_tower(pictures)
         return self._last[1]
@@ -221,3 +227,69 @@ def open_vision(network: Any, name: str, revision: str | None) -> Vision:
     return family(
         network, getattr(transformers, processor).from_pretrained(name, revision=revision)
     )
+
+
+class OwnProcessor:
+    """The processor resizes or tiles a chart like any picture, and the template places it."""
+
+    def __init__(self, config: Any, name: str, source: dict[str, Any]) -> None:
+        self._processor = _for_pictures(transformers.PROCESSOR_MAPPING[type(config)], name, source)
+        # This tokenizer is the processor's alone, and the new id never reaches the network.
+        self._tokenizer = self._processor.tokenizer
+        self._tokenizer.add_tokens([SLOT], special_tokens=True)
+        self.slot_id: int = self._tokenizer.convert_tokens_to_ids(SLOT)
+        own = self._processor.chat_template
+        self._source = own["default"] if isinstance(own, dict) else own
+        self._mark = str(getattr(self._processor, "image_token", None) or "")
+        if self._source is None and self._places_pictures_itself(config):
+            self._mark = ""
+
+    def spell(self, size: int) -> str:
+        """The mark that the processor replaces with a picture's tokens, whatever its size."""
+        return self._mark
+
+    def render(self, before: str, after: str, template: ChatTemplate, *, thinks: bool) -> str:
+        """The turn, with the texts on either side of the picture."""
+        if self._source is None:
+            return template.render(before + self._mark + after, thinks=thinks)
+        content = [{"type": "text", "text": before}, {"type": "image"}]
+        content.append({"type": "text", "text": after})
+        text = template.with_source(self._source).render(content, thinks=thinks)
+        require(
+            before.strip() in text and after.strip() in text,
+            "The model's chat template drops the text on one side of a picture. "
+            "Mend chat_template.jinja in a copy of the model, or pass --see text.",
+        )
+        return text
+
+    def encode(self, text: str, pixels: np.ndarray) -> tuple[list[int], dict[str, Any]]:
+        """The ids, and the network's other inputs."""
+        bos = self._tokenizer.bos_token
+        inputs = self._processor(
+            text=[text],
+            images=[Image.fromarray(pixels)],
+            add_special_tokens=not (bos and text.startswith(bos)),
+            padding=False,
+            return_tensors="pt",
+        )
+        others = {name: value for name, value in inputs.items() if name != "labels"}
+        return others.pop("input_ids")[0].tolist(), others
+
+    def _places_pictures_itself(self, config: Any) -> bool:
+        """Whether the processor needs no mark in the text, like PaliGemma's and BLIP-2's."""
+        try:
+            ids, _ = self.encode("A chart.", np.zeros((128, 128, 3), np.uint8))
+        except ValueError:
+            return False
+        return getattr(config, "image_token_id", None) in (None, *ids)
+
+
+def _for_pictures(kind: Any, name: str, source: dict[str, Any]) -> Any:
+    """The processor without its parts for video and sound, which need torchvision and more."""
+    unused = [part for part in _UNUSED_PARTS if part in inspect.signature(kind).parameters]
+
+    def check(self: Any, part: str, value: Any) -> Any:
+        return part in unused or kind.check_argument_for_proper_class(self, part, value)
+
+    narrowed: Any = type(kind.__name__, (kind,), {"check_argument_for_proper_class": check})
+    return narrowed.from_pretrained(name, **source, **dict.fromkeys(unused, "unused"))

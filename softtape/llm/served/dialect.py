@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 from softtape.errors import SofttapeError, warn
 from softtape.llm.prompt import FLAT, LONG, Sampling
 from softtape.llm.served.client import RequestFailed, Server, ServerSettings
-from softtape.llm.served.parsing import parse_answer
-from softtape.llm.served.replies import Completion
+from softtape.llm.served.replies import Completion, parse_answer
 
 TRIAL = f"Reply with one word, {LONG} or {FLAT}."
 DECISION_TOKENS = 16  # room for "The answer is **Long**."
