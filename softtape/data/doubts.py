@@ -155,8 +155,8 @@ class Inspection:
             return None
         return (
             f"No day has a bar in {len(empty)} of the {len(seen)} minutes that {self._calendar} is "
-            f"open, the first at {self._longest_day[int(empty[0])]:%H:%M}. The exchange's hours "
-            "may have been different then. These minutes count as missing."
+            f"open, the first at {self._longest_day[int(empty[0])]:%H:%M}. The exchange may "
+            "have had a break or other hours then. In these minutes, the last price stands."
         )
 
     def _shifted(self) -> str | None:

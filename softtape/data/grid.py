@@ -19,6 +19,7 @@ from softtape.io.memory import require_memory
 from softtape.settings import Settings
 
 EARLY_CLOSE, SUSPENDED, TOO_GAPPY = "early close", "suspended", "too gappy"
+_SHORTEST_IDLE = 15  # minutes
 
 # Work goes in slices of this many minutes, so that only the bars and the panel are ever large.
 _SLICE = 1 << 19
@@ -28,7 +29,8 @@ class GridSettings(Settings):
     """Which stock-days are used."""
 
     min_share: float = 0.9
-    """Leave out stock-days that have a smaller share of their session's minutes."""
+    """Leave out stock-days that have a smaller share of their session's minutes. Stretches that
+    never trade on any date, such as a lunch break that the calendar omits, do not count."""
     keep_early_closes: bool = False
     """Keep the days on which the exchange closes early."""
     keep_suspensions: bool = False
@@ -51,7 +53,9 @@ class NoUsableDay(SofttapeError):
 def build_panel(bars: Bars, settings: GridSettings | None = None) -> Panel:
     settings = settings or GridSettings()
     sessions = sessions_of(bars)
-    days = stock_days(bars, sessions, settings)
+    counted = StockDays()
+    counted.add(bars)
+    days = counted.left_out(settings)
     left_out = count_left_out(days)
     days = days.filter(pl.col("left_out").is_null())
     if days.is_empty():
@@ -61,8 +65,8 @@ def build_panel(bars: Bars, settings: GridSettings | None = None) -> Panel:
             f"(--grid.keep_early_closes) and {left_out[SUSPENDED]:,} are suspended "
             "(--grid.keep_suspensions)."
         )
-    session = days["session"].to_numpy()
-    prices, volumes = _scatter(bars.frame, sessions, days)
+    session = np.searchsorted(sessions.dates, days["date"].to_numpy())
+    prices, volumes = _scatter(bars.frame, sessions, days.with_columns(session=session))
     step = max(1, _SLICE // prices.shape[1])
     for start in range(0, len(prices), step):
         _fill_gaps(prices[start : start + step])
@@ -89,34 +93,71 @@ def sessions_of(bars: Bars) -> Sessions:
     return sessions_around(bars.calendar, *ends.row(0))
 
 
-def stock_days(bars: Bars, sessions: Sessions, settings: GridSettings) -> pl.DataFrame:
-    """Each stock-day's session, symbol, and reason to be left out (or null), in a panel's order."""
-    totals = (pl.sum("minutes"), pl.max("high"), pl.min("low"), pl.sum("volume"))
-    pieces = []
-    for rows, _, runs in _slices(bars.frame, sessions):
-        starts = runs["start"].to_numpy()
-        pieces.append(
-            runs.with_columns(
-                high=np.maximum.reduceat(rows["high"].to_numpy(), starts),
-                low=np.minimum.reduceat(rows["low"].to_numpy(), starts),
-                volume=np.add.reduceat(_volumes(rows), starts),
+class StockDays:
+    """`add` bars in pieces of whole symbols, and then ask which stock-days are `left_out`."""
+
+    def __init__(self) -> None:
+        self._days: list[pl.DataFrame] = []
+        # The bars in each minute of the session, for each length that a session has.
+        self._seen: dict[int, np.ndarray] = {}
+
+    def add(self, bars: Bars) -> None:
+        sessions, pieces = sessions_of(bars), []
+        for rows, minutes, runs in _slices(bars.frame, sessions):
+            starts, session = runs["start"].to_numpy(), runs["session"].to_numpy()
+            pieces.append(
+                runs.with_columns(
+                    high=np.maximum.reduceat(rows["high"].to_numpy(), starts),
+                    low=np.minimum.reduceat(rows["low"].to_numpy(), starts),
+                    volume=np.add.reduceat(_volumes(rows), starts),
+                )
+            )
+            lengths, places = np.r_[sessions.lengths, 0][session], sessions.place_of(minutes)
+            for length in np.unique(lengths[lengths > 0]).tolist():
+                own = places[np.repeat(lengths == length, runs["minutes"])]
+                self._seen[length] = self._seen.get(length, 0) + np.bincount(own, minlength=length)
+        days = pl.concat(pieces).filter(pl.col("session") >= 0).group_by("session", "symbol")
+        summed = days.agg(pl.sum("minutes"), pl.max("high"), pl.min("low"), pl.sum("volume"))
+        session = summed["session"].to_numpy()
+        self._days.append(
+            summed.select(
+                "symbol",
+                "minutes",
+                date=sessions.dates[session],
+                length=sessions.lengths[session],
+                early=sessions.closes_early[session],
+                still=(pl.col("high") == pl.col("low")) & (pl.col("volume") == 0),
             )
         )
-    days = pl.concat(pieces).filter(pl.col("session") >= 0).group_by("session", "symbol")
-    summed = days.agg(totals).sort("session", "symbol")
-    session = summed["session"].to_numpy()
-    early = pl.Series(sessions.closes_early[session] & (not settings.keep_early_closes))
-    still = (summed["high"] == summed["low"]) & (summed["volume"] == 0)
-    share = summed["minutes"].to_numpy() / sessions.lengths[session]
-    reason = (
-        pl.when(early)
-        .then(pl.lit(EARLY_CLOSE))
-        .when(still & (not settings.keep_suspensions))
-        .then(pl.lit(SUSPENDED))
-        .when(pl.Series(share < settings.min_share))
-        .then(pl.lit(TOO_GAPPY))
-    )
-    return summed.select("session", "symbol", left_out=reason)
+
+    def left_out(self, settings: GridSettings) -> pl.DataFrame:
+        """Each stock-day's date, symbol and reason to be left out (or null), in a panel's order."""
+        days = pl.concat(self._days).sort("date", "symbol")
+        traded = days["length"].to_numpy().copy()
+        for length, seen in self._seen.items():
+            alike = days["length"] == length
+            if days["date"].filter(alike).n_unique() > 1:  # On one date, a pause may be a halt.
+                traded[alike.to_numpy()] -= _idle_minutes(seen)
+        reason = (
+            pl.when(pl.col("early") & (not settings.keep_early_closes))
+            .then(pl.lit(EARLY_CLOSE))
+            .when(pl.col("still") & (not settings.keep_suspensions))
+            .then(pl.lit(SUSPENDED))
+            .when(pl.Series(days["minutes"].to_numpy() / traded < settings.min_share))
+            .then(pl.lit(TOO_GAPPY))
+        )
+        return days.select("date", "symbol", left_out=reason)
+
+
+def _idle_minutes(seen: np.ndarray) -> int:
+    """Count the minutes in stretches that never trade, such as a break that the calendar omits.
+
+    `seen` is the number of bars in each minute of the session. A stray bar does not end a stretch,
+    and if half of the session is empty, the calendar is too far off for any to count.
+    """
+    edges = np.flatnonzero(np.diff(seen < np.median(seen) / 50, prepend=False, append=False))
+    stretches = edges[1::2] - edges[::2]
+    return int(stretches[stretches >= _SHORTEST_IDLE].sum())
 
 
 def count_left_out(days: pl.DataFrame) -> dict[str, int]:
@@ -142,7 +183,7 @@ def _slices(
         changes = (session[1:] != session[:-1]) | (symbols[1:] != symbols[:-1]).to_numpy()
         starts = np.r_[0, np.flatnonzero(changes) + 1]
         runs = {
-            "session": session[starts],
+            "session": session[starts].astype(int),
             "symbol": symbols.gather(starts).cast(pl.String),
             "start": starts,
             "minutes": np.diff(starts, append=len(rows)),

@@ -246,7 +246,7 @@ def _to_sessions(parts: list[Part], options: ReadOptions, quality: Quality) -> S
     require(
         len(sessions), f"{calendar} is closed on the dates in {parts[0].name}. Check --calendar."
     )
-    move_to_utc(parts, sessions, options.timezone, quality)
+    move_to_utc(parts, sessions, options, quality)
     return sessions
 
 

@@ -7,7 +7,7 @@ import polars as pl
 
 from softtape.data import reading, simulator
 from softtape.data.bars import Bars, check_out, store_pieces, stored_header
-from softtape.data.grid import sessions_of, stock_days
+from softtape.data.grid import StockDays
 from softtape.data.read_options import ReadOptions
 from softtape.data.reading import BarsSource
 from softtape.data.simulator import Simulation
@@ -95,16 +95,14 @@ def ingest(settings: IngestSettings) -> Ingested:
     """
     out = check_out(settings.out)
     source = reading.BarsReader(settings.paths, settings.part(ReadOptions))
-    counted: list[pl.DataFrame] = []
+    counted = StockDays()
 
     def count(piece: Bars) -> Bars:
-        sessions = sessions_of(piece)
-        days = stock_days(piece, sessions, settings.grid)
-        counted.append(days.with_columns(date=sessions.dates[days["session"]]).drop("session"))
+        counted.add(piece)
         return piece
 
     store_pieces(out, map(count, source.pieces(require_writable(out.parent))))
-    days = pl.concat(counted).sort("date", "symbol")
+    days = counted.left_out(settings.grid)
     if not days["left_out"].null_count():
         warn("No stock-day is usable for training or play. The --grid.* flags admit more.")
     return Ingested((stored_header(out) or {})["calendar"], source.quality, days)

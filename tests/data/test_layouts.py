@@ -211,14 +211,15 @@ def test_symbols_from_names(name, symbol):
     assert symbol_of(name) == symbol
 
 
-@pytest.mark.filterwarnings("ignore:No day has a bar")
-@pytest.mark.filterwarnings("error::softtape.errors.SofttapeWarning")
+@pytest.mark.filterwarnings("ignore::softtape.errors.SofttapeWarning")
 def test_real_exports(real_data):
     exports = json.loads((real_data / "exports/expected.json").read_text())
     assert len(exports) == 11
     for export in exports:
-        options = ReadOptions(calendar=export["calendar"])
-        bars, quality = read_with_quality(real_data / "exports" / export["file"], options)
+        bars, quality = read_with_quality(real_data / "exports" / export["file"])
+        assert bars.calendar == export["calendar"]
+        # Finam's sample ends five minutes early, and its prices move without volume.
+        assert len(bars.doubts) == (2 if export["calendar"] == "XMOS" else 0)
         frame, expected = bars.frame, export["regular_session"]
         assert sum(quality.rows().values()) == export["rows_in_file"]
         assert len(frame) == expected["rows"]

@@ -103,7 +103,11 @@ def test_without_volume_the_grid_tells_the_stamp(read):
 
 
 def test_without_volume_extended_hours_tell_the_stamp(read):
-    text = with_extended_hours(BARS).select(clock("%F %T%z", end=True), *VALUES[:4]).write_csv()
+    bars = with_extended_hours(BARS).with_columns(
+        pl.when(pl.col("volume") > 50).then(price).otherwise("close").alias(price)
+        for price in VALUES[:3]
+    )
+    text = bars.select(clock("%F %T%z", end=True), *VALUES[:4]).write_csv()
     assert read(text)[0].frame["timestamp", "close"].equals(BARS["timestamp", "close"])
 
 
@@ -222,7 +226,7 @@ def test_bad_options_name_their_flag(option):
             make_bars(days=["2024-03-06", "2024-03-07", "2024-03-08"], hours=[("09:30", 380)]),
             "10 of the 390 minutes.*15:50",
         ),
-        (make_bars(hours=[("09:30", 450)]), "120 bars outside the hours of XNYS are about as busy"),
+        (make_bars(hours=[("09:30", 450)]), "110 bars outside the hours of XNYS are about as busy"),
     ],
     ids=["split", "tick", "range", "holiday", "shorter hours", "longer hours"],
 )

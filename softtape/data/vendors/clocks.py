@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from softtape.data.calendars import MINUTE_US, Sessions, session_minutes, sessions_around
+from softtape.data.read_options import ReadOptions
 from softtape.data.vendors.parts import Part, Quality, ToUtc, by_layout
 from softtape.errors import SofttapeError, require, warn
 from softtape.io.tables.times import DATE_ORDERS, DateOrder, to_utc
@@ -33,10 +34,14 @@ _BY_ZONE = {
     "Europe/Zurich": "XSWX",
     "Europe/Moscow": "XMOS",
 }
+# Where vendors, brokers and users mostly keep their clocks.
+_USUAL_ZONES = ["UTC", "America/New_York", "America/Chicago", "America/Los_Angeles"]
+_USUAL_ZONES += ["Europe/London", "Europe/Berlin", "Europe/Athens", "Asia/Shanghai", "Asia/Tokyo"]
 _SHIFTS = np.array(sorted(range(-14 * 60, 14 * 60 + 1, 30), key=abs))  # minutes; the first is 0
 _MARGIN = 0.04  # half an hour is 0.06 of a long session
 _SAMPLE_ROWS = 20_000
 _LONGEST_DAY, _LONGEST_BREAK = 17 * 60 + 30, 150  # minutes
+_SHORTEST_BREAK = 30  # minutes
 _STEP = 15  # every change of offset falls on a quarter of an hour
 
 
@@ -111,10 +116,10 @@ def _trades_all_night(part: Part) -> bool:
 
 
 def move_to_utc(
-    parts: list[Part], sessions: Sessions, timezone: str | None, quality: Quality
+    parts: list[Part], sessions: Sessions, options: ReadOptions, quality: Quality
 ) -> None:
     """Put every part's minutes in UTC. An unclear part follows those with the same columns."""
-    spans = np.array([part.span for part in parts])
+    spans, timezone = np.array([part.span for part in parts]), options.timezone
     zones = list(dict.fromkeys([timezone] if timezone else [sessions.timezone, "UTC"]))
     converters = {zone: _converter(zone, spans.min(), spans.max()) for zone in {*zones, "UTC"}}
     for group in by_layout(parts):
@@ -122,8 +127,15 @@ def move_to_utc(
         most = max(_SAMPLE_ROWS // len(group), 2000)
         evidence = [_weigh(p, most, [converters[z] for z in readings], sessions) for p in group]
         pooled = np.sum(evidence, axis=0)
+        if group[0].in_utc and timezone:
+            quality.decide(
+                "Time zone: the times name their own, so --timezone is not used", files=0
+            )
+        elif timezone:
+            for part in group:
+                _require_breaks_fit(part, timezone, converters[timezone], sessions)
         if group[0].in_utc or timezone:
-            _warn_of_misfit(group[0], pooled[0], sessions, timezone, quality)
+            _check_fit(group[0], pooled[0], sessions, guessed=options.calendar is None)
         for part, own in zip(group, evidence, strict=True):
             if part.in_utc:
                 continue
@@ -159,20 +171,75 @@ def _misfit(fit: np.ndarray) -> float | None:
 
 
 def _weigh(part: Part, most: int, readings: list[ToUtc], sessions: Sessions) -> np.ndarray:
-    """Score each reading and shift on the rows where readings differ, as London's do in summer."""
+    """Score each reading of the times under each shift, as (reading, shift).
+
+    Only the rows count on which the readings differ: London's clock and UTC do so only in summer.
+    """
     minutes, weights = part.activity(most)
     instants = np.array([reading(minutes) for reading in readings])
     differ = (instants != instants[0]).any(axis=0)
     rows = differ if differ.any() else ~differ
     fits = np.array([_fit(reading[rows], weights[rows], sessions) for reading in instants])
     if np.ptp(minutes) < 2 * 1440:
-        # A day or two may be cut short anywhere, and then fit better when moved. The open tells.
+        # A file of a day or two may be cut short, and then fit better when it is moved. If its
+        # trading sets in at the open, no shift may beat that reading.
         for fit, reading in zip(fits, instants, strict=True):
             if _opens_on_time(reading, weights, sessions):
                 np.minimum(fit, fit[0], out=fit)
+    distinct = part.first_minutes()
+    for fit, reading in zip(fits, readings, strict=True):
+        if shift := _shift_of_breaks(reading(distinct), sessions):
+            fit[shift != _SHIFTS] = 0
     if not differ.any():
-        fits[1:] = 0  # the same reading twice is no rival
+        fits[1:] = 0  # Readings that agree on every row do not compete.
     return fits * rows.mean() * len(part)
+
+
+def _shift_of_breaks(instants: np.ndarray, sessions: Sessions) -> int:
+    """Return the shift in minutes that would put the daily pause between two sessions, or 0.
+
+    `instants` are distinct and in order. A future trades so nearly all day that a wrong zone
+    leaves hardly a bar outside its sessions, and only the pause shows the mistake.
+    """
+    pauses = np.flatnonzero(np.diff(instants) > _SHORTEST_BREAK)
+    if not len(pauses):
+        return 0
+    stops, resumes = (instants[rows] + _SHIFTS[:, None] for rows in (pauses, pauses + 1))
+    opens, closes = sessions.edges[:, :1], sessions.edges[:, -1:]
+    fitting = np.isin(resumes, opens + np.arange(2))  # (shift, pause), by start or end stamps
+    if np.median(sessions.lengths) < 22 * 60:
+        fitting &= np.isin(stops, closes - np.arange(11))
+    elif sessions.timezone == "UTC" or len(np.unique(instants % 1440)) < 20 * 60:
+        # 24/5 and 24/7 are no exchange's hours, and grains keep other hours than their exchange.
+        return 0
+    counts, days = fitting.sum(axis=1), len(np.unique(instants // 1440))
+    best = 1 + counts[1:].argmax()
+    return int(_SHIFTS[best]) if counts[best] >= max(1, (days - 2) / 3) else 0
+
+
+def _require_breaks_fit(part: Part, zone: str, reading: ToUtc, sessions: Sessions) -> None:
+    if shift := _shift_of_breaks(reading(part.first_minutes()), sessions):
+        raise SofttapeError(
+            f"As {zone}, the times in {part.name} put the daily pause in trading "
+            f"{abs(shift) / 60:g} hour(s) {'before' if shift > 0 else 'after'} that of "
+            f"{sessions.calendar}.{_zones_that_fit(part, sessions)} Give another --timezone, "
+            "and check --calendar."
+        )
+
+
+def _zones_that_fit(part: Part, sessions: Sessions) -> str:
+    """Return a sentence that names the usual zones in which the part's times fit, if any do."""
+    readings = {zone: _converter(zone, *part.span) for zone in (*_USUAL_ZONES, sessions.timezone)}
+    minutes, (sample, weights) = part.first_minutes(), part.activity(_SAMPLE_ROWS)
+    fits = {zone: _fit(reading(sample), weights, sessions) for zone, reading in readings.items()}
+    zones = [
+        zone
+        for zone, fit in fits.items()
+        if fit[0] > 0.5
+        and _misfit(fit) is None
+        and not _shift_of_breaks(readings[zone](minutes), sessions)
+    ]
+    return f" They would fit as {' or as '.join(zones)}." if 0 < len(zones) <= 2 else ""
 
 
 def _opens_on_time(instants: np.ndarray, weights: np.ndarray, sessions: Sessions) -> bool:
@@ -198,21 +265,21 @@ def _choose(
         cause = f"they do not fit the sessions of {sessions.calendar} as {' or as '.join(zones)}"
         cause += f", but would if moved by {shift:+g} hours from {zones[0]}" if shift else ""
     raise SofttapeError(
-        f"The times in {part.name} have no zone, and {cause}. "
-        "Give --timezone, and check --calendar."
+        f"The times in {part.name} have no zone, and {cause}."
+        f"{_zones_that_fit(part, sessions)} Give --timezone, and check --calendar."
     )
 
 
-def _warn_of_misfit(
-    part: Part, fit: np.ndarray, sessions: Sessions, timezone: str | None, quality: Quality
-) -> None:
-    if part.in_utc and timezone:
-        quality.decide("Time zone: the times name their own, so --timezone is not used", files=0)
+def _check_fit(part: Part, fit: np.ndarray, sessions: Sessions, *, guessed: bool) -> None:
+    """Where a shift would fit better, refuse a guessed calendar, and warn of a given one."""
     if shift := _misfit(fit):
-        warn(
+        misfit = (
             f"The bars in {part.name} would fit the hours of {sessions.calendar} better if moved "
-            f"by {shift:+g} hours. Check --calendar{'' if part.in_utc else ' and --timezone'}."
+            f"by {shift:+g} hours."
         )
+        zone = "" if part.in_utc else ", and check --timezone"
+        require(not guessed, f"{misfit} Give --calendar{zone}.")
+        warn(f"{misfit} Check --calendar{zone}.")
 
 
 def _edges_agree(instants: np.ndarray, weights: np.ndarray, sessions: Sessions) -> bool:
@@ -224,10 +291,17 @@ def _edges_agree(instants: np.ndarray, weights: np.ndarray, sessions: Sessions) 
     near = (session >= 0) & (since_open < 1440)
     profile = np.bincount(since_open[near], weights[near], minlength=1500)
     for start, end in (edges[-1] - edges[-1, 0] + 60).reshape(2, 2):
-        if end > start and not (
+        if end == start:
+            continue
+        traded = profile[start:end] > 0
+        # Where nearly every minute trades, only an auction may leave the first or last ones empty.
+        edge = 10 if traded.mean() > 0.9 else 30
+        if not (
             profile[start + 1 : start + 25].sum() > 2 * profile[start - 24 : start].sum()
             and profile[end - 24 : end].sum() > 1.3 * profile[end + 1 : end + 25].sum()
-            and all(profile[minute : minute + 30].any() for minute in range(start, end - 29, 10))
+            and traded[:edge].any()
+            and traded[-edge:].any()
+            and all(traded[minute : minute + 30].any() for minute in range(0, end - start - 29, 10))
         ):
             return False
     return True

@@ -3,7 +3,6 @@
 The rows are first dealt out to pieces of whole symbols on disk. Memory then holds one piece.
 """
 
-from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
@@ -15,9 +14,10 @@ import polars as pl
 from softtape.data.bars import PIECE_ROWS, VALUES, piece_numbers
 from softtape.data.calendars import MINUTE_US, Sessions
 from softtape.data.read_options import ReadOptions
-from softtape.data.vendors.parts import Part, Quality, joined, taken
+from softtape.data.vendors.outside_hours import OutsideHours
+from softtape.data.vendors.parts import Part, Quality, busyness, joined, taken
 from softtape.data.vendors.stamps import Stamp
-from softtape.errors import SofttapeError, require, warn
+from softtape.errors import SofttapeError, require
 from softtape.io.memory import require_memory
 from softtape.io.spool import Columns, Spool, Ticket
 
@@ -54,7 +54,7 @@ class Merger(Spool):
         largest = f"Sorting the {by_rank.max():,.0f} rows of {self._names[int(by_rank.argmax())]}"
         require_memory(_MERGING_BYTES * by_rank.max(), largest, "Give fewer dates at a time.")
         piece_of, waiting = piece_numbers(by_rank, PIECE_ROWS), []
-        tally = _OutsideHours(self._sessions, int(counts.sum()))
+        tally = OutsideHours(self._sessions, [part.span for part in stamps])
         with ThreadPoolExecutor(1) as beside:
             writing = beside.submit(self._set_aside, [], piece_of)
             for block in self._in_hours(stamps, tally):
@@ -65,12 +65,12 @@ class Merger(Spool):
             writing.result()
         self._set_aside(waiting, piece_of)
         self._quality.outside_hours = tally.outside
-        tally.warn_of_trading()
         require(
             tally.inside,
             f"None of the {tally.outside:,} bars lies in the regular hours of "
             f"{self._sessions.calendar}. Check --calendar and --timezone.",
         )
+        tally.check(guessed=self._options.calendar is None)
         return tally.inside
 
     def pieces(self) -> Iterator[pl.DataFrame]:
@@ -88,13 +88,14 @@ class Merger(Spool):
                 values = (pl.Series(name, rows[name], nan_to_null=True) for name in VALUES)
                 yield self._labels(rows["key"]).hstack([*values])
 
-    def _in_hours(self, stamps: dict[Part, Stamp], tally: "_OutsideHours") -> Iterator[Columns]:
+    def _in_hours(self, stamps: dict[Part, Stamp], tally: OutsideHours) -> Iterator[Columns]:
         for number, (part, stamp) in enumerate(stamps.items()):
             self._files.append(part.name)
             for block in part.blocks("code", *VALUES):
                 starts = block.pop("minute") - int(stamp == "end")
-                inside = self._sessions.session_of(starts) >= 0
-                tally.add(starts, block["volume"], inside)
+                session = self._sessions.session_of(starts)
+                inside = session >= 0
+                tally.add(starts, session, busyness(block))
                 block["key"] = (self._ranks[block.pop("code")] << _MINUTE_BITS) + starts
                 block["part"] = np.where(inside, np.int32(number), np.int32(_BEFORE_OPEN))
                 if not inside.all():
@@ -170,40 +171,3 @@ class Merger(Spool):
             opens = np.where(opening, before["close"][auction], opens)
         opens = np.where(follows, rows["close"][last], opens)
         rows["open"][bad] = opens.clip(rows["low"][bad], rows["high"][bad])
-
-
-class _OutsideHours:
-    """Compares the bars that are left out, by their hour and volume, with those that are kept."""
-
-    def __init__(self, sessions: Sessions, rows: int) -> None:
-        self.inside = self.outside = 0
-        self._sessions, self._every = sessions, rows // 20_000 + 1
-        self._hours: Counter[int] = Counter()  # epoch hour -> bars left out
-        self._volumes: dict[bool, list[float]] = {True: [], False: []}  # by whether inside
-
-    def add(self, minutes: np.ndarray, volumes: np.ndarray, inside: np.ndarray) -> None:
-        sample = slice(-(self.inside + self.outside) % self._every, None, self._every)
-        for side, found in self._volumes.items():
-            found += np.nan_to_num(volumes[sample][inside[sample] == side]).tolist()
-        hours, bars = np.unique(minutes[~inside] // 60, return_counts=True)
-        self._hours.update(dict(zip(hours.tolist(), bars.tolist(), strict=True)))
-        self.outside += int(bars.sum())
-        self.inside += int(inside.sum())
-
-    def warn_of_trading(self) -> None:
-        calendar, hours = self._sessions.calendar, pl.Series([*self._hours], dtype=pl.Int64)
-        starts = (hours * 60 * MINUTE_US).cast(pl.Datetime("us", "UTC"))
-        days = starts.dt.convert_time_zone(self._sessions.timezone).dt.date().to_numpy()
-        closed = ~np.isin(days, self._sessions.dates)
-        kept, left_out = (np.median(self._volumes[side] or [0]) for side in (True, False))
-        if (bars := np.array([*self._hours.values()])[closed].sum()) >= 30:
-            warn(
-                f"{bars:,} bars lie on days when {calendar} is closed, the first on "
-                f"{days[closed].min()}, and are left out. Check --calendar."
-            )
-        elif self.outside > max(30, self.inside / 20) and left_out > kept / 2 > 0:
-            warn(
-                f"The {self.outside:,} bars outside the hours of {calendar} are about as busy as "
-                "those inside, and are left out. Check --calendar; its hours may also be wrong for "
-                "these dates."
-            )

@@ -72,16 +72,12 @@ class Part:
         return np.unique(next(self.blocks())["minute"][:100_000])
 
     def activity(self, most: int) -> tuple[np.ndarray, np.ndarray]:
-        """Sample rows, and return their minutes and how busy each was by volume or price range.
-
-        The square root keeps a few block trades from outweighing the shape of the day.
-        """
+        """Sample at most this many rows, and return their minutes and their `busyness`."""
         rows = self._sample(most, "volume")
-        busy = np.nan_to_num(rows["volume"])
-        if not busy.any():
-            rows = self._sample(most, "high", "low", "close")
-            busy = (rows["high"] - rows["low"]) / rows["close"]
-        return rows["minute"], np.sqrt(busy) if busy.any() else np.ones(len(busy))
+        if not (rows["volume"] > 0).any():
+            rows = self._sample(most, *VALUES)
+        busy = busyness(rows)
+        return rows["minute"], busy if busy.any() else np.ones(len(busy))
 
     def _sample(self, most: int, *names: str) -> Columns:
         size, start, picked = len(self), 0, []
@@ -93,6 +89,15 @@ class Part:
             picked.append(taken(block, here))
             start = end
         return joined(picked)
+
+
+def busyness(block: Columns) -> np.ndarray:
+    """How busy each bar was: the root of its volume or, if none has any, of its relative range.
+
+    The square root keeps a few block trades from outweighing the shape of the day.
+    """
+    busy = np.fmax(block["volume"], 0)  # An unknown volume is NaN.
+    return np.sqrt(busy if busy.any() else (block["high"] - block["low"]) / block["close"])
 
 
 def joined(blocks: list[Columns]) -> Columns:

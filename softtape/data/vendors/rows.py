@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from itertools import chain
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from softtape.data.vendors.parts import Part, Quality, Rows
 from softtape.data.vendors.symbols import symbol_of
 from softtape.errors import SofttapeError, require, warn
 from softtape.io.tables.reader import LINE, SourceTable
+from softtape.io.tables.times import CST_MINUTES
 from softtape.io.tables.values import (
     DecimalMark,
     decimal_mark,
@@ -66,6 +68,8 @@ def read_part(
     if not reader.part:
         return None
     _check_bar_size(reader.part)
+    if reader.is_on_cst:
+        reader.part.move_to_utc(lambda minutes: minutes - CST_MINUTES)
     return reader.part
 
 
@@ -85,6 +89,7 @@ class _RowReader:
     ) -> None:
         self._table, self._options, self._divisor = table, options, price_divisor
         self._rows, self._quality = rows, quality
+        self.is_on_cst = False
         self._mark = _decimal_mark(table, sample)
         self._columns: BarColumns = find_columns(table, sample, self._mark, options)
         order = self._columns.guessed_order
@@ -128,6 +133,11 @@ class _RowReader:
             None if clock is None else block[:, clock],
             date_order=self._options.date_order,
         )
+        if times.central and times.utc is not None:
+            # An earlier block may have said only CST, and then had no zone. So all rows stay on
+            # that clock until the table has been read.
+            self.is_on_cst = True
+            times = replace(times, written=times.utc + timedelta(minutes=CST_MINUTES), utc=None)
         if times.written.count():
             in_utc = times.utc is not None
             require(

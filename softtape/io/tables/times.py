@@ -36,6 +36,8 @@ _OFFSET = re.compile(
 )
 _ABBREVIATIONS = {"Z": 0, "UTC": 0, "GMT": 0, "EST": -5, "EDT": -4, "CDT": -5, "PST": -8, "PDT": -7}
 _ABBREVIATIONS |= {"CET": 1, "CEST": 2, "BST": 1, "MSK": 3, "HKT": 8, "JST": 9, "KST": 9}
+_ABBREVIATIONS |= {"MST": -7, "MDT": -6, "EET": 2, "EEST": 3, "SGT": 8, "AEST": 10, "AEDT": 11}
+CST_MINUTES = -6 * 60  # in North America, which only a CDT beside it proves
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +47,7 @@ class Times:
     written: pl.Series  # the clock as the file shows it
     utc: pl.Series | None = None  # None when the file gives no offset or zone
     zone: str | None = None  # the zone's name, when the file gives it
+    central: bool = False  # whether the cells say CST or CDT
     readings: Mapping[DateOrder, frozenset[date]] = field(default_factory=dict)
     """The dates under each order that fits, the one used first. Empty if no order is needed."""
 
@@ -226,11 +229,17 @@ def _with_clocks(days: pl.Series, texts: pl.Series) -> Times:
         schema={"microseconds": pl.Int64, "offset_minutes": pl.Int64, "zone": pl.String},
         orient="row",
     )
+    said = pl.Series(distinct, dtype=pl.String).str.extract(r"(C[SD]T)\s*$")
+    central = bool(said.count())
+    if (said == "CDT").any():
+        clocks = clocks.with_columns(
+            clocks["offset_minutes"].set(said.eq_missing("CST"), CST_MINUTES)
+        )
     places = _places(texts, distinct)
     written = (days.cast(pl.Int64) + clocks["microseconds"].gather(places)).cast(_MOMENT)
     zones = clocks["zone"].drop_nulls().unique().to_list()
     if not zones and not clocks["offset_minutes"].count():
-        return Times(written=written)
+        return Times(written=written, central=central)
     offsets = clocks["offset_minutes"].gather(places) * 60_000_000
     utc = (written.cast(pl.Int64) - offsets).cast(_MOMENT)
     for zone in zones:
@@ -243,7 +252,7 @@ def _with_clocks(days: pl.Series, texts: pl.Series) -> Times:
             "Write them all one way."
         )
     zone = zones[0] if len(zones) == 1 else None
-    return Times(written=written.set(utc.is_null(), None), utc=utc, zone=zone)
+    return Times(written=written.set(utc.is_null(), None), utc=utc, zone=zone, central=central)
 
 
 @lru_cache(maxsize=1 << 16)
@@ -259,7 +268,7 @@ def _read_clock(text: str) -> tuple[int, int | None, str | None] | None:
     fraction = int((match["fraction"] or "")[:6].ljust(6, "0"))
     microseconds = ((hour * 60 + minute) * 60 + second) * 10**6 + fraction
     zone = match["zone"]
-    # Several zones call themselves CST or IST, so those say no more than no zone at all.
+    # Several zones call themselves CST or IST, so alone those say no more than no zone at all.
     if zone is None or zone in ("CST", "IST"):
         return microseconds, None, None
     if zone.upper() in _ABBREVIATIONS:
