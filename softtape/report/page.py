@@ -26,9 +26,8 @@ from softtape.report.blocks import (
     Section,
     Table,
 )
-from softtape.report.latex import as_document, as_latex
-from softtape.report.spreadsheet import as_csv
 from softtape.report.style import render
+from softtape.report.table_files import as_csv, as_document, as_latex
 
 __all__ = [
     "Block",
@@ -51,6 +50,7 @@ _INTERVAL = re.compile(r"(\[\u2212?[\d,.]+,) (?=\u2212?[\d,.]+\])")
 _PHONE_INCHES = 4.2
 # A report ends with the digests of all that was written with it, its own text included.
 _DIGESTS = b"<!-- softtape wrote "
+_CAPTIONED = re.compile(rb'class="files">((?:figures|tables)/\w+)\.')
 _TEMPLATES = Environment(
     loader=PackageLoader("softtape.report", "assets"),
     autoescape=True,
@@ -78,7 +78,9 @@ def write_report(page: Page, out: Path) -> Path:
     """Write out/report.html, out/figures/, out/tables/ and out/tables.tex, and return the first.
 
     Everything is rendered before anything is written, so a failure leaves an earlier report whole.
-    A file that the user put there or edited is kept.
+    The earlier report's files go first, and the page, which records the new ones, is written
+    before them. So wherever the work is stopped, all that is left is from one run. A file that the
+    user put there or edited is kept.
     """
     files: dict[str, bytes] = {}
     sections = [
@@ -92,27 +94,28 @@ def write_report(page: Page, out: Path) -> Path:
     html = _TEMPLATES.get_template("page.html").render(
         page=page, sections=sections, version=metadata.version("softtape")
     )
-    files[REPORT] = html.encode()
-    foreign = _foreign(out, files)
-    require(REPORT not in foreign, not_ours(out / REPORT))
-    files[REPORT] += _DIGESTS + b" ".join(map(_digest, files.values())) + b" -->\n"
+    content = html.encode()
+    digests = b" ".join(map(_digest, [*files.values(), content]))
+    for path in _earlier_files(out):
+        path.unlink()
+    write_bytes(out / REPORT, content + _DIGESTS + digests + b" -->\n")
     for name, content in files.items():
-        if name in foreign:
-            warn(f"{out / name} is not as softtape wrote it, and is kept. Delete it to renew it.")
-        else:
+        if not (out / name).exists():
             write_bytes(out / name, content)
+        elif not (out / name).is_file() or (out / name).read_bytes() != content:
+            warn(f"{out / name} is not as softtape wrote it, and is kept. Delete it to renew it.")
     return out / REPORT
 
 
-def _foreign(out: Path, files: dict[str, bytes]) -> set[str]:
-    """The files in the way that are neither the same as the new ones nor an earlier report's."""
-    found = {name: (out / name).read_bytes() for name in files if (out / name).exists()}
-    page, mark, digests = found.get(REPORT, b"").partition(_DIGESTS)
-    if not mark and b"<footer>Written by softtape " in page:
-        # The first release kept no digests, but its captions name its files.
-        return {n for n in found if n != REPORT and f'"files">{n[:-3]}'.encode() not in page}
-    found |= {REPORT: page} if mark else {}
-    return {n for n, old in found.items() if old != files[n] and _digest(old) not in digests}
+def _earlier_files(out: Path) -> list[Path]:
+    """The files that the report in `out` names, and that nobody has edited since it was written."""
+    if not (out / REPORT).exists():
+        return []
+    page, _, digests = (out / REPORT).read_bytes().partition(_DIGESTS)
+    require(_digest(page) in digests, not_ours(out / REPORT))
+    stems = (stem.decode() for stem in _CAPTIONED.findall(page))
+    named = {out / ALL_TABLES, *(path for stem in stems for path in out.glob(f"{stem}.???"))}
+    return [path for path in named if path.is_file() and _digest(path.read_bytes()) in digests]
 
 
 def _digest(content: bytes) -> bytes:

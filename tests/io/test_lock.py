@@ -139,12 +139,3 @@ def test_a_report_renews_its_own_files_and_keeps_edited_ones(tmp_path):
         with pytest.raises(SofttapeError, match=r"report\.html is not a file that softtape wrote"):
             report(tmp_path, 3)
         assert page.read_text() == own
-
-
-@pytest.mark.filterwarnings("error")
-def test_the_first_releases_report_is_renewed(tmp_path):
-    page = report(tmp_path, 1)
-    page.write_text(page.read_text().partition("<!-- softtape wrote")[0])
-    (tmp_path / "tables.tex").unlink()  # which that release did not write
-    report(tmp_path, 2)
-    assert (tmp_path / "tables/a.csv").read_text() == "x\n2\n"

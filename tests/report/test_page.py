@@ -2,14 +2,16 @@
 
 import csv
 import re
+import shutil
 from xml.etree import ElementTree
 
 import pytest
 from rich.console import Console
 
 from softtape.audit.estimates import Estimate
+from softtape.report import page as page_module
+from softtape.report.blocks import PValue
 from softtape.report.forest import forest_plot
-from softtape.report.latex import as_latex
 from softtape.report.page import (
     Notice,
     Page,
@@ -21,8 +23,8 @@ from softtape.report.page import (
     Table,
     write_report,
 )
-from softtape.report.spreadsheet import as_csv
 from softtape.report.style import render
+from softtape.report.table_files import as_csv, as_latex
 from softtape.report.terminal import for_terminal
 
 MARKUP = "<b>R&D</b>"
@@ -57,6 +59,39 @@ def test_a_failure_leaves_the_earlier_report_whole(tmp_path):
     assert (tmp_path / "tables" / "a.csv").read_text() == "x\n1\n"
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("writes", range(6))
+def test_a_report_stopped_at_any_write_leaves_one_runs_files(tmp_path, monkeypatch, writes):
+    def report(run, *names):
+        write_report(page_of(*(Table(name, ["x"], [[f"run {run}"]]) for name in names)), tmp_path)
+
+    def runs():
+        texts = [path.read_text() for path in tmp_path.rglob("*.*")]
+        return {run for text in texts for run in re.findall(r"run (\d)", text)}
+
+    def stopping(path, content):
+        if next(left, None) is None:
+            raise KeyboardInterrupt
+        write_bytes(path, content)
+
+    report(1, "a", "b", "only_in_the_first")
+    left, write_bytes = iter(range(writes)), page_module.write_bytes
+    with monkeypatch.context() as patched:
+        patched.setattr(page_module, "write_bytes", stopping)
+        with pytest.raises(KeyboardInterrupt):
+            report(2, "a", "b")
+    assert len(runs()) == 1
+    report(3, "a", "b")
+    assert runs() == {"3"}
+
+
+def test_a_users_copy_of_a_table_outlives_the_report(tmp_path):
+    write_report(page_of(Table("a", ["x"], [[1]])), tmp_path)
+    copy = shutil.copy(tmp_path / "tables/a.csv", tmp_path / "tables/mine.csv")
+    write_report(page_of(Table("b", ["x"], [[2]])), tmp_path)
+    assert {path.name for path in copy.parent.iterdir()} == {"b.csv", "b.tex", "mine.csv"}
+
+
 def test_csv_keeps_numbers_whole_and_formulas_inert():
     rows = [["=1+1", Estimate(-1 / 3, -1.0, 2.0, 7)], [" @x", None], ["-x", Estimate(None)]]
     assert list(csv.reader(as_csv(Table("t", ["+arm", "y"], rows)).splitlines())) == [
@@ -68,13 +103,15 @@ def test_csv_keeps_numbers_whole_and_formulas_inert():
 
 
 def test_latex_escapes_text():
-    table = Table("t", ["a_b", "%"], [["[$x^2$] & \\y", Estimate(-1.26, -2.0, 3.0)]], "two\nlines")
+    cells = ["[$x^2$] & \\y", Estimate(-1.26, -2.0, 3.0), PValue(0)]
+    table = Table("t", ["a_b", "%", "%"], [cells], "two\nlines")
     lines = as_latex(table).splitlines()
     assert lines[0].endswith("two lines")
     head, row = (lines[lines.index(rule) + 1] for rule in (r"\toprule", r"\midrule"))
-    assert head == r"a\_b & \% \\"
-    assert row.startswith(r"{[}\$x\textasciicircum{}2\${]} \& \textbackslash{}y & ")
-    assert r"$-$1.3 \\ \scriptsize {[}$-$2.0, 3.0{]}" in row
+    assert head == r"a\_b & \% & \% \\"
+    assert row.endswith(r"& \textless{}0.001 \\")
+    assert row.startswith(r"{[}\$x\textasciicircum 2\$] \& \textbackslash y & ")
+    assert r"$-$1.3 \\ \scriptsize {[}$-$2.0, 3.0]" in row
 
 
 def test_figure_labels_are_not_mathtext(tmp_path):
