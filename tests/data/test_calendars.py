@@ -1,5 +1,7 @@
 """A guessed calendar and a given zone must fit, and hours that never trade are no gaps."""
 
+from datetime import datetime
+
 import polars as pl
 import pytest
 
@@ -42,6 +44,13 @@ def test_a_calendar_that_nearly_fits_is_asked_for(calendar, season, clock):
 @pytest.mark.parametrize(("season", "clock"), [("winter", "local"), ("summer", "UTC")])
 def test_a_calendar_that_fits_needs_no_flag(calendar, season, clock):
     assert outcome(calendar, season, clock) == ("right", calendar)
+
+
+def test_a_piece_of_new_yorks_extended_hours_is_not_taken_for_hong_kong():
+    bars = on_clock(with_extended_hours(make_bars(days=WEEK[:2])), "America/New_York")
+    start, end = datetime(2024, 4, 8, 13), datetime(2024, 4, 9, 12)
+    with pytest.raises(SofttapeError, match="Give --calendar"):
+        read_bars(bars.filter(TIME.is_between(start, end, closed="left")))
 
 
 def test_the_question_names_the_holiday_and_the_flag_settles_it():

@@ -98,7 +98,12 @@ def infer_calendar(parts: list[Part], timezone: str | None, quality: Quality) ->
             instants = _converter(reading, minutes.min(), minutes.max())(minutes)
             fit = _fit(instants, weights, sessions)
             fits = fit[0] > 0.5 and _misfit(fit) is None
-            if fits and (calendar == named or _edges_agree(instants, weights, sessions)):
+            if fits and calendar != named:
+                # New York's extended hours are long, and parts of them can pass for a session
+                # elsewhere. So any other exchange must hold nearly all the bars that traded.
+                held = _inside(instants[weights > 0], sessions).mean()
+                fits = (calendar == "XNYS" or held > 0.9) and _edges_agree(instants, weights, sessions)
+            if fits:
                 evidence = "the zone and the hours" if calendar == named else "the hours"
                 quality.decide(f"Calendar: {calendar}, from {evidence}", "--calendar", files=0)
                 return calendar
