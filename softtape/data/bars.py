@@ -30,7 +30,7 @@ VALUES = (*PRICES, "volume")
 COLUMNS = ("symbol", "timestamp", *VALUES)
 PIECE_ROWS = 1 << 20  # about 55 MB
 _ROW_GROUP = 1 << 18
-_BYTES_A_BAR = 95  # in a frame and in a panel
+_BYTES_A_BAR = 95  # of memory, for the frame and the panel together
 _PARQUET = {
     "compression": "zstd",
     "use_dictionary": ["symbol"],
@@ -126,21 +126,21 @@ def store_pieces(path: Path, pieces: Iterable[Bars]) -> None:
         require(_holds_same_bars(path, pieces), _TAKEN.format(path))
         return
     pieces = iter(pieces)
-    piece = next(pieces)  # Most bad input shows before this, and so before a folder is made.
+    piece = next(pieces)  # Reading raises most errors here, before any folder is made.
     with (
         atomic(path) as partial,
         pq.ParquetWriter(partial, _as_stored(piece, 0).schema, **_PARQUET) as writer,
         ThreadPoolExecutor(1) as beside,
     ):
         writing = beside.submit(writer.write_table, _as_stored(piece), _ROW_GROUP)
-        for piece in pieces:  # which is merged while the one before it is written
+        for piece in pieces:  # Each piece is merged while the one before it is written.
             writing.result()
             writing = beside.submit(writer.write_table, _as_stored(piece), _ROW_GROUP)
         writing.result()
         simulation = None if piece.simulation is None else dict(piece.simulation)
         header = {"calendar": piece.calendar, "simulation": simulation, "doubts": piece.doubts}
         writer.add_key_value_metadata({HEADER_KEY: json.dumps(stamped("bars", header))})
-        require(not path.exists(), _TAKEN.format(path))  # Another command was faster.
+        require(not path.exists(), _TAKEN.format(path))  # Another command wrote it meanwhile.
 
 
 def stored_header(path: Path) -> dict[str, Any] | None:
@@ -155,7 +155,7 @@ def stored_header(path: Path) -> dict[str, Any] | None:
 
 
 def open_stored(path: Path) -> Bars:
-    """Open stored bars whole. Those of the first release, which stored no doubts, are checked."""
+    """Open stored bars whole. Version 1 stored no doubts, so its bars are checked now."""
     header = _required_header(path)
     with _naming_damage(path):
         require_room(_scan(path).select(pl.len()).collect().item(), f"bars in {path}")
@@ -177,7 +177,7 @@ def stored_pieces(path: Path, rows: int = PIECE_ROWS) -> Iterator[Bars]:
 
 
 def stored_doubts(path: Path) -> tuple[str, ...]:
-    """The doubts about stored bars. For a file of the first release, this reads it through."""
+    """The doubts about stored bars. Version 1 stored none, so such a file is read through."""
     header = _required_header(path)
     if "doubts" in header or header.get("simulation"):
         return tuple(header.get("doubts", ()))

@@ -79,7 +79,7 @@ def calendar_name(calendar: str) -> str:
     return exchange_calendars.resolve_alias(known[calendar.upper()])
 
 
-@lru_cache(maxsize=4)  # Each piece of a large corpus asks again.
+@lru_cache(maxsize=4)  # Each piece of a large file asks for the same sessions.
 def session_minutes(calendar: str, first: date, last: date) -> Sessions:
     """Return the sessions from `first` to `last`, both included.
 

@@ -53,7 +53,7 @@ class NoUsableDay(SofttapeError):
 def build_panel(bars: Bars, settings: GridSettings | None = None) -> Panel:
     settings = settings or GridSettings()
     sessions = sessions_of(bars)
-    counted = StockDays()
+    counted = StockDayTally()
     counted.add(bars)
     days = counted.left_out(settings)
     left_out = count_left_out(days)
@@ -93,7 +93,7 @@ def sessions_of(bars: Bars) -> Sessions:
     return sessions_around(bars.calendar, *ends.row(0))
 
 
-class StockDays:
+class StockDayTally:
     """`add` bars in pieces of whole symbols, and then ask which stock-days are `left_out`."""
 
     def __init__(self) -> None:

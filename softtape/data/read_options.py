@@ -13,7 +13,7 @@ _COLUMN_WORDS = (*COLUMNS, "date", "time", "skip")
 
 
 class ReadOptions(Settings):
-    """What the reader would otherwise decide from the data. A run records the bars that result."""
+    """What the reader otherwise decides from the data. A run records the bars read, not these."""
 
     calendar: str | None = setting(None, fingerprinted=True)
     """The exchange's calendar, such as XNYS or XSHG."""

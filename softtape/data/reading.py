@@ -150,7 +150,7 @@ class BarsReader:
         yield replace(bars, doubts=tuple(dict.fromkeys([*_at_most(warned), *found])))
 
     def _parts_in_one_order(self, new_rows: Callable[[], Rows]) -> list[Part]:
-        """Read the tables, and again if all their dates together show another order than some."""
+        """Read the tables. If some took the wrong order of day and month, read them all again."""
         options = self._options
         parts = self._parts(new_rows(), options)
         if options.date_order is None and (decided := decide_date_order(parts, options.calendar)):
@@ -219,7 +219,7 @@ def _estimate_rows(files: list[Path]) -> int:
     largest = max(files, key=sizes.__getitem__)
     with largest.open("rb") as file:
         head = file.read(1 << 20)
-    # Packed rows take fewer bytes than this, so the guess errs on the side of trying.
+    # A packed row takes under 30 bytes, so this guess is low, and refuses nothing that would fit.
     per_byte = max(head.count(b"\n") / len(head), 1 / 30 if largest.suffix in PACKED else 0)
     if head.startswith(b"PAR1"):
         with suppress(OSError, ValueError):  # Reading it will say what is wrong.
@@ -251,10 +251,10 @@ def _to_sessions(parts: list[Part], options: ReadOptions, quality: Quality) -> S
 
 
 def _at_most(warned: list[str]) -> list[str]:
-    """A folder may give a warning for each of its files, which no later report could show."""
+    """Keep the first and last few warnings, since a folder may give one for each of its files."""
     distinct = list(dict.fromkeys(warned))
     if len(distinct) <= _MOST_WARNINGS:
         return distinct
-    # Those about all the files together come last.
+    # The warnings that concern all the files come last.
     first, last = distinct[: _MOST_WARNINGS // 2], distinct[-_MOST_WARNINGS // 2 :]
     return [*first, f"Reading gave {len(distinct) - _MOST_WARNINGS:,} more warnings.", *last]

@@ -175,7 +175,7 @@ def p_value(value: float | None) -> PValue | None:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def listed(items: Sequence[str], most: int = 3) -> str:
@@ -186,13 +186,12 @@ def listed(items: Sequence[str], most: int = 3) -> str:
 
 
 def short_names(labels: Sequence[str], width: int = 26) -> list[str]:
-    """Cut names to `width` columns, so that those that differed still do."""
+    """Cut names to `width` columns, so that different names stay different."""
     whole = [" ".join(printable(label).split()) for label in labels]
     start = _shared_letters(whole)
     end = _shared_letters([label[start:][::-1] for label in whole])
-    unshared = [
-        "…" * bool(start) + label[start : len(label) - end] + "…" * bool(end) for label in whole
-    ]
+    before, after = "…" if start else "", "…" if end else ""
+    unshared = [before + label[start : len(label) - end] + after for label in whole]
     for texts in (whole, unshared):
         for head in sorted(range(width), key=lambda head: abs(head - (width - 1) // 2)):
             cut = [_cut(text, width, head) for text in texts]

@@ -49,7 +49,7 @@ def draw_estimates(axes: Axes, rows: Mapping[Any, Estimate], colour: str, **look
 
 def label_rows(axes: Axes, labels: Sequence[str], *, shaded: bool = True) -> None:
     """Name the rows at y = 0, 1, ... from the top down, and shade every other one."""
-    for row in range(1, len(labels) * shaded, 2):
+    for row in range(1, len(labels), 2) if shaded else ():
         axes.axhspan(row - 0.5, row + 0.5, color=INK, alpha=0.035, linewidth=0)
     axes.set_yticks(range(len(labels)), short_names(labels))
     axes.set_ylim(len(labels) - 0.5, -0.5)

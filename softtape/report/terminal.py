@@ -93,7 +93,8 @@ class _Fitted:
                 )
             for row in rows:
                 grid.add_row(*(Text("\n".join(row[column])) for column in part))
-            yield from [""] * (part is not parts[0])
+            if part is not parts[0]:
+                yield ""
             yield grid
         if table.caption:
             yield Text(printable(table.caption), style="dim")

@@ -7,7 +7,7 @@ import polars as pl
 
 from softtape.data import reading, simulator
 from softtape.data.bars import Bars, check_out, store_pieces, stored_header
-from softtape.data.grid import StockDays
+from softtape.data.grid import StockDayTally
 from softtape.data.read_options import ReadOptions
 from softtape.data.reading import BarsSource
 from softtape.data.simulator import Simulation
@@ -95,7 +95,7 @@ def ingest(settings: IngestSettings) -> Ingested:
     """
     out = check_out(settings.out)
     source = reading.BarsReader(settings.paths, settings.part(ReadOptions))
-    counted = StockDays()
+    counted = StockDayTally()
 
     def count(piece: Bars) -> Bars:
         counted.add(piece)

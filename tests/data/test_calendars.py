@@ -106,6 +106,12 @@ def test_a_zone_that_misplaces_a_stocks_session_is_refused():
         )
 
 
+def test_local_times_that_were_written_as_epochs_are_refused():
+    bars = on_clock(make_bars(days=WEEK), "America/New_York").with_columns(TIME.dt.epoch("ms"))
+    with pytest.raises(SofttapeError, match=r"4 hour\(s\) before that of XNYS.*without a zone"):
+        read_bars(bars, ReadOptions(calendar="XNYS"))
+
+
 @pytest.mark.parametrize("block_bytes", [1 << 23, 9000])
 def test_cst_beside_cdt_is_chicagos(tmp_path, monkeypatch, block_bytes):
     monkeypatch.setattr(delimited, "BLOCK_BYTES", block_bytes)

@@ -10,7 +10,7 @@ import softtape
 from softtape.data.bars import Bars, checked
 from softtape.data.reading import ReadOptions, read_bars, read_with_quality
 from softtape.errors import SofttapeError, SofttapeWarning
-from softtape.io import spool
+from softtape.io import memory
 from softtape.io.tables import delimited
 from tests.commands import refusal, run
 from tests.data.market import (
@@ -182,7 +182,7 @@ def test_a_zero_open_takes_the_auctions_price_and_the_close_before_lunch(read):
 
 @pytest.mark.parametrize("order", ["by time", "shuffled"])
 def test_rows_on_disk_and_many_pieces_give_the_same_bars(tmp_path, monkeypatch, order):
-    monkeypatch.setattr(spool, "MEMORY_BYTES", 1)
+    monkeypatch.setattr(memory, "SPOOL_BYTES", 1)
     monkeypatch.setattr(delimited, "BLOCK_BYTES", 30_000)
     monkeypatch.setattr("softtape.data.vendors.merging.PIECE_ROWS", 1700)
     stocks = pl.concat(make_bars(symbol, seed=seed) for seed, symbol in enumerate("ABCDE"))

@@ -102,7 +102,9 @@ def infer_calendar(parts: list[Part], timezone: str | None, quality: Quality) ->
                 # New York's extended hours are long, and parts of them can pass for a session
                 # elsewhere. So any other exchange must hold nearly all the bars that traded.
                 held = _inside(instants[weights > 0], sessions).mean()
-                fits = (calendar == "XNYS" or held > 0.9) and _edges_agree(instants, weights, sessions)
+                fits = (calendar == "XNYS" or held > 0.9) and _edges_agree(
+                    instants, weights, sessions
+                )
             if fits:
                 evidence = "the zone and the hours" if calendar == named else "the hours"
                 quality.decide(f"Calendar: {calendar}, from {evidence}", "--calendar", files=0)
@@ -136,10 +138,9 @@ def move_to_utc(
             quality.decide(
                 "Time zone: the times name their own, so --timezone is not used", files=0
             )
-        elif timezone:
-            for part in group:
-                _require_breaks_fit(part, timezone, converters[timezone], sessions)
         if group[0].in_utc or timezone:
+            for part in group:
+                _require_breaks_fit(part, readings[0], converters[readings[0]], sessions)
             _check_fit(group[0], pooled[0], sessions, guessed=options.calendar is None)
         for part, own in zip(group, evidence, strict=True):
             if part.in_utc:
@@ -224,11 +225,16 @@ def _shift_of_breaks(instants: np.ndarray, sessions: Sessions) -> int:
 
 def _require_breaks_fit(part: Part, zone: str, reading: ToUtc, sessions: Sessions) -> None:
     if shift := _shift_of_breaks(reading(part.first_minutes()), sessions):
+        fault = (
+            f"times in {part.name} put the daily pause in trading {abs(shift) / 60:g} hour(s) "
+            f"{'before' if shift > 0 else 'after'} that of {sessions.calendar}."
+        )
         raise SofttapeError(
-            f"As {zone}, the times in {part.name} put the daily pause in trading "
-            f"{abs(shift) / 60:g} hour(s) {'before' if shift > 0 else 'after'} that of "
-            f"{sessions.calendar}.{_zones_that_fit(part, sessions)} Give another --timezone, "
-            "and check --calendar."
+            f"The {fault} Check --calendar. If the file's own zone is wrong, as when local times "
+            "were written as epochs, write them without a zone."
+            if part.in_utc
+            else f"As {zone}, the {fault}{_zones_that_fit(part, sessions)} Give another "
+            "--timezone, and check --calendar."
         )
 
 

@@ -167,7 +167,7 @@ def _values(
 
 
 def _find_time_columns(names: list[str], sample: pl.DataFrame, taken: set[int]) -> TimeColumns:
-    """Names only give the order of trying: "date" may hold a moment, and "time" may too."""
+    """Try columns in the order that their names suggest: "date" and "time" may each hold both."""
     fields = [_split_ticker(name)[0] for name in names]
     clocks, dates = _places_of("time", fields), _places_of("date", fields)
     others = [p for p in range(len(names)) if p not in {*taken, *clocks, *dates}][:20]
@@ -180,7 +180,7 @@ def _find_time_columns(names: list[str], sample: pl.DataFrame, taken: set[int]) 
         f"No column holds the bars' times; the header is {', '.join(names)[:200]}. "
         "Say where they are with --column_order.",
     )
-    # Reading these will say what is wrong with them.
+    # No column holds sound times. Reading the named ones will say what is wrong with them.
     return (
         TimeColumns(dates[0], clocks[0]) if clocks and dates else TimeColumns((clocks + dates)[0])
     )
@@ -193,7 +193,8 @@ def _holds_times(sample: pl.DataFrame, time: TimeColumns, *, named: bool = False
     try:
         written = parse_times(first, None if time.clock is None else cells[:, time.clock]).written
     except SofttapeError:
-        # Prices and volumes can pass for a muddle of dates. Anything else is one, so report it.
+        # Prices and volumes can look like badly written dates, and are passed over. A column of
+        # text does hold such dates, so it is chosen, and reading it will name the fault.
         return parse_numbers(first).count() <= first.count() / 2
     on_minutes = written.dt.round("1s").dt.second().is_in([0, 59]).sum()
     return bool(

@@ -18,13 +18,12 @@ from softtape.data.vendors.outside_hours import OutsideHours
 from softtape.data.vendors.parts import Part, Quality, busyness, joined, taken
 from softtape.data.vendors.stamps import Stamp
 from softtape.errors import SofttapeError, require
-from softtape.io.memory import require_memory
-from softtape.io.spool import Columns, Spool, Ticket
+from softtape.io.memory import Arrays, Spool, Ticket, require_memory
 
 _MINUTE_BITS = 32  # a key is a symbol's rank, then an epoch minute
 _MINUTE = (1 << _MINUTE_BITS) - 1
 _AUCTION_MINUTES = 10  # a row this soon before the open gives the price at the open
-_BEFORE_OPEN = -1  # in place of the part's number, for such a row
+_BEFORE_OPEN = -1  # stands in such a row's `part` column, in place of its file's number
 _MERGING_BYTES = 250  # for each row of a piece
 
 
@@ -88,7 +87,7 @@ class Merger(Spool):
                 values = (pl.Series(name, rows[name], nan_to_null=True) for name in VALUES)
                 yield self._labels(rows["key"]).hstack([*values])
 
-    def _in_hours(self, stamps: dict[Part, Stamp], tally: OutsideHours) -> Iterator[Columns]:
+    def _in_hours(self, stamps: dict[Part, Stamp], tally: OutsideHours) -> Iterator[Arrays]:
         for number, (part, stamp) in enumerate(stamps.items()):
             self._files.append(part.name)
             for block in part.blocks("code", *VALUES):
@@ -103,7 +102,7 @@ class Merger(Spool):
                     block = taken(block, inside | soon)
                 yield block
 
-    def _set_aside(self, waiting: list[Columns], piece_of: np.ndarray) -> None:
+    def _set_aside(self, waiting: list[Arrays], piece_of: np.ndarray) -> None:
         if not waiting:
             return
         rows = joined(waiting)
@@ -123,8 +122,8 @@ class Merger(Spool):
         times = instants.dt.convert_time_zone(self._sessions.timezone)
         return pl.DataFrame({"symbol": symbols, "timestamp": times})
 
-    def _without_repeats(self, rows: Columns) -> Columns:
-        """Rows with one key lie in the order in which they were read."""
+    def _without_repeats(self, rows: Arrays) -> Arrays:
+        """Keep one row for each symbol and minute. Repeats lie in the order of reading."""
         repeats = np.flatnonzero(np.diff(rows["key"]) == 0) + 1
         if not len(repeats):
             return rows
@@ -143,7 +142,7 @@ class Merger(Spool):
         kept[repeats - (self._options.on_conflict == "last")] = False
         return taken(rows, kept)
 
-    def _conflict(self, name: str, earlier: Columns, later: Columns) -> SofttapeError:
+    def _conflict(self, name: str, earlier: Arrays, later: Arrays) -> SofttapeError:
         symbol, start = self._labels(later["key"][:1]).row(0)
         ranks = later["key"] >> _MINUTE_BITS
         one, other = (f"{r[name][0]} in {self._files[r['part'][0]]}" for r in (earlier, later))
@@ -154,7 +153,7 @@ class Merger(Spool):
             "are different stocks, give them a symbol column or files named after them."
         )
 
-    def _repair_opens(self, rows: Columns, before: Columns) -> None:
+    def _repair_opens(self, rows: Arrays, before: Arrays) -> None:
         """A zero or missing open becomes the price before it, or else its close, within its bar."""
         bad = np.flatnonzero(~(rows["open"] > 0))
         self._quality.repaired += len(bad)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from softtape.data.bars import VALUES
-from softtape.io.spool import Columns, Spool, Ticket
+from softtape.io.memory import Arrays, Spool, Ticket
 from softtape.io.tables.times import DateOrder
 
 ToUtc = Callable[[np.ndarray], np.ndarray]
@@ -27,7 +27,7 @@ class Rows(Spool):
     def code(self, symbol: str) -> int:
         return self.codes.setdefault(symbol, len(self.codes))
 
-    def put(self, columns: Columns) -> Ticket:
+    def put(self, columns: Arrays) -> Ticket:
         counts = np.bincount(columns["code"], minlength=len(self.codes))
         counts[: len(self.counts)] += self.counts
         self.counts = counts
@@ -43,7 +43,7 @@ class Part:
     rows: Rows
     in_utc: bool = False  # otherwise minutes are on the file's own clock
     zone: str | None = None  # the zone that the file names
-    stamp_is_start: bool = False  # known from the format
+    stamp_is_start: bool = False  # whether the vendor's format is known to stamp a bar's start
     date_readings: list[Mapping[DateOrder, frozenset[date]]] = field(default_factory=list)
     span: tuple[int, int] = (2**31, 0)  # the first and last minutes
     _tickets: list[Ticket] = field(default_factory=list)
@@ -52,7 +52,7 @@ class Part:
     def __len__(self) -> int:
         return sum(ticket.rows for ticket in self._tickets)
 
-    def add(self, block: Columns) -> None:
+    def add(self, block: Arrays) -> None:
         self._tickets.append(self.rows.put(block))
         first, last = int(block["minute"].min()), int(block["minute"].max())
         self.span = min(self.span[0], first), max(self.span[1], last)
@@ -61,7 +61,7 @@ class Part:
         first, last = to_utc(np.array(self.span)).tolist()
         self.span, self.in_utc, self._to_utc = (first, last), True, to_utc
 
-    def blocks(self, *names: str) -> Iterator[Columns]:
+    def blocks(self, *names: str) -> Iterator[Arrays]:
         """Yield each block's minutes, and the named columns."""
         for ticket in self._tickets:
             block = self.rows.get([ticket], ["minute", *names])
@@ -79,7 +79,7 @@ class Part:
         busy = busyness(rows)
         return rows["minute"], busy if busy.any() else np.ones(len(busy))
 
-    def _sample(self, most: int, *names: str) -> Columns:
+    def _sample(self, most: int, *names: str) -> Arrays:
         size, start, picked = len(self), 0, []
         rng = np.random.default_rng(0)
         rows = np.sort(rng.integers(size, size=most)) if size > most else np.arange(size)
@@ -91,7 +91,7 @@ class Part:
         return joined(picked)
 
 
-def busyness(block: Columns) -> np.ndarray:
+def busyness(block: Arrays) -> np.ndarray:
     """How busy each bar was: the root of its volume or, if none has any, of its relative range.
 
     The square root keeps a few block trades from outweighing the shape of the day.
@@ -100,11 +100,11 @@ def busyness(block: Columns) -> np.ndarray:
     return np.sqrt(busy if busy.any() else (block["high"] - block["low"]) / block["close"])
 
 
-def joined(blocks: list[Columns]) -> Columns:
+def joined(blocks: list[Arrays]) -> Arrays:
     return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
 
 
-def taken(block: Columns, rows: np.ndarray | slice) -> Columns:
+def taken(block: Arrays, rows: np.ndarray | slice) -> Arrays:
     return {name: column[rows] for name, column in block.items()}
 
 

@@ -10,10 +10,10 @@ from softtape.errors import warn
 
 Stamp = Literal["start", "end"]
 
-# The marked stamps. After them come the half hour that follows the open, to gauge ordinary gaps.
-_ELSEWHERE, _RESUME, _AFTER_RESUME, _BEFORE_CLOSE, _CLOSE, _BEFORE_OPEN, _OPEN, _AFTER_OPEN = range(
-    8
-)
+# Each minute has a mark, and rows and volume are tallied by mark. `_RESUME` is the end of a break.
+# The 30 minutes from `_AFTER_OPEN` on have a mark each, to show how often any bar is missing.
+_ELSEWHERE, _RESUME, _AFTER_RESUME, _BEFORE_CLOSE, _CLOSE = range(5)
+_BEFORE_OPEN, _OPEN, _AFTER_OPEN = range(5, 8)
 _MARKS = _AFTER_OPEN + 30
 _BY_GRID = "the first and last stamps of each session"
 _BY_VOLUME = "the jump in volume at the open"

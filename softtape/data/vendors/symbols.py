@@ -31,7 +31,7 @@ def symbol_of(name: str) -> str:
 
 
 def warn_of_lookalikes(symbols: Iterable[str]) -> None:
-    """Warn of one stock under two spellings. Mixed case is meant: TpC and TPC are two stocks."""
+    """Warn of one stock under two spellings. TpC and TPC are two stocks, so mixed case is none."""
     seen: dict[str, str] = {}
     for symbol in sorted(symbols):
         plain = unicodedata.normalize("NFKC", symbol).rstrip(".")
@@ -45,7 +45,7 @@ def warn_of_lookalikes(symbols: Iterable[str]) -> None:
 
 
 def _word_ticker(stem: str, folder: str = "") -> str | None:
-    """BAR and DATA are tickers too. In capitals such a word is one, unless something else is."""
+    """Return a word such as BAR or DATA if it is in capitals, and no other word names a ticker."""
     words = [word for word in _CAPITALS.findall(stem) if _NOT_A_SYMBOL.fullmatch(word)]
     other = _symbol_in(stem) or ""
     if not words or (other and (other in stem or len(other) <= 4 or other[-4:].isdigit())):

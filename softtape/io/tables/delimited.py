@@ -104,7 +104,7 @@ def _bounded(text: str, width: int) -> Iterator[str]:
 
 
 def _without_cut_line(text: str, separator: str, width: int, name: str) -> str:
-    """A row that stops early, at the end of the file, may stop in the middle of a number."""
+    """Drop a last row that lacks cells, since it may stop in the middle of a number."""
     last = text[text.rfind("\n") + 1 :]
     if not last[-1:].isdigit() or '"' in last or len(_cells_of(last, separator)) >= width:
         return text
@@ -137,7 +137,7 @@ def _split(text: str, separator: str, width: int, name: str, line: int) -> pl.Da
 
 
 def _times_joined(cells: list[str], width: int) -> list[str]:
-    """Between spaces, a date and its time look like two cells under one name."""
+    """Join a date and its time, which a table separated by spaces splits into two cells."""
     joined = re.sub(r"\t(?=\d\d?:\d\d)", " ", "\t".join(cells), count=1)
     return joined.split("\t") if len(cells) > width else cells
 

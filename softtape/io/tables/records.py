@@ -21,7 +21,7 @@ _WAY_ON = "Split it, or save it as CSV or Parquet."
 
 
 def is_json(start: str, name: str) -> bool:
-    """A file that is named as JSON, and begins with something else, is reported as invalid JSON."""
+    """Tell JSON by its start, or by its name, so that damaged JSON is reported as such."""
     return bool(_START.match(start)) or (".json" in name[-10:].lower() and "{" in start)
 
 

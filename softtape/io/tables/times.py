@@ -167,7 +167,7 @@ def _days(
     orders = (
         [date_order] if date_order else [o for o in DATE_ORDERS if unsettled[o].count() == most]
     )
-    # Between slashes or points, a year of two digits comes last wherever it can.
+    # Dates written with slashes or points seldom begin with a two-digit year.
     if len(orders) > 1 and unsettled["text"].str.contains("[/.]").any():
         orders = [order for order in orders if order != "ymd"]
     for text in unsettled["text"].filter(unsettled[orders[0]].is_null()):
