@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import gguf
-import httpx
+import httpx2
 import torch
 
 from benchmarks.harness import Comparison, Skipped
@@ -64,7 +64,7 @@ def write_gguf(model: FrozenModel, path: Path) -> None:
     file.close()
 
 
-def start_server(program: str, weights: Path) -> httpx.Client:
+def start_server(program: str, weights: Path) -> httpx2.Client:
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     flags = (
@@ -74,9 +74,9 @@ def start_server(program: str, weights: Path) -> httpx.Client:
     )
     server = subprocess.Popen([program, "--model", weights, *flags.split()])
     atexit.register(server.terminate)
-    client = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=None, trust_env=False)
+    client = httpx2.Client(base_url=f"http://127.0.0.1:{port}", timeout=None, trust_env=False)
     while server.poll() is None:
-        with suppress(httpx.ConnectError):
+        with suppress(httpx2.ConnectError):
             if client.get("/health").is_success:
                 return client
         time.sleep(0.1)
@@ -86,7 +86,7 @@ def start_server(program: str, weights: Path) -> httpx.Client:
 class Slots:
     """Sends a step's prompts together, each to the slot that holds its own day so far."""
 
-    def __init__(self, model: FrozenModel, client: httpx.Client) -> None:
+    def __init__(self, model: FrozenModel, client: httpx2.Client) -> None:
         self._chat, self._client = model.chat, client
         self._has_history = False
 

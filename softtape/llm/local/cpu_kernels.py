@@ -1,6 +1,6 @@
 """Packed weights: a frozen network's linear layers, laid out once for oneDNN's CPU kernels.
 
-They change answers only by rounding. docs/speed.md says what they gain.
+They change answers only by rounding. docs/models.md says what they gain.
 """
 
 from functools import cached_property
