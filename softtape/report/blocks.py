@@ -99,7 +99,7 @@ class Plot:
 
 
 @dataclass(frozen=True)
-class Picture:
+class Bitmap:
     name: str
     png: bytes
     caption: str = ""
@@ -119,7 +119,7 @@ class Layouts:
     choices: Sequence[Sequence[Paragraph | Table]]
 
 
-Block = Paragraph | Notice | Preformatted | Table | Plot | Picture | Explorer | Layouts
+Block = Paragraph | Notice | Preformatted | Table | Plot | Bitmap | Explorer | Layouts
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,7 @@ class Section:
 
 
 @dataclass(frozen=True)
-class Answer:
+class PageAnswer:
     """What a page opens with: a verdict in a few words, and the text that continues it."""
 
     lead: str
@@ -155,7 +155,7 @@ class Page:
     subtitle: str
     sections: Sequence[Section]
     _: KW_ONLY
-    answer: Answer | None = None
+    answer: PageAnswer | None = None
 
 
 def number(value: float | None, digits: int = 1) -> str:

@@ -14,13 +14,13 @@ from softtape.errors import require, warn
 from softtape.io.files import write_bytes
 from softtape.io.formats import not_ours
 from softtape.report.blocks import (
+    Bitmap,
     Block,
     Explorer,
     Layouts,
     Notice,
     Page,
     Paragraph,
-    Picture,
     Plot,
     Preformatted,
     Section,
@@ -30,12 +30,12 @@ from softtape.report.style import render
 from softtape.report.table_files import as_csv, as_document, as_latex
 
 __all__ = [
+    "Bitmap",
     "Block",
     "Explorer",
     "Notice",
     "Page",
     "Paragraph",
-    "Picture",
     "Plot",
     "Preformatted",
     "Section",
@@ -129,7 +129,7 @@ def _view(block: Block, files: dict[str, bytes]) -> dict[str, Any]:
         stem = view["stem"] = _free_stem("tables", block.name, files)
         files[f"{stem}.csv"] = as_csv(block).encode()
         files[f"{stem}.tex"] = as_latex(block).encode()
-    elif isinstance(block, Picture):
+    elif isinstance(block, Bitmap):
         stem = view["stem"] = _free_stem("figures", block.name, files)
         files[f"{stem}.png"] = block.png
         view["source"] = _inline("image/png", block.png)

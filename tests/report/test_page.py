@@ -13,10 +13,10 @@ from softtape.report import page as page_module
 from softtape.report.blocks import PValue
 from softtape.report.forest import forest_plot
 from softtape.report.page import (
+    Bitmap,
     Notice,
     Page,
     Paragraph,
-    Picture,
     Plot,
     Preformatted,
     Section,
@@ -41,7 +41,7 @@ def test_text_is_escaped_and_names_stay_inside_the_folder(tmp_path):
         Preformatted(MARKUP, MARKUP),
         Table("../BRK/B", [MARKUP], [[MARKUP]], MARKUP),
         Table("brk b", ["x"], [[1]]),
-        Picture("chart", b"png bytes", MARKUP),
+        Bitmap("chart", b"png bytes", MARKUP),
     )
     html = write_report(page, tmp_path).read_text(encoding="utf-8")
     assert "<b>" not in html

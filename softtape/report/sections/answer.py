@@ -8,7 +8,7 @@ from softtape.audit.arms import Findings
 from softtape.audit.results import Audit
 from softtape.audit.scoring import ScoredArm
 from softtape.audit.verdict import Standing
-from softtape.report.blocks import Answer, counted, listed, number, short_names, shortened
+from softtape.report.blocks import PageAnswer, counted, listed, number, short_names, shortened
 from softtape.report.sections.subjects import runs_of, score_label, subjects_of, tested, tone_of
 
 _COUNTED: dict[Standing, str] = {
@@ -19,7 +19,7 @@ _COUNTED: dict[Standing, str] = {
 _NAME_WIDTH = 40
 
 
-def answer(findings: Findings, arms: Sequence[ScoredArm]) -> Answer:
+def answer(findings: Findings, arms: Sequence[ScoredArm]) -> PageAnswer:
     """Answer for the arm that `arms` are about, or else for all of them."""
     subjects = subjects_of(arms)
     audits = [scored.audit for scored in subjects]
@@ -32,7 +32,7 @@ def answer(findings: Findings, arms: Sequence[ScoredArm]) -> Answer:
     others = _others([scored for scored in tested(arms) if scored not in subjects])
     sentences = [finding, *(text[0].upper() + text[1:] for text in (trust, others) if text)]
     market = headline.market_of(audits)
-    return Answer(
+    return PageAnswer(
         lead,
         " ".join(f"{text}." for text in sentences),
         label=f"{market} market".capitalize() if market else "",

@@ -11,10 +11,10 @@ from matplotlib.axes import Axes
 from softtape.agent.trace import DecisionTrace
 from softtape.audit.decisions import Arm
 from softtape.report.blocks import (
+    Bitmap,
     Block,
     Cell,
     Paragraph,
-    Picture,
     Plot,
     Preformatted,
     Table,
@@ -149,5 +149,5 @@ def _write_words(axes: Axes, weights: np.ndarray, words: Sequence[str]) -> None:
 def one_decision(name: str, seen: DecisionTrace, chart_png: bytes | None) -> list[Block]:
     blocks: list[Block] = [Preformatted(seen.prompt(), f"The prompt of {name} for {seen.title}.")]
     if chart_png is not None:
-        blocks.append(Picture(f"chart_{name}", chart_png, "The chart, as the model saw it."))
+        blocks.append(Bitmap(f"chart_{name}", chart_png, "The chart, as the model saw it."))
     return blocks + [Paragraph(line) for line in (*seen.token_words(), seen.answer())]
