@@ -164,9 +164,16 @@ class BarsReader:
     def _parts(self, rows: Rows, options: ReadOptions) -> list[Part]:
         parts, inputs = [], self._inputs
         self.quality = quality = Quality()
+        guesses: dict[str, str] = {}
+
+        def note_guess(name: str, guess: str) -> None:
+            """Quote one file's word for each code page, however many files are in it."""
+            first = guesses.setdefault(guess.partition(",")[0], guess)
+            quality.decide(f"Text: {first}", "--encoding")
+
         for item, header in zip(inputs, self._headers, strict=True):
             own = replace(options, column_order=None) if header else options
-            for table in _tables(item, options.encoding, quality, alone=len(inputs) == 1):
+            for table in _tables(item, options.encoding, note_guess, alone=len(inputs) == 1):
                 quality.files += 1
                 if part := read_part(table, own, rows, quality):
                     part.stamp_is_start |= bool(header)
@@ -228,13 +235,10 @@ def _estimate_rows(files: list[Path]) -> int:
 
 
 def _tables(
-    item: _Input, encoding: str | None, quality: Quality, *, alone: bool
+    item: _Input, encoding: str | None, on_guess: Callable[[str, str], None], *, alone: bool
 ) -> Iterable[SourceTable]:
-    def note(name: str, guess: str) -> None:
-        quality.decide(f"Text: {guess}", "--encoding")
-
     if isinstance(item, Path):
-        return open_tables(item, is_header, alone=alone, encoding=encoding, on_guess=note)
+        return open_tables(item, is_header, alone=alone, encoding=encoding, on_guess=on_guess)
     return [frame_table(item.frame if isinstance(item, Bars) else item, FRAME)]
 
 

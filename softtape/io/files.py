@@ -17,9 +17,9 @@ PARTIAL = ".partial-"
 
 _UNICODE = ["utf_8", "utf_16", "utf_32"]
 _UNMARKED = ["utf_16_le", "utf_16_be"]  # without a byte order mark; only zero bytes tell them
-# The code pages in which Windows saves text. A table has few words, and given every encoding to
-# choose from, charset_normalizer often takes a rare one, such as Johab or Mac Greek.
-_CODE_PAGES = ["gb18030", *(f"cp{number}" for number in (932, 949, 950, *range(1250, 1259)))]
+# The commonest code pages of Windows. A table has few words, so each further one is often taken in
+# error: charset_normalizer then reads French as Czech, and Russian as Greek.
+_CODE_PAGES = ["cp1251", "cp1252", "cp932", "cp949", "cp950", "gb18030"]
 
 
 @contextmanager

@@ -247,6 +247,13 @@ def test_the_encoding_can_be_given(tmp_path):
     assert_same(read_bars(tmp_path, ReadOptions(encoding="koi8_r")), bars)
 
 
+def test_a_folder_in_one_code_page_gives_one_decision(tmp_path):
+    for number, name in enumerate(["Сбербанк России", "Газпром нефть"]):
+        (tmp_path / f"{number}.csv").write_text(make_bars(name).write_csv(), "cp1251")
+    decisions = [text for text in read_with_quality(tmp_path)[1].decisions() if "Text" in text]
+    assert decisions == ["Text: read as cp1251, which gives 'Сбербанк'. --encoding overrides."]
+
+
 def test_symbol_names_one_stock_only(read):
     assert read(plain_csv(BARS), symbol="000001")[0].frame["symbol"].unique().to_list() == [
         "000001"
