@@ -25,9 +25,9 @@ Code = Literal[
     "low_answer_mass",
     "one_answer",
     # A log
-    "price_jumps",
+    "missing_returns",
+    "prices_end",
     "irregular_dates",
-    "signs_as_positions",
     # The audit's own
     "no_delay_guard",
     "failures",
@@ -44,9 +44,8 @@ CAUTIONS: dict[Code, str] = {
     "reading_unchecked": "The model's reading was not checked",
     "low_answer_mass": "The model would seldom say Long or Flat",
     "one_answer": "The model gave one answer throughout",
-    "price_jumps": "Prices jump, as at a split",
+    "prices_end": "A held stock's prices end",
     "irregular_dates": "Decisions come at irregular dates",
-    "signs_as_positions": "1, 0 and -1 were read as positions, not orders",
     "caution": "The run gave a warning",
 }
 # The notes that say that the bars may be damaged.

@@ -4,11 +4,13 @@ from collections import defaultdict
 from collections.abc import Callable
 
 import numpy as np
+import polars as pl
 
 from softtape.audit.decisions import Ledger
 from softtape.audit.estimates import Totals, estimate
 from softtape.audit.plays import Pool
 from softtape.audit.results import Costs, NetAtCost, Performance, Returns
+from softtape.data.logs.options import Episodes
 
 _MOST_LEVERAGE = 10  # Larger positions are in another unit, such as shares or percent.
 _CURVE = np.linspace(0, 2, 9)  # times the cost
@@ -16,11 +18,13 @@ _CURVE_SCALE_BPS = 1.0  # in place of a cost of zero
 
 
 def performance(pool: Pool) -> Performance:
-    full = _full_position(pool)
+    full, account = _full_position(pool), pool.plays[0].arm.account
     return Performance(
-        agent=_compounded(pool, lambda at: at.actions * at.returns / full),
+        agent=_compounded(pool, lambda at: at.actions * at.returns / full, as_played=True),
         same_exposure=_compounded(pool, lambda at: at.symbol_means(at.actions) * at.returns / full),
         full_position=full,
+        stated_return=account.stated_return if account else None,
+        gap_opens=str(account.gap_opens) if account and account.gap_opens else None,
     )
 
 
@@ -39,7 +43,9 @@ def costs(pool: Pool, cost_bps: float, *, seed: int, draws: int) -> Costs:
         break_even_bps=gross / turnover.mean if gross > 0 and turnover.mean else None,
         curve=tuple(map(NetAtCost, levels, curve)),
         performance=_compounded(
-            pool, lambda at: (at.actions * at.returns - cost_bps * _traded(at)) / full
+            pool,
+            lambda at: (at.actions * at.returns - cost_bps * _traded(at)) / full,
+            as_played=True,
         ),
     )
 
@@ -54,25 +60,38 @@ def _traded(ledger: Ledger) -> np.ndarray:
 def _full_position(pool: Pool) -> float:
     largest = 0.0
     for play, ledger in zip(pool.plays, pool.ledgers, strict=True):
+        if play.arm.account and play.arm.one_account:
+            continue  # Its positions are shares of the account, however large.
         sizes = np.abs(ledger.actions)
         held = np.bincount(ledger.moments, sizes) if play.arm.one_account else sizes
         largest = max(largest, float(held.max(initial=0)))
     return largest if largest > _MOST_LEVERAGE else 1.0
 
 
-def _compounded(pool: Pool, gains_bps: Callable[[Ledger], np.ndarray]) -> Returns:
-    """Compound each seed's account through its folds, and average the seeds' figures."""
+def _compounded(
+    pool: Pool, gains_bps: Callable[[Ledger], np.ndarray], *, as_played: bool = False
+) -> Returns:
+    """Compound each seed's account through its folds, and average the seeds' figures.
+
+    With `as_played`, the gains are those of the arm's own positions, less any costs.
+    """
     if not len(pool):
         return Returns()
-    accounts: dict[int, list[np.ndarray]] = defaultdict(list)
-    played = [play for play in pool.plays if len(play.day.ledger.dates)]
-    for play in sorted(played, key=lambda play: play.day.ledger.dates[0]):
-        ledger = play.day.ledger
-        accounts[play.arm.seed].append(
-            _daily_returns(ledger, gains_bps(ledger), play.arm.one_account)
-        )
-    dates_a_year = _dates_a_year(pool)
-    figures = [_results(np.concatenate(daily), dates_a_year) for daily in accounts.values()]
+    accounts: dict[int, list[pl.DataFrame]] = defaultdict(list)
+    for play in pool.plays:
+        arm, ledger = play.arm, play.day.ledger
+        if not len(ledger.dates):
+            continue
+        growth = _daily_returns(ledger, gains_bps(ledger), arm.one_account)
+        daily = pl.DataFrame({"date": ledger.dates, "growth": growth})
+        if as_played and arm.account and arm.one_account:
+            # The log's account also knows its own fills, and what a vanished stock fetched.
+            gross = _daily_returns(ledger, ledger.actions * ledger.returns, one_account=True)
+            charges = daily.select("date", charge=pl.Series(growth - gross))
+            daily = arm.account.daily.join(charges, on="date", how="left")
+            daily = daily.select("date", pl.col("growth") + pl.col("charge").fill_null(0))
+        accounts[arm.seed].append(daily)
+    figures = [_results(pl.concat(own).sort("date"), pool.episodes) for own in accounts.values()]
     total, sharpe, drawdown = map(_finite, np.mean(figures, axis=0))
     return Returns(total_return=total, sharpe=sharpe, max_drawdown=drawdown)
 
@@ -87,22 +106,26 @@ def _daily_returns(ledger: Ledger, gains_bps: np.ndarray, one_account: bool) -> 
         return np.expm1(np.bincount(date_of_moment, np.log(growth)))
 
 
-def _results(daily: np.ndarray, dates_a_year: float) -> tuple[float, float, float]:
-    """Return the total return, the Sharpe ratio and the largest drawdown."""
+def _results(daily: pl.DataFrame, episodes: Episodes) -> tuple[float, float, float]:
+    """Return the total return, the Sharpe ratio by elapsed time, and the largest drawdown."""
+    returns, (days, days_a_year) = daily["growth"].to_numpy(), _elapsed(daily["date"].to_numpy())
+    days = days if episodes == "run" else np.ones(len(returns))
     with np.errstate(all="ignore"):
-        wealth = np.cumprod(np.r_[1, 1 + daily])
-        spread = daily.std(ddof=1) if len(daily) > 1 else np.nan
-        sharpe = daily.mean() / spread * np.sqrt(dates_a_year)
+        wealth = np.cumprod(np.r_[1, 1 + returns])
+        mean = returns.sum() / days.sum()
+        variance = ((returns - mean * days) ** 2).sum() / days.mean() / np.float64(len(days) - 1)
+        sharpe = mean / np.sqrt(variance) * np.sqrt(days_a_year)
         return wealth[-1] - 1, sharpe, (1 - wealth / np.maximum.accumulate(wealth)).max()
 
 
-def _dates_a_year(pool: Pool) -> float:
-    """Count 252, or 365 where every day of the week trades, and fewer where a run skips dates."""
-    dates = pool.dates
+def _elapsed(dates: np.ndarray) -> tuple[np.ndarray, int]:
+    """Return the trading days from each date to the next, and how many of them a year has."""
     always_open = len(np.unique(dates.astype(int) % 7)) == 7
     gaps = np.diff(dates).astype(int) if always_open else np.busday_count(dates[:-1], dates[1:])
-    spacing = max(float(np.median(gaps)), 1) if pool.episodes == "run" and gaps.size else 1
-    return (365 if always_open else 252) / spacing
+    usual = max(float(np.median(gaps)), 1) if gaps.size else 1
+    if usual == 1 and not always_open:
+        gaps = np.where(gaps == 2, 1, gaps)  # A holiday is none of the year's 252 days.
+    return np.append(np.maximum(gaps, 1), usual), 365 if always_open else 252
 
 
 def _finite(value: float) -> float | None:

@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from softtape.audit.estimates import Totals
+from softtape.data.logs.account import Account
 from softtape.data.logs.options import Episodes
 from softtape.errors import SofttapeError, require
 from softtape.io import migrations
@@ -47,6 +48,10 @@ class Arm:
     """Whether someone else paired the actions with the returns, so that a slip is possible."""
     one_account: bool = False
     """Whether the positions are weights in one account. Otherwise each stock has its own."""
+    account: Account | None = None
+    """The returns of the account that a log describes, if it carries positions overnight."""
+    how_read: Sequence[str] = ()
+    """Each choice that was made in reading a log, with the flag that overrides it."""
     calendar: str | None = None
     fill: str | None = None
     """A sentence that says at which price a decision trades, where softtape chose it."""
@@ -195,8 +200,13 @@ class Ledger:
 
     @cached_property
     def trades(self) -> np.ndarray:
-        """Each decision's change of position. Entering an episode does not count."""
-        return np.where(self.opens_episode, 0.0, self.actions - np.roll(self.actions, 1))
+        """Each decision's change of position. Entering an episode does not count.
+
+        A weight also moves with prices, so a log's table says how much was really `traded`.
+        """
+        traded = self.column("traded")
+        changes = self.actions - np.roll(self.actions, 1) if traded is None else traded
+        return np.where(self.opens_episode, 0.0, np.nan_to_num(changes))
 
     @cached_property
     def neighbouring_returns(self) -> tuple[np.ndarray, np.ndarray]:

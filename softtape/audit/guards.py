@@ -5,20 +5,23 @@ from collections.abc import Callable
 import numpy as np
 import polars as pl
 
-from softtape.audit.decisions import OUTLYING, Ledger
+from softtape.audit.decisions import KEY, OUTLYING, Ledger
 from softtape.audit.estimates import ALPHA, TTest
 from softtape.audit.plays import Play, Pool
 from softtape.audit.results import Contribution
 from softtape.audit.scores import DayScores
 from softtape.audit.verdict import MINIMUM_DATES, Case, Guard, JointTest
+from softtape.data.logs.dates import is_irregular
 
 # Whoever played or read the arm found these faults, and left a note whose code is the guard's name.
-_FAILED_BY_A_NOTE: tuple[Guard, ...] = ("in_sample", "filled_prices")
+_FAILED_BY_A_NOTE: tuple[Guard, ...] = ("in_sample", "filled_prices", "missing_returns")
 _STANDARD_ERRORS = 3.0
 _IMPLAUSIBLE_AT_TRADES = 0.3
 _DOUBTFUL_AT_TRADES = (0.25, 0.6)
 _OVERLAP_CORRELATION = 0.35  # returns over two steps, logged at every step, have 0.5
 _CARRIED = 0.25  # one less the correlation across the night
+_LIMITS_BPS = (500, 1000, 2000, 3000)  # the daily limits of the Chinese and other Asian exchanges
+_TICK_BPS = 30  # A limit is rounded to the tick, and this is half a tick on a price of 1.70.
 _LARGE_SHARE = 0.25
 _MOST_NAMED = 3
 
@@ -32,7 +35,8 @@ def build_case(pool: Pool) -> Case:
     logs = [log for play in pool.plays if play.arm.foreign for log in _as_scored(play)]
     faults: dict[Guard, bool] = {}
     if logs:
-        faults["alignment"] = any(_is_off_by_one(log, test) for log in logs)
+        views = [*logs, *filter(None, map(_as_logged, logs))]
+        faults["alignment"] = any(_is_off_by_one(log, test) for log in views)
     if pool.episodes == "run" and (unpriced := [log for log in logs if log.arm.fill is None]):
         faults["overlap"] = any(_returns_overlap(log.day.ledger) for log in unpriced)
     codes = {note.code for play in pool.plays for note in play.arm.notes}
@@ -47,6 +51,8 @@ def build_case(pool: Pool) -> Case:
         retests["carry"] = _test(Pool([_as_scored(p)[-1].as_run() for p in pool.plays]))
     if pool.episodes == "run" and any(day.ledger.counts.max(initial=0) > 1 for day in days):
         retests["habit"] = JointTest.of(pool.score("predictive_balanced_by_step"))
+    if logs and any(np.count_nonzero(_at_a_limit(ledger)) > 2 for ledger in pool.ledgers):
+        retests["price_limits"] = _test(pool, lambda at: np.where(_at_a_limit(at), 0.0, at.returns))
     if test is not None and _outliers_weigh(pool, test.tests[0]):
         retests["outliers"] = _test(pool, lambda at: np.where(at.outliers, 0.0, at.returns))
     return Case(test=test, faults=faults, retests=retests)
@@ -134,6 +140,35 @@ def _as_scored(play: Play) -> list[Play]:
     action, chance = (pl.col(name).cast(pl.Float64).fill_nan(None) for name in ("action", "p_long"))
     leaning = pl.when(chance.is_finite() & action.is_not_null()).then(chance).otherwise(action)
     return [play, play.on(play.arm.decisions.with_columns(action=leaning))]
+
+
+def _as_logged(play: Play) -> Play | None:
+    """Return a weekly or monthly log with one return for each decision, where a slip would show."""
+    table, carried = play.arm.decisions, pl.col("carried")
+    if "carried" not in table.columns or table["carried"].sum() < len(table) / 2:
+        return None
+    table = table.sort(KEY).with_columns(decision=(~carried).cum_sum().over("symbol"))
+    own = table.filter(pl.col("decision") > 0).group_by("symbol", "decision")
+    table = own.agg(pl.first("date", "step", "action"), pl.sum("return_bps"), pl.len())
+    # Off a schedule, prices may have chosen when each holding ends.
+    return None if is_irregular(table["len"].to_numpy()) else play.on(table)
+
+
+def _at_a_limit(ledger: Ledger) -> np.ndarray:
+    """Mark the fills at a day's move that its stock reaches and all but never exceeds."""
+    moves = ledger.column("day_move_bps")
+    if moves is None:
+        is_daily = ledger.episodes == "run" and ledger.counts.max(initial=0) == 1
+        moves = ledger.neighbouring_returns[0] if is_daily else np.zeros(len(ledger.returns))
+    sizes, found = np.abs(moves), np.zeros(len(moves), dtype=bool)
+    for limit in _LIMITS_BPS:
+        if (reaches := np.abs(sizes - limit) < _TICK_BPS).any():
+            is_bound = ledger.symbol_means(1.0 * (sizes > limit + _TICK_BPS)) < 0.005
+            # A stock without limits comes as often just short of one as it comes to it.
+            falls_short = is_bound & (np.abs(sizes - limit + 3 * _TICK_BPS) < 2 * _TICK_BPS)
+            if np.count_nonzero(reaches & is_bound) > np.count_nonzero(falls_short):
+                found |= reaches & is_bound
+    return found
 
 
 def _is_off_by_one(log: Play, test: JointTest | None) -> bool:

@@ -38,12 +38,17 @@ def claim(standing: Standing, subject: str) -> str:
 
 
 def qualified(words: str, audits: Iterable[Audit]) -> str:
-    """Add to a claim what must never be parted from it: simulated bars, and a late choice."""
+    """Add to a claim what must never be parted from it, such as that the bars are simulated."""
     audits = list(audits)
     if any("chosen_afterwards" in audit.note_codes for audit in audits):
         words += ", by a score chosen afterwards"
     market = market_of(audits)
-    return f"On {market} bars, {words[0].lower()}{words[1:]}" if market else words
+    if market:
+        words = f"On {market} bars, {words[0].lower()}{words[1:]}"
+    if gaps := [audit.performance.gap_opens for audit in audits if audit.performance.gap_opens]:
+        whose = "The log's" if len(audits) == 1 else "A log's"
+        words = f"{whose} own account parts from ours on {min(gaps)}. {words}"
+    return words
 
 
 def grounds(audit: Audit) -> str:

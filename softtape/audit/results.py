@@ -232,6 +232,10 @@ class Performance:
     """The results of holding each stock throughout, at the agent's mean position in it."""
     full_position: float
     """The position that counts as fully invested: 1, unless the log's unit is another."""
+    stated_return: float | None
+    """The total return by the log's own cash or value, if it states one. That is after costs."""
+    gap_opens: str | None
+    """The date on which that account parts from ours by more than rounding and costs."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -249,6 +253,8 @@ class Audit(_WithScores):
     """Whether each stock-day was scored on its own, or each symbol's whole run."""
     fill: str | None
     """The price at which a logged decision trades, where softtape worked out the returns."""
+    how_read: tuple[str, ...] = field(compare=False)
+    """Each choice that was made in reading a log, with its flag. It is not in the JSON."""
     timing: Estimate
     """The paper's measure, over scored stock-days."""
     predictive: Estimate
@@ -326,12 +332,12 @@ class Audit(_WithScores):
         return deciding_scores(self.episodes, self.evidence.score)
 
     def __str__(self) -> str:
-        opening = f"{headline.verdict_line(self)} {self.headline}"
+        opening = f"{self.headline} {headline.verdict_line(self)}"
         return "\n\n".join([opening, *wording.explanation(self)])
 
     def to_dict(self) -> dict[str, Any]:
         values = {"headline": self.headline, "standing": self.standing} | super().to_dict()
-        del values["coded_notes"]
+        del values["coded_notes"], values["how_read"]
         return values | {n: list(getattr(self, n)) for n in ("notes", "note_codes", "doubts")}
 
 

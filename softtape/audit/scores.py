@@ -97,7 +97,7 @@ class DayScores:
         """Return any entry of `SCORES`, which is NaN throughout for the wrong kind of episode."""
         if name not in self._scores:
             applies = self.ledger.episodes in SCORES[name].episodes
-            unknown = np.full(len(self.ledger.counts), np.nan)
+            unknown = np.broadcast_to(np.nan, len(self.ledger.counts))
             self._scores[name] = SCORES[name].of(self) if applies else unknown
         return self._scores[name]
 

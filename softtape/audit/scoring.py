@@ -29,7 +29,7 @@ class ScoredArm:
     audit: Audit
     case: Case
     days: pl.DataFrame
-    """A row for each played stock-day: its symbol, date, usual exposure and scores."""
+    """A row for each played stock-day: its symbol, date, usual exposure and main scores."""
     own_days: pl.DataFrame
     """The same for the decisions in `arm` alone, where `days` averages the seeds."""
     by_seed: Mapping[int, np.ndarray]
@@ -66,6 +66,7 @@ def score_arm(
         illustration=arm.illustration,
         episodes=arm.episodes,
         fill=arm.fill,
+        how_read=tuple(arm.how_read),
         **Audit.keywords({name: found[name] for name in SCORES}),
         complement=_negated(found["timing"]),
         mirror=_mirror(found, resampled, replays) if mirrored else None,
@@ -131,7 +132,9 @@ def _joined(own: Sequence[Play], plays: Sequence[Play]) -> Arm:
 
 
 def _days(pool: Pool) -> pl.DataFrame:
-    measures = {name: (lambda day, name=name: day.of(name)) for name in SCORES}
+    # Differences and figures use the headline scores alone, and a large log has no room for more.
+    names = [name for name, score in SCORES.items() if score.definition]
+    measures = {name: (lambda day, name=name: day.of(name)) for name in names}
     return pl.DataFrame(
         {"symbol": pool.names.gather(pool.symbol_index), "date": pool.dates[pool.date_index]}
         | {"usual_exposure": pool.mean(lambda day: day.usual_exposure)}

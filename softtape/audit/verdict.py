@@ -10,6 +10,8 @@ Verdict = Literal["positive", "adverse", "not separated", "too few dates"]
 Standing = Literal[Verdict, "withheld", "illustration only"]
 Guard = Literal[
     "in_sample",
+    "missing_returns",
+    "price_limits",
     "alignment",
     "filled_prices",
     "overlap",

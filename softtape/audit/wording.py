@@ -13,9 +13,12 @@ from softtape.notes import Note, texts_of
 if TYPE_CHECKING:
     from softtape.audit.results import Audit, Returns
 
+_SAID_BY_A_GUARD = ("in_sample", "missing_returns")
 # Each guard's finding in a few words, the most telling first.
 CAUSES: dict[Guard, str] = {
     "in_sample": "it played dates that it was fitted on",
+    "missing_returns": "the agent chose which returns are in its log",
+    "price_limits": "it rests on fills at a price limit",
     "filled_prices": "prices seem filled in from later ones",
     "alignment": "the log may be off by one step",
     "overlap": "the returns seem to overlap",
@@ -26,6 +29,8 @@ CAUSES: dict[Guard, str] = {
     "outliers": "a few extreme returns carry it",
 }
 _FAULTS: dict[Guard, str] = {
+    "price_limits": "The test does not pass without the returns that start at a daily price limit. "
+    "A buyer at the upper limit, or a seller at the lower one, is seldom filled.",
     "filled_prices": "Prices move in minutes without any volume, so they may have been filled in "
     "from later ones, which is look-ahead. Remove those minutes from the bars.",
     "overlap": "Each return repeats much of the one before, as returns over several steps do, and "
@@ -42,6 +47,19 @@ _FAULTS: dict[Guard, str] = {
 }
 
 
+def account_gap(audit: Audit) -> str:
+    """Say how a log's own account differs from ours, if it does."""
+    found = audit.performance
+    if found.gap_opens is None or found.agent.total_return is None:
+        return ""
+    return (
+        f"By its own cash or value the log returned {found.stated_return:z,.1%}, and its positions "
+        f"at these prices returned {found.agent.total_return:z,.1%}. The gap opens on "
+        f"{found.gap_opens}, and is more than rounding and costs. Check that date for a deposit, a "
+        "trade that was not filled, a split, or a fill at another price (--fill)."
+    )
+
+
 def explanation(audit: Audit) -> list[str]:
     """Return paragraphs: any doubt about the data, skill, reaction, returns, and the caveats."""
     doubt, notes = (
@@ -49,7 +67,7 @@ def explanation(audit: Audit) -> list[str]:
         " ".join(note.text for note in remarks(audit)),
     )
     parts = (part(audit) for part in (skill, method, reaction, performance, _costs))
-    return list(filter(None, [doubt, *parts, notes]))
+    return list(filter(None, [account_gap(audit), doubt, *parts, notes]))
 
 
 def skill(audit: Audit) -> str:
@@ -86,7 +104,7 @@ def reaction(audit: Audit) -> str:
 
 def remarks(audit: Audit) -> list[Note]:
     """Return the sentences on how the arm was scored, and its notes."""
-    notes = [note for note in audit.coded_notes if note.code != "in_sample"]  # A guard says that.
+    notes = [note for note in audit.coded_notes if note.code not in _SAID_BY_A_GUARD]
     if not audit.flow.played:
         return notes
     episodes = "Scored as day episodes: each stock-day stands alone."
@@ -151,7 +169,7 @@ def failed_guards(audit: Audit) -> list[Guard]:
 
 def fault(guard: Guard, audit: Audit) -> str:
     found, score = audit.alignment, in_bps(deciding_score(audit), audit)
-    if guard == "in_sample":
+    if guard == "in_sample" or guard == "missing_returns":
         return texts_of(audit.coded_notes, guard)[0]
     if guard == "alignment":
         return (

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
+from softtape import progress
 from softtape.audit.arms import Pairs, audit_arms
 from softtape.audit.decisions import DECISIONS_FILE, Arm, read_arm
 from softtape.audit.scores import ScoreChoice
@@ -73,6 +74,8 @@ def audit_files(settings: AuditSettings) -> Evaluation | Comparison:
         else:
             arms = read_arms(inputs, settings.part(LogOptions), reading, bars)
             shown, own_pairs = [arm.name for arm in arms], None
+            for line in dict.fromkeys(line for arm in arms for line in arm.how_read):
+                progress.remark(line)
             arms += _played_beside(inputs, shown, settings)
         arms = [replace(arm, notes=[*notes, *arm.notes]) for arm in arms]
         if len(records) == 1 and all(map(_is_in_a_run, inputs)):

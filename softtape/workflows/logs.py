@@ -9,18 +9,18 @@ from typing import Any, NamedTuple
 from softtape.audit.decisions import DECISIONS_FILE, Arm, read_arm
 from softtape.data.doubts import filled_price_doubt
 from softtape.data.grid import GridSettings, build_panel, with_dropped
+from softtape.data.logs.bars import read_slow_bars
 from softtape.data.logs.columns import Log
-from softtape.data.logs.files import logs_in_file, logs_in_folder
+from softtape.data.logs.files import log_of, logs_in_folder, tables_in
 from softtape.data.logs.options import LogOptions
 from softtape.data.logs.reading import Market, read_log
-from softtape.data.logs.slow_bars import read_slow_bars
 from softtape.data.panel import Panel
 from softtape.data.reading import BarsSource, ReadOptions, read_bars
 from softtape.errors import require, warn
 from softtape.io.formats import read_table_header
 from softtape.io.run_folder import RECORD
 from softtape.io.tables.sources import SUFFIXES, find_files
-from softtape.notes import Note
+from softtape.notes import CAUTIONS, Note, texts_of
 
 
 class Folder(NamedTuple):
@@ -86,22 +86,26 @@ def read_arms(
     return [arm if uses[arm.name] == 1 else replace(arm, name=long) for arm, long in found]
 
 
-def arms_of(log: Log, options: LogOptions, reading: ReadOptions, bars: Market) -> list[Arm]:
+def arms_of(log: Log, bars: Market) -> list[Arm]:
     """Return a log's arms, named by its arm column, or with no name if it has none."""
     arms = []
-    for found in read_log(log, options, reading, bars):
-        about: dict[str, Any] = {"calendar": reading.calendar, "notes": []}
+    for found in read_log(log, bars):
+        about: dict[str, Any] = {"calendar": log.reading.calendar, "notes": []}
         if isinstance(bars, Panel) and found.fill:
             about = provenance(bars)
         about["notes"] += found.notes
+        for caution in texts_of(found.notes, *CAUTIONS):
+            warn(f"{log.name}: {caution}")
         arm = Arm(
             found.label,
             found.decisions,
             episodes=found.episodes,
             dropped=found.dropped,
             foreign=True,
-            one_account=found.one_account,
+            one_account=log.sizing != "exposure",
+            account=found.account,
             fill=found.fill,
+            how_read=tuple(dict.fromkeys(log.told)),
             **about,
         )
         arms.append(arm)
@@ -113,15 +117,16 @@ def _arms_in(
 ) -> Iterator[tuple[Arm, str]]:
     """Yield each arm in a file or folder, and a longer name for it."""
     if isinstance(item, Folder):
-        logs = logs_in_folder(item.path, item.files, options, reading.symbol)
+        logs = logs_in_folder(item.path, item.files, options, reading)
     elif _is_stored(item):
         arm = replace(read_arm(_short_name(item), item), episodes=options.episodes or "day")
         yield arm, str(item).removesuffix(f"/{DECISIONS_FILE}")
         return
     else:
-        logs = list(logs_in_file(item, options, alone=alone))
+        tables = tables_in(item, options, reading, alone=alone)
+        logs = [log_of(table, options, reading) for table in tables]
     for log in logs:
-        for arm in arms_of(log, options, reading, bars):
+        for arm in arms_of(log, bars):
             long = f"{log.name}: {arm.name}" if arm.name else log.name
             yield replace(arm, name=arm.name or _short_name(Path(log.name))), long
 

@@ -58,10 +58,10 @@ def test_orders_change_a_carried_position(read, words, sell, positions):
     assert (column(arm, "action"), arm.episodes) == (positions, "run")
 
 
-def test_trades_with_sizes_become_weights_of_the_most_held(read):
+def test_trades_with_sizes_become_weights_of_the_capital_that_they_needed(read):
     log = daily("action,qty,price", "buy,10,100", "hold,,110", "sell,4,120", "hold,0,100")
     arm = read(log + "A,2024-01-22,buy,10,100\n")
-    assert column(arm, "action") == pytest.approx(np.array([2000, 2200, 1920, 1600]) / 2200)
+    assert column(arm, "action") == pytest.approx([1, 1, 1920 / 2400, 1600 / 2080])
     assert column(arm, "return_bps")[:3] == in_bps((100, 110), (110, 120), (120, 100))
 
 
@@ -71,7 +71,7 @@ def test_a_price_column_and_its_fill(read):
     assert column(read(log), "return_bps")[:3] == in_bps((100, 102), (102, 99), (99, 100))
     late = read(log, fill="next_close")
     assert column(late, "return_bps")[:2] == in_bps((102, 99), (99, 100))
-    assert (column(late, "return_bps")[2:], "next row" in late.fill) == ([None, None], True)
+    assert (column(late, "return_bps")[2:], "next bar" in late.fill) == ([None], True)
 
 
 @pytest.mark.parametrize(
@@ -122,15 +122,9 @@ def test_a_missing_bar_and_a_second_spelling_are_named(read):
     with pytest.warns(SofttapeWarning) as caught:
         arm = read(daily("position", 1, 0), DAILY.replace("22,A", "22,a"))
     spelling, gap = (str(warning.message) for warning in caught)
-    assert "'A' and 'a' count as different stocks" in spelling
+    assert "'A' and 'a' are kept apart" in spelling
     assert "no price for 'A' on 2024-01-22" in gap
-    assert column(arm, "return_bps")[0] is None
-
-
-def test_a_split_is_named(read):
-    with pytest.warns(SofttapeWarning, match="A moves by -50% after the decision of 2024-01-23"):
-        arm = read(daily("position,close", "1,100", "1,102", "1,51"))
-    assert "split" in arm.notes[0].text
+    assert column(arm, "return_bps") == in_bps((103, 105))
 
 
 def test_an_irregular_log_is_priced_on_every_date_of_the_bars(read):
@@ -196,7 +190,7 @@ def test_holdings_in_a_frame():
         (daily("action,close", "1,1"), {"fill": "open"}, "needs --bars"),
         (daily("action,return_bps", "1,1"), {"fill": "open"}, "--fill needs prices"),
         (
-            '{"date": "2024-01-22", "positions": {"A": 0.5}}\n' * 2,
+            '{"date": "2024-01-22", "positions": {"A": 0.5}, "prices": {"A": 1}}\n' * 2,
             {},
             "--positions shares, weights",
         ),
@@ -277,8 +271,8 @@ def test_minute_bars_price_a_daily_log_across_the_night(read):
     log = (
         "symbol,timestamp,action\nA,2024-01-22 10:00,1\nA,2024-01-23 10:00,0\nA,2024-01-23 18:00,1"
     )
-    with pytest.warns(SofttapeWarning, match="trade at the next open"):
-        arm = read(log, bars, episodes="run")
+    arm = read(log, bars, episodes="run")
+    assert "trade at the next open. --timezone overrides." in "".join(arm.how_read)
     assert column(arm, "return_bps") == in_bps((1030, 1420), (1420, 1780), (1780, 2170))
     assert column(arm, "delayed_return_bps")[:2] == in_bps((1031, 1421), (1421, 1781))
     assert column(read(daily("action", 1, 0), bars), "return_bps") == in_bps(

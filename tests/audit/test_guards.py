@@ -113,7 +113,7 @@ def test_a_stray_quote_is_named():
     positions, returns = rng.integers(2, size=(3, 60)), rng.normal(0, 100, (3, 60))
     assert softtape.audit_decisions(daily_log(positions, returns)).contributions == ()
     positions[1, 10], returns[1, 10] = 1, 90_000
-    audit = softtape.audit_decisions(daily_log(positions, returns))
+    audit = softtape.audit_decisions(daily_log(positions, returns), jumps="real")
     (named,) = audit.contributions
     assert (named.symbol, named.date, audit.verdict) == ("S01", "2024-01-16", "not separated")
     assert named.share == pytest.approx(1, abs=0.05)

@@ -90,7 +90,7 @@ def test_spellings_give_the_same_table(tmp_path, spelling):
         (HEADER + "A,2024-01-22,0,1,0.0012\n", "line 2: return_bps is 0.0012.*doubtful.*--unit"),
         (HEADER + "A,01/02/2024,0,1,5\n", "--date_order dmy or mdy"),
         (HEADER.replace("_bps", "") + FIRST, "unit of 'return' is unknown"),
-        (HEADER.replace("action", "side") + FIRST, "--columns.action NAME.*'side'"),
+        (HEADER.replace("action", "call") + FIRST, "--columns.action NAME.*'call'"),
         (HEADER.replace("step", "k") + FIRST + FIRST, "in what order"),
         (HEADER.replace("return_bps", "x") + FIRST, "no returns.*--bars"),
         (HEADER.replace("symbol", "x") + FIRST, "no symbols"),
@@ -111,7 +111,7 @@ def test_a_stated_unit_is_obeyed_but_still_doubted(tmp_path):
 
 
 def test_profits_in_place_of_returns_are_doubted():
-    with pytest.warns(SofttapeWarning, match="0 or empty whenever the action is flat"):
+    with pytest.warns(SofttapeWarning, match="the agent chose which returns are scored"):
         audit_decisions(TABLE.with_columns(pl.col("return_bps") * pl.col("action")))
 
 
@@ -148,7 +148,7 @@ def test_pandas_and_polars_frames_give_the_same_audit():
         (TABLE.with_columns(note=pl.concat_list("step")), {}, "note holds List"),
         (TABLE.with_columns(return_bps=1e300), {}, "No interval gains that much"),
         (TABLE.clear(), {}, "holds no decisions"),
-        (TABLE, {"columns": {"side": "action"}}, "has no 'side'"),
+        (TABLE, {"columns": {"call": "action"}}, "has no 'call'"),
         (TABLE, {"unit": "pct"}, "bps, percent, fraction"),
         (TABLE.to_dicts(), {}, "not a list"),
     ],
@@ -176,8 +176,8 @@ def joined(tmp_path, bars, clocks, **options):
     return read(tmp_path, log, panel=build_panel(read_bars(bars)), **options)
 
 
-def test_a_return_starts_at_the_last_completed_close(tmp_path, bars):
-    table = joined(tmp_path, bars, ["09:30:00", "09:40:00", "09:50:59", "15:00:00"])
+def test_a_return_starts_at_the_first_price_at_or_after_its_decision(tmp_path, bars):
+    table = joined(tmp_path, bars, ["09:30:00", "09:40:00", "09:49:01", "15:00:00"])
     assert table["return_bps"].to_list() == in_bps((100, 110), (110, 120), (120, 430), (430, 430))
     assert table["delayed_return_bps"][:2].to_list() == in_bps((101, 111), (111, 121))
     assert table["since_open_bps"][:3].to_list() == in_bps((100, 100), (100, 110), (100, 120))
@@ -193,14 +193,13 @@ def test_zones_and_the_longest_holding(tmp_path, bars):
 
 def test_decisions_that_the_bars_cannot_price(tmp_path, bars):
     with pytest.raises(SofttapeError, match=r"outside regular hours.*--timezone"):
-        joined(tmp_path, bars, ["14:40", "19:40"])
-    with pytest.warns(SofttapeWarning, match="1 of 4 decisions fall outside"):
-        table = joined(tmp_path, bars, ["09:00", "09:40", "09:50", "10:00"])
-    assert table["return_bps"].is_null().to_list() == [True, False, False, False]
+        joined(tmp_path, bars, ["04:40", "09:40"])
+    table = joined(tmp_path, bars, ["09:00", "09:40", "09:50", "10:00"])
+    assert table["return_bps"][:1].to_list() == in_bps((100, 110))
     with pytest.raises(SofttapeError, match="line 3 repeats line 2"):
         joined(tmp_path, bars, ["09:40", "09:40"])
     frame = pd.DataFrame({"symbol": ["A", "B"], "timestamp": "2024-01-22 10:00", "action": 1})
-    with pytest.warns(SofttapeWarning, match="no usable stock-day for 'B' on 2024-01-22"):
+    with pytest.warns(SofttapeWarning, match="no price for 'B' on 2024-01-22"):
         assert audit_decisions(frame, bars=bars).flow.decisions_without_return == 1
     with pytest.raises(SofttapeError, match="shares no stock-day"):
         audit_decisions(frame[1:], bars=bars)

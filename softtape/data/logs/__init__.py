@@ -1,1 +1,1 @@
-"""Read anyone's log of decisions into the decisions table, or say which row is wrong and why."""
+"""Read a log as the account that it describes. `reading.py` takes the steps in order."""

@@ -1,98 +1,94 @@
-"""Find which column of a log holds what, and read its cells as typed values.
-
-The first cell that makes no sense is named, with its row.
-"""
+"""Find which column of a log holds what, and read its cells. A bad cell is named with its row."""
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
 
 import polars as pl
 
-from softtape.data.logs.options import NAMES, Unit
+from softtape.data.logs.options import NAMES, LogOptions, Sizing, Unit
+from softtape.data.read_options import ReadOptions
 from softtape.errors import SofttapeError, require, warn
 from softtape.io.tables.reader import LINE
-from softtape.io.tables.values import DateOrder, Times, decimal_mark, parse_numbers, parse_times
+from softtape.io.tables.values import Times, decimal_mark, parse_numbers, parse_times
 
 SOURCE = "source"
-BPS_PER = {"bps": 1.0, "percent": 100.0, "fraction": 10_000.0}
-WORDS = {"long": 1.0, "true": 1.0, "flat": 0.0, "false": 0.0, "short": -1.0}
-_BLANKS = ("", "nan", "na", "n/a", "#n/a", "<na>", "nat", "null", "none")
-_LAST_STEP = 1_000_000
-_LARGEST_BPS = 1e7
+_BPS_PER = {"bps": 1.0, "percent": 100.0, "fraction": 10_000.0}
+_BLANKS = ("", "-", "--", "nan", "na", "n/a", "#n/a", "<na>", "nat", "null", "none")
 # The usual move of an interval or a day lies inside this; a wrong unit moves it 100-fold.
 _PLAUSIBLE_MOVE_BPS = (0.3, 400.0)
-# Many logs have such columns and do not need them, so a fault in one counts only when it is read.
-_SPARE = ("price", "quantity", "cash")
 
 
-def looks_like_header(cells: Sequence[str], mapped: Mapping[str, str]) -> bool:
-    known = {name for names in NAMES.values() for name in names} | set(map(plain, mapped.values()))
-    return sum(plain(cell) in known for cell in cells) >= 2
+def before(values: pl.Expr) -> pl.Expr:
+    """Return the same symbol's value in the row before. Its rows must be in order of time."""
+    return values.shift().over("symbol")
 
 
-def has_actions(names: Sequence[str], mapped: Mapping[str, str]) -> bool:
-    wanted = {plain(mapped["action"])} if "action" in mapped else set(NAMES["action"])
-    return any(plain(name) in wanted for name in names)
+def after(values: pl.Expr) -> pl.Expr:
+    return values.shift(-1).over("symbol")
+
+
+def plain(name: str) -> str:
+    """Strip a column's name of case, punctuation and a currency."""
+    name = re.sub(r"\((\W|usd|eur|cny)\)$", "", name.casefold())
+    return re.sub(r"[\W_]+", "_", name).strip("_") or name.strip()
 
 
 def find_columns(names: Sequence[str], mapped: Mapping[str, str], log: str) -> dict[str, int]:
     """Return the place of the column for each role that the log has."""
     bare = [plain(name) for name in names]
-    listed = f"Its columns are: {', '.join(map(repr, names[:30]))}."
     chosen = {"return" if role == "return_bps" else role: name for role, name in mapped.items()}
-    for role, name in chosen.items():
-        require(plain(name) in bare, f"{log} has no column {name!r} for the {role}. {listed}")
     unclaimed = set(bare) - set(map(plain, chosen.values()))
     for role, usual in NAMES.items():
         if role not in chosen and (name := next((n for n in usual if n in unclaimed), "")):
             chosen[role] = name
+            unclaimed.remove(name)
     places = {}
     for role, name in chosen.items():
         matches = [place for place, other in enumerate(bare) if other == plain(name)]
         matches = [place for place in matches if names[place] == name] or matches
-        require(
-            len(matches) == 1 or role in _SPARE,
-            f"{log} has {len(matches)} columns named {name!r}. Keep one.",
-        )
-        places[role] = matches[0]
-    require("action" in places, f"{log} has no actions. Give --columns.action NAME. {listed}")
-    require(
-        "date" in places or "timestamp" in places,
-        f"{log} has no dates. Give --columns.date NAME or --columns.timestamp NAME. {listed}",
-    )
+        if matches or name.lower() != "none":
+            require(matches, f"{log} has no column {name!r} for the {role}. {listed(names)}")
+            require(
+                len(matches) == 1, f"{log} has {len(matches)} columns named {name!r}. Keep one."
+            )
+            places[role] = matches[0]
     return places
 
 
-def doubt_spellings(symbols: pl.Series, source: str) -> None:
-    """Warn of symbols that differ only in case or form, since each counts as its own stock."""
-    names = symbols.unique().sort()
-    bare = names.str.normalize("NFKC").str.to_lowercase().str.strip_chars(". ")
-    if (twice := bare.filter(bare.is_duplicated())).len():
-        spellings = " and ".join(map(repr, names.filter(bare == twice[0])))
-        warn(f"{source}: {spellings} count as different stocks. If they are one, spell it one way.")
+def listed(names: Sequence[str]) -> str:
+    return f"Its columns are: {', '.join(map(repr, names[:30]))}."
 
 
-def _says_bps(name: str) -> bool:
-    return bool({"bp", "bps"} & set(plain(name).split("_")))
-
-
-def plain(name: str) -> str:
-    return re.sub(r"[\W_]+", "_", name.casefold()).strip("_") or name.strip()
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(eq=False)
 class Log:
-    """A log's cells by role, with a method to read and check each kind."""
+    """A log's cells by role, and what has been found out about their meaning."""
 
     name: str
     cells: pl.DataFrame
     """A column for each role that the log has, and `LINE`. Joined files add `SOURCE`."""
-    headings: Mapping[str, str]
+    headings: dict[str, str]
     """What the log calls each role."""
+    options: LogOptions
+    reading: ReadOptions
+    sizing: Sizing = "exposure"
+    priced_by: Literal["bars", "prices", "returns"] = "bars"
+    """Whether the quotes come from bars, or from its own prices or returns."""
+    is_trades: bool = False
+    """Whether each row is an order or a trade, so that a stock without a row is still held."""
     row_word: str = "row"
-    is_holdings: bool = False
-    """Whether each of the log's own rows gave the positions in all symbols."""
+    is_lists: bool = False
+    """Whether each of the file's own rows listed all holdings, as a mapping from symbols."""
+    told: list[str] = field(default_factory=list)
+    """Each choice that was made in reading it, with the flag that overrides it."""
+
+    @property
+    def in_money(self) -> bool:
+        return self.sizing in ("shares", "values")
+
+    def tell(self, choice: str, flag: str) -> None:
+        self.told.append(f"{choice}. {flag} overrides.")
 
     def has(self, role: str) -> bool:
         return role in self.headings
@@ -112,9 +108,6 @@ class Log:
         )
         return self.cells[role]
 
-    def texts(self, role: str) -> pl.Series:
-        return self.column(role).cast(pl.String)
-
     def refuse(self, bad: pl.Series, role: str, cause: str) -> None:
         if (rows := bad.fill_null(False).arg_true()).is_empty():
             return
@@ -124,44 +117,45 @@ class Log:
         raise SofttapeError(f"{self.where(rows[0])}: {self.headings[role]} {shown}{more}. {cause}")
 
     def names(self, role: str) -> pl.Series:
-        names = self.texts(role).str.strip_chars()
+        names = self.column(role).cast(pl.String).str.strip_chars()
         self.refuse(names.fill_null("") == "", role, f"Every decision needs its {role}.")
         return names
 
-    def numbers(self, role: str) -> pl.Series:
+    def numbers(self, role: str, words: Mapping[str, float] | None = None) -> pl.Series:
+        """Read numbers, and any of the `words` as its value. 5% is 0.05, except as a return."""
         cells = self.column(role)
-        if cells.dtype == pl.String:
-            cells = cells.str.strip_chars_end("% ")
-        numbers = parse_numbers(cells, decimal_mark([cells]) or ".")
+        if cells.dtype != pl.String:
+            numbers = parse_numbers(cells.cast(pl.Int8) if cells.dtype == pl.Boolean else cells)
+        else:
+            bare = cells.str.strip_chars_end("% ")
+            numbers = parse_numbers(bare, decimal_mark([bare]) or ".")
+            if role != "return":
+                numbers = (numbers / 100).zip_with(
+                    cells.str.contains("%").fill_null(False), numbers
+                )
+        if words is not None:
+            return numbers.fill_null(self.words(role, words))
         self.refuse_unread(numbers, role, "It must be a finite number, or empty.")
         return numbers
 
+    def words(self, role: str, values: Mapping[str, float]) -> pl.Series:
+        if self.column(role).dtype != pl.String:
+            return pl.repeat(None, self.cells.height, dtype=pl.Float64, eager=True)
+        cells = self.cells[role]
+        words = cells.filter(cells.str.contains(r"^\W*\p{L}")).unique()
+        found = {word: values.get(plain(word)) for word in words} | {"": None}
+        return cells.replace_strict(found, default=None, return_dtype=pl.Float64)
+
     def steps(self) -> pl.Series:
         steps = self.numbers("step")
-        sound = steps.is_between(0, _LAST_STEP) & (steps == steps.floor())
+        sound = steps.is_between(0, 1_000_000) & (steps == steps.floor())
         cause = "Steps are whole numbers that count from 0 on each stock-day."
         self.refuse(~sound.fill_null(False), "step", cause)
         return steps.cast(pl.Int32)
 
-    def flags(self, role: str) -> pl.Series:
-        """Read numbers, and the words for a position or a truth value as 1, 0 or -1."""
-        cells = self.column(role)
-        if cells.dtype != pl.String:
-            return parse_numbers(cells.cast(pl.Int8) if cells.dtype == pl.Boolean else cells)
-        words = cells.str.strip_chars().str.to_lowercase()
-        named = words.replace_strict(WORDS, default=None, return_dtype=pl.Float64)
-        rest = words.set(named.is_not_null(), None).str.strip_chars_end("% ")
-        return named.fill_null(parse_numbers(rest, decimal_mark([rest]) or "."))
-
-    def prices(self) -> pl.Series:
-        prices = self.numbers("price")
-        self.refuse(prices <= 0, "price", "A price must be above zero, or empty.")
-        return prices
-
-    def times(self, role: str, order: DateOrder | None, *, clock: str | None = None) -> Times:
-        times = parse_times(
-            self.column(role), self.column(clock) if clock else None, date_order=order
-        )
+    def times(self, role: str, *, clock: str | None = None) -> Times:
+        clocks = self.column(clock) if clock else None
+        times = parse_times(self.column(role), clocks, date_order=self.reading.date_order)
         self.refuse(times.written.is_null(), clock or role, "It cannot be read as a date or time.")
         require(
             not times.ambiguous,
@@ -170,9 +164,10 @@ class Log:
         )
         return times
 
-    def returns_bps(self, stated: Unit | None) -> pl.Series:
+    def returns_bps(self) -> pl.Series:
+        stated = self.options.unit or ("bps" if "return_bps" in self.options.columns else None)
         cells, heading = self.column("return"), self.headings["return"]
-        unit = stated or ("bps" if _says_bps(heading) else None)
+        unit = stated or ("bps" if {"bp", "bps"} & {*plain(heading).split("_")} else None)
         if cells.dtype == pl.String and (marked := cells.str.contains("%", literal=True)).any():
             unit = unit or "percent"
             odd = cells.str.contains(r"\d") & (marked != (unit == "percent"))
@@ -182,10 +177,10 @@ class Log:
                 f"{self.name}: the unit of {heading!r} is unknown. "
                 "Give --unit bps, percent or fraction (0.001 is 10 bps)."
             )
-        returns = self.numbers("return") * BPS_PER[unit]
+        returns = self.numbers("return") * _BPS_PER[unit]
         cause = f"Read as {unit}, it loses more than the whole price. Check --unit."
-        self.refuse(returns < -BPS_PER["fraction"], "return", cause)
-        self.refuse(returns > _LARGEST_BPS, "return", "No interval gains that much. Check --unit.")
+        self.refuse(returns < -1e4, "return", cause)
+        self.refuse(returns > 1e7, "return", "No interval gains that much. Check --unit.")
         self._doubt_unit(returns, unit, stated=stated is not None)
         return returns
 
@@ -208,7 +203,6 @@ class Log:
 
     def refuse_unread(self, values: pl.Series, role: str, cause: str) -> None:
         cells = self.column(role)
-        if values.null_count() == cells.null_count():
-            return
-        blank = cells.cast(pl.String).str.strip_chars().str.to_lowercase().is_in(_BLANKS)
-        self.refuse(values.is_null() & ~blank, role, cause)
+        if values.null_count() > cells.null_count():
+            blank = cells.cast(pl.String).str.strip_chars().str.to_lowercase().is_in(_BLANKS)
+            self.refuse(values.is_null() & ~blank, role, cause)

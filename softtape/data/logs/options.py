@@ -1,4 +1,4 @@
-"""The flags that say what a log means."""
+"""The flags that say what a log means, and the names that its columns usually have."""
 
 from typing import Literal
 
@@ -6,48 +6,69 @@ from softtape.errors import require
 from softtape.settings import Settings, require_at_least, setting
 
 Unit = Literal["bps", "percent", "fraction"]
-Sizing = Literal["exposure", "weights", "shares"]
+Sizing = Literal["exposure", "weights", "shares", "values", "trades"]
 Sell = Literal["flat", "short", "unit"]
 Fill = Literal["close", "next_open", "next_close", "open"]
 Episodes = Literal["day", "run"]
 
 OPTIONAL_NUMBERS = ("p_long", "delayed_return_bps", "since_open_bps", "last_return_bps")
 OPTIONAL_TEXT = ("failure", "note")
-WEIGHT_NAMES = ("weight", "weights", "target_weight", "target_weights")
-SHARE_NAMES = ("shares", "holdings")
-
+SIZES: dict[Sizing, str] = {
+    "weights": "weight weights target_weight target_weights weight_pct allocation",
+    "shares": "shares holdings holding shares_held shares_owned position_qty",
+    "values": "market_value position_value",
+}
 # Each role's usual names, best first. Words such as "signal" and "pnl" mean too many things.
-NAMES = {
-    "symbol": ("symbol", "ticker"),
-    "date": ("date",),
-    "step": ("step",),
-    "timestamp": ("timestamp", "datetime", "time"),
-    "action": ("action", "position", "decision", "positions", *WEIGHT_NAMES, *SHARE_NAMES),
-    "return": ("return_bps", "return", "returns", "ret", "return_pct"),
-    "price": ("price", "prices", "adj_close", "adjusted_close", "close"),
-    "quantity": ("quantity", "qty"),
-    "cash": ("cash",),
-    "arm": ("arm",),
-} | {name: (name,) for name in (*OPTIONAL_NUMBERS, *OPTIONAL_TEXT, "locked")}
+_NAMES = {
+    "symbol": "symbol ticker stock asset instrument pair stock_code ts_code code 代码 证券代码",
+    "date": "date trade_date 日期 成交日期",
+    "step": "step",
+    "timestamp": "timestamp datetime time date_time dt filled_at",
+    "action": f"action position decision positions {' '.join(SIZES.values())}",
+    "side": "side direction buy_sell long_short trade_type transaction_type trans_code 方向",
+    "holding": f"position target_position position_size {' '.join(SIZES.values())}",
+    "quantity": "filled_qty executed_quantity quantity qty shares_traded units size amount 数量",
+    "status": "status order_status",
+    "return": "return_bps return returns ret return_pct",
+    "price": "price prices fill_price execution_price trade_price filled_avg_price t_price 价格",
+    "open": "open",
+    "close": "close close_price",
+    "adjusted": "adj_close adjusted_close adjclose",
+    "split": "stock_splits splits split split_ratio splitfactor split_factor split_coefficient",
+    "adjustment": "adj_factor adjfactor adjustment_factor",
+    "dividend": "dividends dividend divcash dividend_amount ex_dividend",
+    "cash": "cash cash_balance cash_after balance",
+    "value": "portfolio_value total_value account_value equity total_equity nav total_assets",
+    "arm": "arm",
+} | {name: name for name in (*OPTIONAL_NUMBERS, *OPTIONAL_TEXT, "locked")}
+NAMES = {role: names.split() for role, names in _NAMES.items()}
 
 
 class LogOptions(Settings):
     """How to read a log that softtape did not write."""
 
     columns: dict[str, str] = setting(factory=dict)
-    """The log's own names for symbol, date, step, timestamp, action, return, price, quantity,
-    cash or arm, each given as in `--columns.action side`."""
+    """The log's own name for a role, such as symbol, date, timestamp, action, side, quantity,
+    return, price, cash or value, as in `--columns.action signal`. `none` leaves a role out."""
     unit: Unit | None = None
     """The unit of the log's returns. Needed unless their column is named return_bps."""
     positions: Sizing | None = None
-    """What a position measures: exposure, where 1 is fully long in that stock; weights in one
-    account; or numbers of shares. By default the column's name tells."""
+    """What the numbers are: exposure, where 1 is fully long in that stock; weights in one account;
+    shares held; their values in money; or signed trades. By default the column's name tells."""
     sell: Sell | None = None
     """What buy and sell mean. With flat or short, buy goes long and sell goes flat or short. With
     unit, each adds or removes one unit. Hold keeps the position."""
-    fill: Fill = "close"
-    """The price at which a decision trades: the close or open of its own bar, or of the next one.
-    Minute bars take only close, which is then the last completed one."""
+    absent: Literal["flat", "held"] | None = setting(None, fingerprinted=True)
+    """Whether a stock that has no row is flat, as in a list of what is held, or is still held."""
+    fill: Fill | None = None
+    """The price at which a decision trades: the close or open of its own bar, or of the next. By
+    default it is the first price at or after its instant, or the close if it has only a date."""
+    jumps: Literal["splits", "real"] | None = setting(None, fingerprinted=True)
+    """What to make of a price jump that looks like a split, where no column explains it."""
+    dividends: Literal["add", "included"] | None = setting(None, fingerprinted=True)
+    """Whether to add a column of dividends to the closes, or they include them already."""
+    exit: Literal["last_price", "zero"] | None = setting(None, fingerprinted=True)
+    """What a stock fetches if its prices end while it is held."""
     episodes: Episodes | None = None
     """With day, each stock-day stands alone. With run, a symbol's position carries overnight. By
     default a log gets run if it has one decision a day, or its positions or returns carry over."""

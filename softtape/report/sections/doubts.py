@@ -56,6 +56,8 @@ def other_remarks(findings: Findings, scored: ScoredArm) -> list[str]:
 def _doubts(findings: Findings, scored: ScoredArm) -> Iterator[tuple[int, str, str, str]]:
     """Yield each doubt's rank, code, title and text."""
     audit, flow = scored.audit, scored.audit.flow
+    if gap := wording.account_gap(audit):
+        yield -1, "account_gap", "The log's own account does not add up", gap
     for guard in wording.failed_guards(audit):
         cause = wording.CAUSES[guard]
         title = f"Withheld, as {cause}" if audit.withheld else cause.capitalize()

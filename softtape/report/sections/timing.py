@@ -147,7 +147,10 @@ def _frictions(findings: Findings) -> list[Block]:
 
 
 def _sample(findings: Findings) -> list[Block]:
-    return [*figures.flow(findings), tables.flow_table(findings), *tables.failures_table(findings)]
+    choices = dict.fromkeys(line for audit in findings.audits.values() for line in audit.how_read)
+    how_read = [Notice("\n\n".join(choices), title="How the log was read")] if choices else []
+    flow: list[Block] = [*figures.flow(findings), tables.flow_table(findings)]
+    return [*how_read, *flow, *tables.failures_table(findings)]
 
 
 def _explorer(findings: Findings) -> list[Block]:

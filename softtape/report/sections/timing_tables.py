@@ -23,6 +23,8 @@ Columns = dict[str, Callable[[Audit], Cell]]
 _COMMONEST_FAILURES = 5
 _GUARDS: dict[Guard, str] = {
     "in_sample": "Unseen dates",
+    "missing_returns": "Missing returns",
+    "price_limits": "Price limits",
     "delay": "One minute late",
     "alignment": "Alignment",
     "overlap": "Overlap",
