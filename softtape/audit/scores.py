@@ -44,7 +44,6 @@ class DayScores:
         self.ledger, self._seed = ledger, seed
         self.score: ScoreChoice = score if ledger.episodes == "day" else "predictive"
         self._weights: dict[str, np.ndarray] = {}
-        self._scores: dict[str, np.ndarray] = {}
         self.deciding = deciding_scores(ledger.episodes, score)
         self.exposure = ledger.episode_means(ledger.actions)[ledger.episode_of_day]
         self.usual_exposure = _exposure_on_other_dates(ledger)
@@ -95,17 +94,17 @@ class DayScores:
 
     def of(self, name: str) -> np.ndarray:
         """Return any entry of `SCORES`, which is NaN throughout for the wrong kind of episode."""
-        if name not in self._scores:
-            applies = self.ledger.episodes in SCORES[name].episodes
-            unknown = np.broadcast_to(np.nan, len(self.ledger.counts))
-            self._scores[name] = SCORES[name].of(self) if applies else unknown
-        return self._scores[name]
+        if self.ledger.episodes not in SCORES[name].episodes:
+            return np.broadcast_to(np.nan, len(self.ledger.counts))
+        return SCORES[name].of(self)
 
     def weights(self, name: str) -> np.ndarray:
         """Return what a predictive score multiplies each decision's return by."""
+        weigh = SCORES[name].weights
+        assert weigh is not None
+        if name not in self.deciding:  # Only those that the guards test again are worth keeping.
+            return weigh(self)
         if name not in self._weights:
-            weigh = SCORES[name].weights
-            assert weigh is not None
             self._weights[name] = weigh(self)
         return self._weights[name]
 

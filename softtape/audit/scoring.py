@@ -44,7 +44,7 @@ def score_arm(
     """Estimate an arm's scores. The verdict is left for `audit_arms`, which sees every arm."""
     pool, deciding = Pool(plays), plays[0].day.deciding[0]
     own = [play for play in plays if play.arm.seed == plays[0].arm.seed]
-    arm, days = _joined(own, plays), _days(pool)
+    arm = _joined(own, plays)
     mirrored, replays = _mirrored_totals(pool)
     totals = {name: pool.score(name) for name in SCORES} | mirrored
     totals["previous_return"] = pool.score(deciding, lambda at: at.neighbouring_returns[0])
@@ -106,6 +106,7 @@ def score_arm(
         coded_notes=(*arm.notes, *(Note("remark", text) for text in _remarks(arm, pool, locked))),
         reading=arm.reading,
     )
+    days = _days(pool)
     by_seed = dict(zip(pool.seeds, pool.by_seed(lambda day: day.of(deciding)), strict=True))
     return ScoredArm(
         arm=arm,

@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from softtape.audit.arms import Findings
+from softtape.audit.decisions import Arm
 from softtape.audit.results import Audit, Difference
 from softtape.audit.verdict import Verdict
 from softtape.errors import require
@@ -64,6 +65,11 @@ class Evaluation(Summarised):
         return self.audit.verdict
 
     @property
+    def played(self) -> list[Arm]:
+        """The arm as each seed played it in each fold."""
+        return [arm for arm in self.findings.arms if arm.name == self.name]
+
+    @property
     def doubts(self) -> tuple[str, ...]:
         """A sentence for each sign that the bars are damaged."""
         return self.audit.doubts
@@ -75,8 +81,7 @@ class Evaluation(Summarised):
             return self.findings.scored[self.name].arm.decisions
         tables = [
             arm.decisions.with_columns(seed=pl.lit(arm.seed, pl.Int64), fold=arm.fold)
-            for arm in self.findings.arms
-            if arm.name == self.name
+            for arm in self.played
         ]
         return pl.concat(tables, how="diagonal_relaxed")
 
@@ -108,6 +113,11 @@ class Comparison(Summarised):
     def arms(self) -> dict[str, Audit]:
         """Each arm's audit. The verdicts allow for the number of arms."""
         return self.findings.audits
+
+    @property
+    def played(self) -> Sequence[Arm]:
+        """Every arm as each seed played it in each fold."""
+        return self.findings.arms
 
     @property
     def differences(self) -> Sequence[Difference]:

@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 
 from softtape.audit.arms import audit_arms
 from softtape.audit.decisions import Arm
+from softtape.audit.plays import Play
+from softtape.audit.scores import SCORES
 from softtape.errors import SofttapeError
 from tests.audit.tables import above_open, audit_of, noise, scored_arm, table_of
 
@@ -78,7 +80,8 @@ def test_scores_follow_their_definitions(table):
 @given(ragged_tables())
 def test_the_identities_hold_on_every_stock_day(table):
     scored = scored_arm(Arm("arm", table), seed=0, draws=100)
-    days, flow = scored.days, scored.audit.flow
+    day, flow = Play.of(scored.arm).day, scored.audit.flow
+    days = pl.DataFrame({name: day.of(name) for name in SCORES})
     earned = table.drop_nulls().group_by("date", "symbol").agg(pl.col("action").dot("return_bps"))
     parts = (days["exposure_return"] + days["timing_played"]).to_list()
     assert parts == pytest.approx(earned.sort("date", "symbol")["action"].to_list(), abs=1e-9)
