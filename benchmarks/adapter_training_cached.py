@@ -7,11 +7,11 @@ import torch
 
 from benchmarks import models
 from benchmarks.harness import Comparison
-from softtape.agent.observation import lone_observation
 from softtape.llm.local.loading import load_model
 from softtape.llm.local.prefix_cache import PrefixCachedLM
 from softtape.llm.settings import ModelSettings
-from softtape_adapter.objectives import WeightedReturns
+from softtape.prompts.observation import lone_observation
+from softtape_adapter.tasks import weighted_signs
 from tests.channels import random_channel
 
 BATCH = 32
@@ -20,7 +20,9 @@ BATCH = 32
 def compare() -> Comparison:
     model, days = load_model(ModelSettings()), models.stock_days(BATCH)
     channel, builder = random_channel(model, days, 10), models.prompt_builder("none", 10)
-    seen = lone_observation(days.prices, days.volumes, step=9, interval=10, day_minutes=240)
+    seen = lone_observation(
+        days.prices[:, :100], days.volumes[:, :100], interval=10, day_minutes=240
+    )
     prompts = builder.build(seen, builder.pictures(seen))
     states, returns = (
         channel.encoder.embed(seen.prices),
@@ -28,8 +30,7 @@ def compare() -> Comparison:
     )
 
     def gradient(asked: Any) -> torch.Tensor:
-        tokens, word_weights = channel.adapter(states)
-        loss = WeightedReturns().loss(asked.logits(prompts, tokens), word_weights, returns)
+        loss = weighted_signs(asked.logits(prompts, channel.adapter(states).embeddings), returns)
         return torch.autograd.grad(loss, channel.adapter.up.weight)[0]
 
     def check(ours: torch.Tensor, plain: torch.Tensor) -> None:

@@ -4,23 +4,23 @@ import numpy as np
 import torch
 
 from benchmarks.harness import Comparison
-from softtape.channel.encoder import GRUEncoder
 from softtape.data.grid import build_panel
 from softtape.data.simulator import Simulation, simulate
-from softtape_encoder.gru import PriceEncoder
+from softtape_encoder.feature_encoder import FeatureEncoder
+from softtape_encoder.gru import GRU
 
 INTERVAL, WINDOW, BATCH = 10, 120, 256
 
 
 def compare() -> Comparison:
     torch.manual_seed(0)
-    prices = build_panel(simulate(Simulation(), seed=0)).prices
-    network = PriceEncoder(hidden=64, layers=1, window=None, squashed=True)
-    encoder, ends = GRUEncoder(network), np.arange(INTERVAL, prices.shape[1], INTERVAL)
+    panel = build_panel(simulate(Simulation(), seed=0))
+    prices, network = panel.prices, GRU(7, 64, 1, long_memories=True)
+    encoder, ends = FeatureEncoder(network), np.arange(INTERVAL, prices.shape[1], INTERVAL)
 
     def ours() -> torch.Tensor:
         rows = np.arange(len(prices)).repeat(len(ends))
-        states = encoder.states_at(prices, rows, np.tile(ends, len(prices)))
+        states = encoder.states_at(panel, rows, np.tile(ends, len(prices)))
         return states.view(len(prices), len(ends), -1)
 
     @torch.inference_mode()
@@ -28,9 +28,9 @@ def compare() -> Comparison:
         """Features are worked out once a day, and no window is padded."""
         states = []
         for days in np.split(prices, range(BATCH, len(prices), BATCH)):
-            features = network.standardise(encoder.features(days))
+            features = encoder.standardise(encoder.prepare(days))
             windows = (features[:, max(end - WINDOW, 0) : end] for end in ends)
-            states.append(torch.stack([network.gru(each)[1][-1] for each in windows], dim=1))
+            states.append(torch.stack([network(each)[:, -1] for each in windows], dim=1))
         return torch.cat(states)
 
     def check(whole_day: torch.Tensor, windowed: torch.Tensor) -> None:

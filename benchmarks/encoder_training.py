@@ -7,35 +7,32 @@ import numpy as np
 import torch
 
 from benchmarks.harness import Comparison
+from softtape import EncoderDataModule, EncoderModule, Pretrain
+from softtape.curves import Logging
 from softtape.data.grid import build_panel
 from softtape.data.simulator import Simulation, simulate
 from softtape.data.splits import SplitSettings, split_by_date
 from softtape.runtime import Hardware, Runtime
-from softtape.training.logs import read_metrics
-from softtape.training.pretrain import new_recipe, pretrain
-from softtape.training.settings import Logging, Pretrain
+from softtape.stages.training import Pretraining
 
 SETTINGS = Pretrain(steps=100)
 
 
 def compare() -> Comparison:
     split = split_by_date(build_panel(simulate(Simulation(), seed=0)), SplitSettings())
-    runtime, train = Runtime(Hardware(accelerator="cpu")), split.train
+    cpu = Hardware(accelerator="cpu")
+    job = Pretraining(split=split, settings=SETTINGS, seed=0, hardware=cpu, logging=Logging())
 
     def ours() -> float:
         with tempfile.TemporaryDirectory() as folder:
-            pretrain(Path(folder), split, SETTINGS, runtime=runtime, logging=Logging(), seed=0)
-            return read_metrics(Path(folder))["train/loss"][0]
+            return job.run(Path(folder), Runtime(cpu)).metrics["train/loss"][0]
 
     def baseline() -> float:
-        torch.manual_seed(0)
-        recipe = new_recipe(SETTINGS)
-        recipe.prepare(train.prices, train.lengths, None)
-        rng = np.random.default_rng([0, 0, 0])
-        batch = recipe.batch(train.prices, train.lengths, rng, slice(None))
+        data = EncoderDataModule(split, pretrain=SETTINGS)
+        recipe, batch = EncoderModule(data).recipe, data.batch(0)
         optimizer, losses = torch.optim.AdamW(recipe.parameters(), SETTINGS.learning_rate), []
         for _ in range(SETTINGS.steps):
-            loss = recipe.loss(batch)[0]["loss"]
+            loss = recipe.loss(batch, np.random.default_rng(batch.seed))[0]["loss"]
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()

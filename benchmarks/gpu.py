@@ -21,6 +21,7 @@ import transformers
 from lightning.fabric.utilities import move_data_to_device
 
 from benchmarks import models
+from softtape import EncoderDataModule, EncoderModule
 from softtape.data.simulator import simulate
 from softtape.data.splits import split_by_date
 from softtape.llm.local.checks import check_gradients, trial_tokens
@@ -28,9 +29,8 @@ from softtape.llm.local.frozen import FrozenModel
 from softtape.llm.local.loading import shared_model
 from softtape.llm.local.prefix_cache import PrefixCachedLM
 from softtape.llm.settings import ModelSettings
+from softtape.prompts.observation import busy_observation
 from softtape.runtime import Runtime
-from softtape.training.pretrain import new_recipe, pretrain
-from softtape.workflows.estimates import busy_observation
 from softtape_charts import ChartConfig
 from tests.channels import random_channel
 from tests.commands import TINY_ADAPTER, TINY_ENCODER, settings_of
@@ -71,19 +71,20 @@ def pretraining(settings: Any, runtime: Runtime) -> Row:
 
     def ours() -> None:
         with tempfile.TemporaryDirectory() as folder:
-            pretrain(Path(folder), split, sizes, runtime=runtime, logging=settings, seed=0)
+            settings.pretraining(split, 0).run(Path(folder), runtime)
 
     def baseline() -> None:
-        recipe, train = new_recipe(sizes), split.train
-        recipe.prepare(train.prices, train.lengths, None)
-        batch = recipe.batch(train.prices, train.lengths, np.random.default_rng(0), slice(None))
-        batch = move_data_to_device(batch, runtime.device)
+        data = EncoderDataModule(split, pretrain=sizes)
+        recipe, batch = (
+            EncoderModule(data).recipe,
+            move_data_to_device(data.batch(0), runtime.device),
+        )
         optimizer = torch.optim.AdamW(recipe.to(runtime.device).parameters())
         for _ in range(sizes.steps):
             with torch.autocast(
                 runtime.device.type, enabled=runtime.dtype == torch.bfloat16, dtype=torch.bfloat16
             ):
-                loss = recipe.loss(batch)[0]["loss"]
+                loss = recipe.loss(batch, np.random.default_rng(0))[0]["loss"]
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()

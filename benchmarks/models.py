@@ -10,10 +10,8 @@ import torch
 from transformers import AutoModelForImageTextToText, DynamicCache
 
 from softtape.agent.policies import ModelPolicy
-from softtape.agent.prompts import PromptBuilder, read_template
 from softtape.agent.rollout import play_batch
 from softtape.agent.settings import AgentSettings
-from softtape.channel.channel import Channel
 from softtape.data.grid import build_panel
 from softtape.data.panel import Panel
 from softtape.data.simulator import Simulation, simulate
@@ -21,6 +19,8 @@ from softtape.llm.local.chat import shared_length
 from softtape.llm.local.frozen import FrozenModel
 from softtape.llm.prompt import Answer, Prompt
 from softtape.llm.settings import DEFAULT_MODEL
+from softtape.prompts.builder import PromptBuilder, read_template
+from softtape_adapter.channel import Channel
 from softtape_charts import ChartConfig
 from tests.llm.plain import picture_inputs
 

@@ -20,7 +20,7 @@ from softtape.data.corpus import Corpus, Sources, open_corpus, write_corpus
 from softtape.data.grid import GridSettings
 from softtape.data.panel import Panel
 from softtape.data.read_options import ReadOptions
-from softtape.training.pretrain import new_recipe
+from softtape.data.splits import Split
 
 FILES, SYMBOLS, DATES = 42, 20, 500  # of 240 minutes: 100.8 million rows
 STEPS = 100
@@ -38,13 +38,14 @@ def write_files(folder: Path) -> softtape.Bars:
 
 def share_of_rate(in_memory: Panel, on_disk: Corpus) -> float:
     """The two take turns at every step, so that a busy spell of the machine slows both alike."""
-    recipe, seconds = new_recipe(softtape.Pretrain()), np.zeros(2)
-    recipe.prepare(in_memory.prices, in_memory.lengths, None)
+    both = [softtape.EncoderDataModule(Split(days, days, days)) for days in (in_memory, on_disk)]
+    both[0].setup("fit")
+    recipe, seconds = softtape.EncoderModule(both[0]).recipe, np.zeros(2)
     optimizer = torch.optim.AdamW(recipe.parameters())
-    for step, (side, days) in product(range(STEPS), enumerate((in_memory, on_disk))):
+    for step, (side, data) in product(range(STEPS), enumerate(both)):
         start, rng = time.perf_counter(), np.random.default_rng(step)
         optimizer.zero_grad()
-        recipe.loss(recipe.batch(days.prices, days.lengths, rng, slice(None)))[0]["loss"].backward()
+        recipe.loss(data.batch(step), rng)[0]["loss"].backward()
         optimizer.step()
         seconds[side] += time.perf_counter() - start
     return seconds[0] / seconds[1]

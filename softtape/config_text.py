@@ -27,8 +27,6 @@ class _AsTyped(yaml.SafeLoader):
         if isinstance(node, yaml.MappingNode) and node.flow_style:
             _type_values(node)
         _settle_keys(node, "", {})
-        if isinstance(node, yaml.MappingNode):  # Stored configs may name this retired setting.
-            node.value = [pair for pair in node.value if pair[0].value != "open_repair"]
         return super().construct_document(node)
 
 

@@ -53,6 +53,17 @@ def noting_warnings() -> Iterator[list[str]]:
 
 
 @contextmanager
+def blaming(culprit: str | None) -> Iterator[None]:
+    """Say which arm, variant or stage an error in the block is about, if `culprit` names one."""
+    try:
+        yield
+    except SofttapeError as error:
+        if culprit is None:
+            raise
+        raise SofttapeError(f"{culprit}: {error}") from error
+
+
+@contextmanager
 def memory_advice(flag: str) -> Iterator[None]:
     """Turn a lack of memory, on either kind of device, into a message."""
     try:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import MISSING, fields
+from dataclasses import MISSING
 from datetime import date
 from difflib import get_close_matches
 from functools import cache
@@ -18,7 +18,17 @@ from yaml import YAMLError
 
 from softtape.config_text import load_yaml
 from softtape.errors import SofttapeError, require
-from softtape.settings import build, by_flag, default_of, helps, is_group, leaves, plain, values_of
+from softtape.settings import (
+    build,
+    by_flag,
+    default_of,
+    helps,
+    is_group,
+    leaves,
+    members,
+    plain,
+    values_of,
+)
 
 S = TypeVar("S")
 
@@ -59,10 +69,12 @@ class Parser(ArgumentParser):
     def add_settings(self, kind: Any, prefix: str = "", aliases: Any = None) -> None:
         """A class may give short flags in `aliases`, such as `{"pretrain.steps": "--steps"}`."""
         aliases = aliases or getattr(kind, "aliases", {})
-        for member in fields(kind):
+        for member in members(kind):
             name, declared, default = member.name, member.metadata, default_of(member)
             hint, text = declared.get("flag") or member.type, helps(kind).get(name)
             flags = [f"--{prefix}{name}", *filter(None, [aliases.get(prefix + name)])]
+            if declared.get("python_only"):
+                continue
             if is_group(member):
                 self.add_settings(hint, f"{prefix}{name}.", aliases)
             elif not self._is_command:
@@ -84,17 +96,19 @@ def parse_keywords(kind: type, keywords: Mapping[str, Any]) -> dict[str, Any]:
 
     An object in place of a file, such as a frame of bars, goes around the parser.
     """
-    values, members = by_flag(kind, keywords), dict(leaves(kind))
+    values, known = by_flag(kind, keywords), dict(leaves(kind))
     for name in values:
-        alike = "".join(f" Did you mean {flag}?" for flag in get_close_matches(name, members, n=1))
-        require(name in members, f"There is no setting '{name}'.{alike}")
+        alike = "".join(f" Did you mean {flag}?" for flag in get_close_matches(name, known, n=1))
+        require(name in known, f"There is no setting '{name}'.{alike}")
     spelt = {
         name: plain(value)
         for name, value in values.items()
-        if not members[name].metadata.get("flag")
+        if not any(map(known[name].metadata.get, ("flag", "python_only")))
     }
     for name, value in values.items():
-        hint = members[name].metadata.get("flag") or members[name].type
+        if known[name].metadata.get("python_only"):
+            continue
+        hint = known[name].metadata.get("flag") or known[name].type
         require(value is not None or NoneType in get_args(hint), f"--{name} cannot be None.")
         require(name in spelt or not isinstance(value, Number), f"--{name} cannot be {value}.")
     parsed = _parser(kind).parse_object(spelt, defaults=False)
@@ -110,6 +124,16 @@ def _with_home(value: Any) -> Any:
         # Unlike Path.expanduser, this keeps a final slash, and text that names no user.
         return type(value)(os.path.expanduser(value))  # noqa: PTH111
     return value
+
+
+def settings_from(kind: type[S], given: S | Mapping[str, Any] | None) -> S:
+    """A group of settings as a user may give it: as it is, as a dict, or not at all."""
+    if isinstance(given, kind):
+        return given
+    require(
+        isinstance(given, Mapping | None), f"Expected a dict or a {kind.__name__}, not {given!r}."
+    )
+    return build(kind, parse_keywords(kind, given or {}))  # type: ignore[arg-type]
 
 
 def overridden(settings: S, changes: Mapping[str, Any]) -> S:

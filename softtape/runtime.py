@@ -6,11 +6,11 @@ torch and Lightning are imported only once a device is asked for, so a rule play
 import copy
 import logging
 import os
-import re
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -82,7 +82,10 @@ class Runtime:
 
         if self.size > 1:
             return self._fabric.device
-        return torch.device("cpu" if self.accelerator == "cpu" else f"{self.accelerator}:0")
+        if self.accelerator != "cuda":
+            return torch.device("cpu" if self.accelerator == "cpu" else "mps:0")
+        # A user's own Lightning Trainer runs the program once for each GPU, and sets this variable.
+        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
 
     @cached_property
     def dtype(self) -> "torch.dtype":
@@ -96,11 +99,17 @@ class Runtime:
 
     def with_hardware(self, hardware: Hardware) -> "Runtime":
         """The same processes and devices, with another precision or way of loading the model."""
-        self.start()  # so that the copy has this process group, and starts none of its own
+        if self.size > 1:
+            self.start()  # so that the copy has this process group, and starts none of its own
         other = copy.copy(self)
         other.hardware, other.workers = hardware, hardware.workers
         vars(other).pop("dtype", None)
         return other
+
+    def one_device(self) -> "Runtime":
+        """The runtime of a single process. More GPUs than there are have been refused by now."""
+        _ = self.accelerator
+        return Runtime(replace(self.hardware, devices=1))
 
     def start(self) -> None:
         """Check the devices and start the other processes now, before anything is written."""
@@ -122,11 +131,6 @@ class Runtime:
             count % self.size == 0,
             f"{flag} is {count}, which {self.size} processes cannot share evenly.",
         )
-
-    def share(self, batch_size: int) -> slice:
-        """This process's part of a global batch."""
-        each = batch_size // self.size
-        return slice(self.rank * each, (self.rank + 1) * each)
 
     @cached_property
     def accelerator(self) -> str:
@@ -179,8 +183,9 @@ def launcher_variables() -> dict[str, str]:
         tasks % nodes == 0 and "," not in slurm.get("STEP_TASKS_PER_NODE", ""),
         "srun must start as many tasks on each node. Give it --ntasks-per-node.",
     )
-    # The first host of a list such as "gpu[07-09,12],big1".
-    first = re.sub(r"\[(\d+)[^\]]*\]", r"\1", slurm.get("STEP_NODELIST", "")).split(",")[0]
+    from lightning.fabric.plugins.environments import SLURMEnvironment
+
+    first = SLURMEnvironment.resolve_root_node_address(slurm.get("STEP_NODELIST", ""))
     port = 15000 + (10 * int(slurm.get("JOB_ID", 0)) + int(slurm.get("STEP_ID", 0))) % 15000
     return {
         "WORLD_SIZE": str(tasks),
@@ -251,14 +256,20 @@ def own_torch_state(
     dtype = torch.get_default_dtype()
     with forked, torch.inference_mode(False), torch.enable_grad():
         if seed is not None:
-            torch.default_generator.manual_seed(seed)
-            for gpu in gpus:
-                if gpu.type == "mps":
-                    torch.mps.manual_seed(seed)
-                else:
-                    torch.cuda.default_generators[gpu.index].manual_seed(seed)
+            seed_torch(seed, device)
         torch.set_default_dtype(torch.float32)
         try:
             yield
         finally:
             torch.set_default_dtype(dtype)
+
+
+def seed_torch(seed: int, device: "torch.device | None") -> None:
+    """Seed the CPU's generator and this device's. `torch.manual_seed` would seed every GPU's."""
+    import torch
+
+    torch.default_generator.manual_seed(seed)
+    if device is not None and device.type == "mps":
+        torch.mps.manual_seed(seed)
+    elif device is not None and device.type == "cuda":
+        torch.cuda.default_generators[device.index].manual_seed(seed)

@@ -1,8 +1,9 @@
 """How a setting is declared and checked.
 
 Settings are frozen dataclasses. A field is at once a keyword, a flag and a key of a config file,
-and its docstring is the help of all three. Inherited fields are flags like any other. A field that
-is itself a dataclass is a group, whose flags are dotted: `--pretrain.steps`.
+and its docstring is the help of all three. A command's settings inherit the groups of fields that
+it takes, so its keywords are typed, and `part` hands one group on to the code below. A field that
+is itself a dataclass has dotted flags, one level deep: `--pretrain.steps`.
 """
 
 import pkgutil
@@ -15,6 +16,7 @@ from types import NoneType
 from typing import (
     TYPE_CHECKING,
     Any,
+    ClassVar,
     Generic,
     Literal,
     TypeVar,
@@ -52,6 +54,9 @@ else:
 @dataclass_transform(kw_only_default=True)
 class Settings:
     """Each subclass becomes a frozen dataclass. Its `__post_init__` must call this one first."""
+
+    unused: ClassVar[tuple[str, ...]] = ()
+    """Fields of a command's groups that it has no use for. They are neither flags nor keywords."""
 
     def __init_subclass__(cls, *, kw_only: bool = True) -> None:
         dataclass(frozen=True, kw_only=kw_only)(cls)
@@ -95,6 +100,7 @@ def setting(
     flag: Any = None,
     required_flag: bool = False,
     positional: bool = False,
+    python_only: bool = False,
     choices: str | None = None,
 ) -> Any:
     """Declare a field that needs more than a default.
@@ -102,24 +108,29 @@ def setting(
     Args:
         default: Its value when it is not given.
         factory: Makes the default, for a list, a dict or a group.
-        resume_safe: No result depends on it, so it may change when a run resumes.
+        resume_safe: No result depends on it, so it may change when a run resumes, and settings
+            that differ only in it are equal.
         fingerprinted: It names an input whose contents the run records, so the name may change.
         amendable: A resumed run keeps it unless it is given, and then records the new value.
         flag: The type that a flag takes, where Python callers may also pass an object.
         required_flag: The command needs it, although its workflow does not.
         positional: The command takes it without a flag.
+        python_only: It takes code, such as a function, so it has no flag and no stored value.
         choices: The table whose keys are the allowed values, as "module:NAME".
     """
     metadata = {
         "resume_safe": resume_safe,
-        "fingerprinted": fingerprinted,
+        "fingerprinted": fingerprinted or python_only,
         "amendable": amendable,
         "flag": flag,
         "required_flag": required_flag,
         "positional": positional,
+        "python_only": python_only,
         "choices": choices,
     }
-    return field(default=default, default_factory=factory, metadata=metadata)
+    return field(
+        default=default, default_factory=factory, compare=not resume_safe, metadata=metadata
+    )
 
 
 def require_choice(name: str, value: Any, choices: Any) -> None:
@@ -139,11 +150,15 @@ def require_at_least(minimum: float, settings: Any, *names: str, group: str = ""
 
 def leaves(kind: type, prefix: str = "") -> Iterator[tuple[str, Field]]:
     """Every setting under its flag's name, with the groups opened."""
-    for member in _fields(kind):
+    for member in members(kind):
         if is_group(member):
             yield from leaves(member.type, f"{prefix}{member.name}.")  # type: ignore[arg-type]
         else:
             yield prefix + member.name, member
+
+
+def members(kind: Any) -> list[Field]:
+    return [member for member in fields(kind) if member.name not in kind.unused]
 
 
 def is_group(member: Field) -> bool:

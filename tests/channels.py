@@ -2,14 +2,13 @@
 
 import torch
 
-from softtape.agent.observation import store_examples
-from softtape.agent.prompts import read_template
-from softtape.channel.channel import Channel
-from softtape.channel.config import ChannelConfig, SeenDates
-from softtape.channel.encoder import GRUEncoder
+from softtape.prompts.builder import read_template
+from softtape_adapter.calibration import Calibration
+from softtape_adapter.channel import Channel, ChannelConfig
 from softtape_adapter.words import MARKET_WORDS
 from softtape_charts import ChartConfig
-from softtape_encoder.gru import PriceEncoder
+from softtape_encoder.feature_encoder import FeatureEncoder
+from softtape_encoder.gru import GRU
 
 
 def random_channel(model, days, interval):
@@ -17,18 +16,19 @@ def random_channel(model, days, interval):
     torch.manual_seed(0)
     config = ChannelConfig(
         model=model.identity,
-        seen=SeenDates(),
         interval=interval,
+        horizon=interval,
         see="none",
         chart=ChartConfig(),
+        text_style="numbers",
         template=read_template(None),
         method="words",
         words=list(MARKET_WORDS),
         tokens=2,
         rank=64,
     )
-    encoder = GRUEncoder(PriceEncoder(hidden=64, layers=1, window=None, squashed=True))
-    examples = store_examples(days, interval, 4, 0)
-    channel = Channel(config, encoder, model.word_embeddings(MARKET_WORDS), examples)
+    encoder = FeatureEncoder(GRU(7, 64, 1, long_memories=True))
+    calibration = Calibration.of(days, encoder, interval, 0)
+    channel = Channel(config, encoder, model.word_embeddings(MARKET_WORDS), calibration)
     torch.nn.init.normal_(channel.adapter.up.weight, std=5)
     return channel

@@ -42,7 +42,7 @@ def results(folder):
 def run_until_killed(function, call, *arguments):
     """Run the command in a process that gets SIGKILL on that `call` of a dotted `function`."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["softtape.training.finetune", "softtape.llm.local.loading"])
+    context.set_forkserver_preload(["softtape.stages.training", "softtape.llm.local.loading"])
     process = context.Process(target=_doomed, args=(function, call, list(map(str, arguments))))
     process.start()
     process.join()

@@ -38,3 +38,23 @@ def tiny_model(tiny_folder):
     from softtape.llm.settings import ModelSettings
 
     return cache(lambda name: load_model(ModelSettings(model=str(tiny_folder(name)))))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_assets_cache(tmp_path_factory):
+    """Saving a channel notes a local model's folder there. The tests' are of no use to anyone."""
+    from huggingface_hub import constants
+
+    constants.HF_ASSETS_CACHE = os.environ["HF_ASSETS_CACHE"] = str(
+        tmp_path_factory.mktemp("assets")
+    )
+
+
+@pytest.fixture
+def own_features():
+    """Forget the features that the test defines."""
+    from softtape_encoder.features import FEATURES, SEVEN_FEATURES
+
+    yield
+    FEATURES.clear()
+    FEATURES.update(SEVEN_FEATURES)

@@ -5,19 +5,21 @@ import socket
 import polars as pl
 import pytest
 import torch
+from lightning.pytorch import Callback, Trainer
 from polars.testing import assert_frame_equal
 
+import softtape
 from benchmarks import gpu as benchmark
+from softtape.curves import read_metrics
 from softtape.llm.local.checks import check_gradients
 from softtape.llm.local.loading import load_model
 from softtape.llm.local.prefix_cache import PrefixCachedLM
 from softtape.llm.prompt import Sampling
 from softtape.llm.settings import ModelSettings
-from softtape.training.logs import read_metrics
-from softtape_encoder.days import Days
 from tests.commands import TINY_ADAPTER, TINY_ENCODER, refusal, results, run
 from tests.families import FAMILIES, WITH_EXPERTS
 from tests.llm.plain import growing_prompts, plain_answer_logits
+from tests.markets import market
 from tests.tiny import ARCHITECTURES, WIDTH
 
 pytestmark = pytest.mark.gpu
@@ -77,15 +79,40 @@ def test_random_weights_are_those_of_the_cpu(tiny_folder):
 
 
 @cuda
-def test_a_step_of_finetuning_never_waits_for_the_gpu(tiny_folder):
-    reader, tokens = PrefixCachedLM(load(tiny_folder("llama"), device=GPU)), soft()
-    prompts = growing_prompts(0, tokens=True)
-    reader.logits(prompts, tokens)
-    torch.cuda.set_sync_debug_mode("error")
+@pytest.mark.parametrize("stage", ["days", "windows", "adapter", "adapter and encoder"])
+def test_a_whole_step_never_waits_for_the_gpu(tiny_folder, stage):
+    """From drawing the batch to the optimiser's update."""
+    pretrain = {"recipe": stage if stage in ("days", "windows") else "days", "hidden": 8}
+    data = softtape.EncoderDataModule(market(2, 12), pretrain=pretrain)
+    module = softtape.EncoderModule(data)
+    if stage.startswith("adapter"):
+        finetune = {"batch_size": 8, "micro_batch": 4, "unfreeze_encoder": stage != "adapter"}
+        data = softtape.AdapterDataModule(market(2, 12), encoder=module.encoder, finetune=finetune)
+        module = softtape.AdapterModule(data, tiny_folder("llama"), accelerator="cuda")
+
+    class Watch(Callback):
+        def on_train_batch_end(self, trainer, *_):
+            torch.cuda.set_sync_debug_mode("error" if trainer.global_step < 4 else "default")
+
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    trainer = Trainer(accelerator="cuda", devices=1, max_steps=4, callbacks=[Watch()], **quiet)
     try:
-        torch.autograd.grad(reader.logits(prompts, tokens).sum(), tokens)
+        trainer.fit(module, data)
     finally:
         torch.cuda.set_sync_debug_mode("default")
+    assert trainer.global_step == 4
+
+
+@cuda
+def test_a_channel_gives_tokens_and_gradients_on_the_gpu(study, tmp_path):
+    run(*study, "--accelerator=cpu", "--out", tmp_path)
+    channel, days = softtape.load_channel(tmp_path / "adapter"), market(2, 2).prices[:, :80]
+    expected = channel.word_weights(days)
+    tokens = channel.to(GPU)(torch.tensor(days, device=GPU))
+    tokens.embeddings.square().sum().backward()
+    assert channel.encoder.network.weight_hh_l0.grad.is_cuda
+    torch.testing.assert_close(tokens.word_weights.cpu(), expected, atol=1e-2, rtol=0)
+    assert channel.to(torch.bfloat16).decide(days[0]).action in (0, 1)
 
 
 @cuda
@@ -180,7 +207,7 @@ def test_a_lack_of_gpu_memory_gets_advice_and_training_resumes(
     study, tmp_path, monkeypatch, capsys
 ):
     run(*study, "--out", tmp_path / "unbroken")
-    original, calls = Days.batch, iter(range(4 + 3))
+    original, calls = softtape.EncoderDataModule.batch, iter(range(3))
 
     def greedy(*args, **kwargs):
         if next(calls, None) is None:
@@ -188,7 +215,7 @@ def test_a_lack_of_gpu_memory_gets_advice_and_training_resumes(
         return original(*args, **kwargs)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Days, "batch", greedy)
+        patch.setattr(softtape.EncoderDataModule, "batch", greedy)
         assert "Out of memory" in refusal(capsys, *study, "--out", tmp_path / "resumed")
     run(*study, "--out", tmp_path / "resumed")
     curves = [read_metrics(tmp_path / name / "encoder") for name in ("unbroken", "resumed")]

@@ -58,7 +58,8 @@ def test_a_public_name_keeps_its_released_arguments_and_members(name, then):
     public, words = getattr(softtape, name), then.split()
     if not inspect.isfunction(public):
         members = [member.name for member in fields(public)] if is_dataclass(public) else []
-        assert set(words) <= {*members, *dir(public), *inspect.get_annotations(public)}
+        instance = softtape.load_channel(STORED / "v2") if name == "Channel" else public
+        assert set(words) <= {*members, *dir(instance), *inspect.get_annotations(public)}
         return
     command = next((c for c in COMMANDS if workflow_of(c) is public), "")
     positional = [word for word in words if not word.startswith("*")]

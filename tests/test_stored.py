@@ -3,25 +3,30 @@
 Never write these files again: a new format version gets a folder of its own.
 """
 
+import io
 import json
 import lzma
 import shutil
+import tarfile
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
+import torch
+from polars.testing import assert_frame_equal
+from safetensors.numpy import load_file
 
 import softtape
 from softtape.agent.trace import read_trace
-from softtape.channel.encoder import load_encoder
 from softtape.data.corpus import open_corpus
 from softtape.data.grid import build_panel
 from softtape.data.reading import read_bars
 from softtape.dealer.network import PolicyAttention
 from softtape.io.formats import VERSIONS, read_document, read_table_header
 from softtape.io.weights import read_weights
-from tests.commands import run
+from softtape_encoder.loading import load_encoder
+from tests.commands import refusal, run
 
 STORED = Path(__file__).parent / "stored/v1"
 
@@ -33,10 +38,88 @@ def stored(tmp_path, monkeypatch):
     return tmp_path
 
 
-def test_every_current_format_has_a_stored_file():
-    files = [path.read_bytes() for path in STORED.parent.rglob("*") if path.is_file()]
-    contents = b"".join(lzma.decompress(f) if f.startswith(b"\xfd7zXZ") else f for f in files)
-    assert [kind for kind in VERSIONS if f"softtape.{kind}".encode() not in contents] == []
+def stamps_in(name, content):
+    """The format and version that a file names, or that those in an archive do."""
+    if name.endswith(".tar.xz"):
+        with tarfile.open(fileobj=io.BytesIO(content)) as archive:
+            files = [(m.name, archive.extractfile(m).read()) for m in archive if m.isfile()]
+        return {stamp for file in files for stamp in stamps_in(*file)}
+    if name.endswith(".xz"):
+        return stamps_in(name.removesuffix(".xz"), lzma.decompress(content))
+    readers = {
+        ".json": lambda: json.loads(content),
+        ".pt": lambda: torch.load(io.BytesIO(content), weights_only=True),
+        ".parquet": lambda: json.loads(pl.read_parquet_metadata(io.BytesIO(content))["softtape"]),
+        ".safetensors": lambda: json.loads(
+            json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"][
+                "softtape"
+            ]
+        ),
+    }
+    header = readers.get(Path(name).suffix, dict)()
+    return {(header["format"], header["format_version"])} if "format" in header else set()
+
+
+def test_every_version_of_every_format_has_a_stored_file():
+    files = [path for path in STORED.parent.rglob("*") if path.is_file()]
+    found = {stamp for file in files for stamp in stamps_in(file.name, file.read_bytes())}
+    assert found == {
+        (f"softtape.{kind}", n + 1) for kind in VERSIONS for n in range(VERSIONS[kind])
+    }
+
+
+@pytest.mark.parametrize("name", ["v1/channel", "v1/encoder", "v2/channel", "v2/encoder"])
+def test_every_stored_array_is_in_what_opens(name):
+    kind, folder = name[3:], STORED.parent / (name if name.startswith("v1") else "v2")
+    opened = getattr(softtape, f"load_{kind}")(folder)
+    held = [weight.numpy() for weight in opened.state_dict().values()]
+    if kind == "channel":
+        days = opened.calibration.sample
+        held += [days.prices[::4], days.volumes[::4], days.lengths[::4]]
+        held.append(days.steps.reshape(-1, 4)[range(len(days) // 4), np.arange(len(days) // 4) % 4])
+    stored = load_file(folder / f"{kind}.safetensors")
+    assert len(held) == len(stored)
+    assert [
+        k for k, array in stored.items() if not any(np.array_equal(array, h) for h in held)
+    ] == []
+
+
+CONTEXTS = {
+    "own": {},
+    "text": {"see": "text"},
+    "threshold": {"fit_threshold": True},
+    "top_words": {"tell": "top_words"},
+    "facts": {"tell": "facts"},
+    "moved": {"move_channel": True},
+}
+
+
+@pytest.mark.filterwarnings("ignore::softtape.SofttapeWarning")
+@pytest.mark.parametrize("context", CONTEXTS)
+def test_version_2_of_a_channel_decides_as_it_did(context, tiny_folder, tmp_path):
+    """Saved anew it has no real days, so it is the same wherever no prompt is made from prices.
+
+    The stored file keeps two of its 32 days, so its release made decisions.csv with the mean logit
+    of those two.
+    """
+    earlier = pl.read_csv(STORED.parent / "v2_runs/decisions.csv", try_parse_dates=True)
+    earlier = earlier.filter(context=context).drop("context")
+    model = tiny_folder("qwen3_5" if context == "moved" else "llama")
+    softtape.load_channel(V2).save(tmp_path)
+    for channel in [V2] if context in ("text", "facts") else [V2, tmp_path]:
+        asked = {"adapter": channel, "model": model, "accelerator": "cpu", **CONTEXTS[context]}
+        found = softtape.evaluate(STORED / "bars.parquet", **asked).decisions
+        assert_frame_equal(found.select(earlier.columns), earlier, check_dtypes=False, abs_tol=1e-4)
+
+
+@pytest.mark.real_model
+@pytest.mark.filterwarnings("ignore::softtape.SofttapeWarning")
+def test_version_1_of_a_channel_decides_as_it_did():
+    asked = {"adapter": STORED / "channel", "accelerator": "cpu"}
+    columns = pl.col("date", "step", "action", "logit", "p_long")
+    found = softtape.evaluate(STORED / "bars.parquet", **asked).decisions.select(columns)
+    earlier = pl.read_parquet(STORED / "eval/decisions.parquet").select(columns)
+    assert_frame_equal(found, earlier, abs_tol=1e-4)
 
 
 def test_the_channel_gives_the_weights_that_were_stored():
@@ -62,12 +145,30 @@ def test_the_decisions_give_the_audit_that_was_stored(capsys):
     assert found["mirror"]["predictive"] == pytest.approx(earlier["mirror"]["predictive"])
 
 
-def test_a_run_resumes_from_its_record_and_checkpoint(stored):
-    earlier = load_encoder(stored / "encoder")
-    (stored / "encoder/encoder.safetensors").unlink()
+def test_a_finished_run_opens_under_the_command_that_made_it(stored, capsys):
+    before = contents(stored)
     run("train", "encoder", "--config=encoder.yaml")
-    resumed = load_encoder(stored / "encoder")
-    assert (resumed.encoder.gru.weight_hh_l0 == earlier.encoder.gru.weight_hh_l0).all()
+    assert "Best validation loss" in capsys.readouterr().out
+    assert contents(stored) == before
+
+
+@pytest.mark.parametrize("stopped", ["in_pretraining", "in_finetuning"])
+def test_an_unfinished_run_is_refused_and_what_it_finished_can_be_used(
+    stopped, tiny_folder, tmp_path, capsys
+):
+    runs = STORED.parent / "v1_runs"
+    out = shutil.copytree(runs / stopped, tmp_path / "out")
+    before = contents(out)
+    message = refusal(capsys, "study", "--config", runs / "study.yaml", "--out", out)
+    assert "an earlier release" in message
+    assert contents(out) == before
+    if stopped == "in_finetuning":
+        model = {"model": tiny_folder("llama"), "finetune": {"steps": 0, "grounding": 0}}
+        softtape.train_adapter(STORED / "bars.parquet", encoder=out / "encoder", **model)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def test_the_other_results_open():
@@ -128,3 +229,18 @@ def test_a_study_of_seeds_folds_and_a_variant_pools_as_it_did(tmp_path, capsys):
     for name, arm in earlier["arms"].items():
         assert found["arms"][name]["evidence"] == pytest.approx(arm["evidence"])
         assert found["arms"][name]["predictive"] == pytest.approx(arm["predictive"])
+
+
+def test_version_3_of_an_encoder_and_a_channel_give_what_they_gave(tiny_folder):
+    folder, day = (
+        STORED.with_name("v3"),
+        softtape.read_bars(STORED / "bars.parquet").panel().prices[0, :120],
+    )
+    gave, channel = json.loads((folder / "outputs.json").read_text()), softtape.load_channel(folder)
+    np.testing.assert_allclose(load_encoder(folder).embed(day)[0], gave["state"], atol=1e-5)
+    decision = channel.load_model(tiny_folder("llama"), accelerator="cpu").decide(day)
+    assert decision.p_long == pytest.approx(gave["p_long"], abs=1e-4)
+    np.testing.assert_allclose(
+        channel.calibration.sample.prices[-1, -1], gave["last_simulated_bar"]
+    )
+    assert read_document(folder / "run.json", "run")["settings"]["finetune.horizon"] is None

@@ -1,1 +1,4 @@
-"""A low-rank adapter that speaks in soft tokens made of market words."""
+"""The second stage: a low-rank adapter that speaks to a frozen model in soft tokens made of words.
+
+Read channel.py first, and then train.py and tasks.py.
+"""

@@ -1,7 +1,21 @@
 """An encoder's state, through a low-rank bottleneck, to soft tokens."""
 
+from typing import NamedTuple
+
 import torch
 from torch import nn
+
+
+class SoftTokens(NamedTuple):
+    """What a channel says of some stock-days.
+
+    Attributes:
+        embeddings: (stock_day, token, dimension), to place among the model's input embeddings.
+        word_weights: (stock_day, token, word). Each token's sum to one. Free tokens have None.
+    """
+
+    embeddings: torch.Tensor
+    word_weights: torch.Tensor | None
 
 
 class Adapter(nn.Module):
@@ -19,9 +33,8 @@ class Adapter(nn.Module):
     """
 
     basis: torch.Tensor  # (word, dimension)
-    # The states' means and standard deviations. They are saved with the weights, by these names.
-    centre: torch.Tensor
-    spread: torch.Tensor
+    means: torch.Tensor  # of the states on training dates
+    stds: torch.Tensor
 
     def __init__(
         self, *, width: int, basis: torch.Tensor, tokens: int, rank: int, free: bool = False
@@ -29,30 +42,27 @@ class Adapter(nn.Module):
         super().__init__()
         self.tokens, self.free = tokens, free
         self.register_buffer("basis", basis)
-        self.register_buffer("centre", torch.zeros(width))
-        self.register_buffer("spread", torch.ones(width))
+        self.register_buffer("means", torch.zeros(width))
+        self.register_buffer("stds", torch.ones(width))
         self.down = nn.Linear(width, rank)
         self.up = nn.Linear(rank, tokens * basis.shape[1 if free else 0])
         nn.init.zeros_(self.up.weight)
         nn.init.zeros_(self.up.bias)
 
     def set_scales(self, states: torch.Tensor) -> None:
-        self.centre.copy_(states.mean(0))
-        self.spread.copy_(states.std(0).clamp_min(1e-6))
+        self.means.copy_(states.mean(0))
+        self.stds.copy_(states.std(0).clamp_min(1e-6))
 
     def scores(self, states: torch.Tensor) -> torch.Tensor:
-        bottleneck = self.down((states - self.centre) / self.spread)
+        bottleneck = self.down((states.to(self.means) - self.means) / self.stds)
         return self.up(bottleneck).unflatten(-1, (self.tokens, -1))
 
-    def forward(self, states: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | None]:
-        """(batch, width) -> the tokens, (batch, token, dimension), and their weights on the words.
-
-        The weights are (batch, token, word), and each token's sum to one. Free tokens have none.
-        """
+    def forward(self, states: torch.Tensor) -> SoftTokens:
+        """From states, (stock_day, width), on any device."""
         scores = self.scores(states)
         if self.free:
             # Scaled so that a step moves a free token about as far as it moves a mix of words.
             step = self.basis.std(0).mean() / len(self.basis) ** 0.5
-            return self.basis.mean(0) + step * scores, None
+            return SoftTokens(self.basis.mean(0) + step * scores, None)
         word_weights = scores.softmax(-1)
-        return word_weights @ self.basis, word_weights
+        return SoftTokens(word_weights @ self.basis, word_weights)

@@ -1,2 +1,2 @@
-# The defaults.
-draws: 3000
+# The defaults: as in a stored run, or else 3,000 draws.
+draws: null

@@ -1,30 +1,30 @@
-"""The price features of each minute, and the scales that standardise them.
+"""The features of each minute: softtape's seven, and any that a user adds. No torch here.
 
 A minute's features read that minute and earlier ones of the same day. They are built from log
 prices relative to the day's open, so multiplying a day's prices by a constant changes none.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple, Protocol
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, TypeVar, get_args
 
 import numpy as np
+
+from softtape.data.panel import relative_volumes
+from softtape.errors import SofttapeError, require
+from softtape.settings import require_choice
 
 VOLATILITY_MINUTES = 10
 
 # A log range far below any tick. Narrower ranges are rounding, and hold no place worth reading.
 _NARROWEST_RANGE = 1e-6
-_SCALE_SAMPLE_DAYS = 2000
-_TAIL_SHARE = 0.001
-_SIZE_FLOOR = 0.1  # in units, so that a minute without a trade is no outlier
+
+Kind = Literal["move", "size", "place", "volume"]
 
 
-class StockDays(Protocol):
-    """Prices in memory or on disk. An array of (stock_day, minute, 4) is one."""
-
-    def __getitem__(self, rows: np.ndarray, /) -> np.ndarray: ...
-
-
-class LogPrices(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Minutes:
     """What a feature is computed from. Prices are logs over the day's open, all in float32."""
 
     high: np.ndarray  # (..., minute)
@@ -32,114 +32,162 @@ class LogPrices(NamedTuple):
     close: np.ndarray
     returns: np.ndarray
     minutes_seen: np.ndarray  # (minute,), from 1
+    _volumes: np.ndarray | None
+
+    @classmethod
+    def of(cls, prices: np.ndarray, volumes: np.ndarray | None = None) -> "Minutes":
+        """From positive prices, (..., minute, open/high/low/close), and volumes, (..., minute)."""
+        high, low, close = _log_since_open(prices)
+        seen = np.arange(1, close.shape[-1] + 1, dtype=np.float32)
+        return cls(high, low, close, np.diff(close, prepend=np.float32(0)), seen, volumes)
+
+    @cached_property
+    def volume(self) -> np.ndarray:
+        """Each minute's volume, over the day's first that is not zero."""
+        if self._volumes is None:
+            raise SofttapeError("A feature of this encoder reads volume, so give `volumes` too.")
+        return relative_volumes(self._volumes).astype(np.float32)
 
 
 class Feature(NamedTuple):
     """A number for each minute, which must not depend on any later minute."""
 
-    compute: Callable[[LogPrices], np.ndarray]
-    kind: Literal["move", "size", "place"]
-    """A move has a sign and a size has none, and both grow with volatility. A place does not."""
+    compute: Callable[[Minutes], np.ndarray]
+    kind: Kind
     own_minute: bool = False
     """Whether it tells of its own minute alone, and so may be shown in a view of the future."""
 
 
-def _from_running_mean(day: LogPrices) -> np.ndarray:
+def log_return(day: Minutes) -> np.ndarray:
+    return day.returns
+
+
+def since_open(day: Minutes) -> np.ndarray:
+    return day.close
+
+
+def bar_range(day: Minutes) -> np.ndarray:
+    return day.high - day.low
+
+
+def place_in_bar(day: Minutes) -> np.ndarray:
+    return _place(day.close, day.low, day.high)
+
+
+def from_running_mean(day: Minutes) -> np.ndarray:
     return day.close - np.cumsum(day.close, axis=-1) / day.minutes_seen
 
 
-def _place_in_day(day: LogPrices) -> np.ndarray:
+def place_in_day(day: Minutes) -> np.ndarray:
     low, high = np.minimum.accumulate(day.low, axis=-1), np.maximum.accumulate(day.high, axis=-1)
     return _place(day.close, low, high)
 
 
-def _volatility(day: LogPrices) -> np.ndarray:
+def volatility(day: Minutes) -> np.ndarray:
     return np.sqrt(_trailing_sum(day.returns**2) / np.minimum(day.minutes_seen, VOLATILITY_MINUTES))
 
 
 # A stored encoder lists its features by these names, so an entry never changes its meaning.
-FEATURES = {
-    "log_return": Feature(lambda day: day.returns, "move", own_minute=True),
-    "since_open": Feature(lambda day: day.close, "move"),
-    "bar_range": Feature(lambda day: day.high - day.low, "size", own_minute=True),
-    "place_in_bar": Feature(
-        lambda day: _place(day.close, day.low, day.high), "place", own_minute=True
-    ),
-    "from_running_mean": Feature(_from_running_mean, "move"),
-    "place_in_day": Feature(_place_in_day, "place"),
-    "volatility": Feature(_volatility, "size"),
+SEVEN_FEATURES: Mapping[str, Feature] = {
+    "log_return": Feature(log_return, "move", own_minute=True),
+    "since_open": Feature(since_open, "move"),
+    "bar_range": Feature(bar_range, "size", own_minute=True),
+    "place_in_bar": Feature(place_in_bar, "place", own_minute=True),
+    "from_running_mean": Feature(from_running_mean, "move"),
+    "place_in_day": Feature(place_in_day, "place"),
+    "volatility": Feature(volatility, "size"),
 }
-SEVEN_FEATURES = tuple(FEATURES)[:7]
+FEATURES = dict(SEVEN_FEATURES)
+"""Every feature that `pretrain.features` can name. `price_feature` adds to it."""
 
 
-class Scales(NamedTuple):
-    """What standardises each feature. All are (feature,) float32."""
-
-    means: np.ndarray
-    stds: np.ndarray
-    units: np.ndarray | None = None
-    """If the features are squashed first, their mean absolute values before that."""
+def compute_features(day: Minutes, features: Mapping[str, Feature] = SEVEN_FEATURES) -> np.ndarray:
+    """(..., minute, feature) float32."""
+    return np.stack([each.compute(day) for each in features.values()], axis=-1, dtype=np.float32)
 
 
-def log_prices(prices: np.ndarray) -> LogPrices:
-    """From positive prices, (..., minute, open/high/low/close)."""
-    if prices.ndim < 2 or prices.shape[-1] != 4 or prices.shape[-2] == 0:
-        raise ValueError(f"Prices must have the shape (..., minute, 4), not {prices.shape}.")
-    high, low, close = _log_since_open(prices)
-    minutes_seen = np.arange(1, close.shape[-1] + 1, dtype=np.float32)
-    return LogPrices(high, low, close, np.diff(close, prepend=np.float32(0)), minutes_seen)
+Compute = TypeVar("Compute", bound=Callable[[Minutes], np.ndarray])
 
 
-def price_features(prices: np.ndarray, names: Sequence[str] = SEVEN_FEATURES) -> np.ndarray:
-    """(..., minute, open/high/low/close) positive prices -> (..., minute, feature) float32."""
-    day = log_prices(prices)
-    return np.stack([FEATURES[name].compute(day) for name in names], axis=-1, dtype=np.float32)
+def price_feature(kind: Kind, *, own_minute: bool = False) -> Callable[[Compute], Compute]:
+    """Make a function a feature that `pretrain.features` takes, by the function's name.
 
+    It gets `day.high`, `day.low`, `day.close` and `day.returns`, which are (stock_day, minute)
+    logs over the day's open, and `day.volume`, over the day's first. It returns that shape. One
+    that reads a later minute is refused. Define it again before loading an encoder that uses it.
 
-def squash(values: np.ndarray, units: np.ndarray, names: Sequence[str]) -> np.ndarray:
-    """Put moves and sizes on a logarithmic scale, on which quiet and wild stocks look alike."""
-    squashed = values / units
-    for column, name in enumerate(names):
-        if FEATURES[name].kind == "move":
-            squashed[..., column] = np.arcsinh(squashed[..., column])
-        elif FEATURES[name].kind == "size":
-            squashed[..., column] = np.log(squashed[..., column] + _SIZE_FLOOR)
-    return squashed
+    Args:
+        kind: A move has a sign and a size is never negative, and both grow in proportion to the
+            price's moves. A volume is never negative, and does not grow with them. A place, such
+            as the close's within a range, is any other number.
+        own_minute: Whether it tells of its own minute alone, and nothing of earlier ones.
 
-
-def scale_sample(prices: StockDays, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The stock-days that scales are fitted on, thinned evenly, and which minutes are real."""
-    if len(lengths) == 0:
-        raise ValueError("Scales need at least one stock-day.")
-    kept = np.linspace(0, len(lengths) - 1, min(len(lengths), _SCALE_SAMPLE_DAYS)).astype(int)
-    days = prices[kept]
-    return days, np.arange(days.shape[1]) < lengths[kept, None]
-
-
-def fit_scales(
-    prices: StockDays,
-    lengths: np.ndarray,
-    names: Sequence[str] = SEVEN_FEATURES,
-    *,
-    squashed: bool = False,
-) -> Scales:
-    """Fit scales on the first `lengths[i]` minutes of each training stock-day.
-
-    The tails are trimmed, so that a bad tick sets no scale.
+    Example:
+        >>> @softtape.price_feature("size", own_minute=True)
+        ... def upper_wick(day):
+        ...     return day.high - day.close
+        >>> softtape.train_encoder(bars, pretrain=dict(features=["log_return", "upper_wick"]))
     """
-    days, in_session = scale_sample(prices, lengths)
-    values = price_features(days, names)[in_session].astype(np.float64)  # (minute, feature)
-    values = values.clip(*np.quantile(values, [_TAIL_SHARE, 1 - _TAIL_SHARE], axis=0))
-    units = None
-    if squashed:
-        units = _or_one(np.abs(values).mean(axis=0))
-        values = squash(values, units, names)
-    return Scales(values.mean(axis=0).astype(np.float32), _or_one(values.std(axis=0)), units)
+    require_choice("A feature's kind", kind, get_args(Kind))
+
+    def add(compute: Compute) -> Compute:
+        name, (prices, volumes) = compute.__name__, trial_days()
+        require(name.isidentifier(), "A feature takes its function's name, so define it with def.")
+        require(
+            name not in SEVEN_FEATURES, f"softtape has a feature {name}. Give yours another name."
+        )
+        values = np.asarray(compute(Minutes.of(prices, volumes)))
+        require(
+            values.shape == volumes.shape and np.isfinite(values).all(),
+            f"The feature {name} must give a finite number for each stock-day and minute, also "
+            "where the price stands still and nothing trades.",
+        )
+        require(
+            kind in ("move", "place") or values.min() >= 0,
+            f"{name} is a {kind}, so cannot be negative.",
+        )
+        for part in TRIAL_PARTS:
+            require(
+                np.allclose(compute(Minutes.of(prices[part], volumes[part])), values[part]),
+                f"The feature {name} depends on later minutes, or on other stock-days.",
+            )
+        FEATURES[name] = Feature(compute, kind, own_minute)
+        return compute
+
+    return add
 
 
-def _or_one(scales: np.ndarray) -> np.ndarray:
-    """The bar's range is always zero when a vendor gives closes only."""
-    return np.where(scales < 1e-9, 1, scales).astype(np.float32)
+def trial_days() -> tuple[np.ndarray, np.ndarray]:
+    """Prices and volumes on which users' code is tried: two days that wander, and a still one.
+
+    They come from a formula, so no library's version can change them.
+    """
+    moves = np.sin(np.arange(120 * 4) ** 2 * np.array([[1], [2], [0]]))
+    ticks = np.exp(1e-3 * moves.cumsum(axis=1)).reshape(3, 120, 4)
+    prices = np.stack([ticks[..., 0], ticks.max(-1), ticks.min(-1), ticks[..., -1]], axis=-1)
+    return prices, np.ceil(1000 * moves[:, 1::4] ** 2)
+
+
+# Causal code gives the same values on these parts of (stock_day, minute) as within the whole.
+TRIAL_PARTS: tuple[Any, ...] = (np.s_[:, :17], np.s_[:, :60], np.s_[:, :99], np.s_[:1], np.s_[1:])
+
+
+def own_feature_values(features: Mapping[str, Feature]) -> dict[str, list[float]]:
+    """A few values of each feature that a user defined. A stored encoder knows it by them."""
+    day = Minutes.of(*trial_days())
+    own = {name: each for name, each in features.items() if name not in SEVEN_FEATURES}
+    return {name: compute_features(day, {name: own[name]})[0, ::20, 0].tolist() for name in own}
+
+
+def require_same_features(values: Mapping[str, list[float]]) -> None:
+    """Refuse unless each of these features is defined now as it was when it gave these values."""
+    now = own_feature_values({name: FEATURES[name] for name in values if name in FEATURES})
+    for name, then in values.items():
+        require(
+            name in now and np.allclose(now[name], then, rtol=1e-3),
+            f"The encoder reads the feature {name}. Define it with softtape.price_feature first, "
+            "as it was in training.",
+        )
 
 
 def _log_since_open(prices: np.ndarray) -> np.ndarray:

@@ -1,65 +1,44 @@
 """From an arm's settings to the policy that plays it, with its model loaded and its offset set."""
 
 import copy
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from softtape.agent import policies, telling
-from softtape.agent.observation import Policy, at_every_stored_step, observe, store_examples
-from softtape.agent.policies import ModelPolicy
-from softtape.agent.prompts import PromptBuilder, read_template
-from softtape.agent.settings import DEFAULT_INTERVAL, Condition, ViewSettings
-from softtape.channel.config import ChannelConfig, StoredExamples
-from softtape.channel.facts import fit_fact_scales
+from softtape.agent import policies
+from softtape.agent.policies import History, ModelPolicy, Teller
+from softtape.agent.settings import Condition
 from softtape.data.panel import Panel
-from softtape.data.splits import SplitSettings, split_by_date
+from softtape.data.splits import Split
 from softtape.errors import require, warn
 from softtape.llm.prompt import LanguageModel
-from softtape.llm.settings import ModelSettings
-from softtape.notes import Note
-from softtape.runtime import Runtime, own_torch_state
-from softtape_adapter.facts import FACTS, measure_facts
-from softtape_charts import ChartConfig
+from softtape.llm.settings import ModelSettings, without_folders
+from softtape.notes import UNKNOWN_DATES, Note
+from softtape.prompts.builder import DEFAULT_INTERVAL, PromptBuilder
+from softtape.prompts.observation import DaySample, Observation, Policy
+from softtape.runtime import Runtime
+from softtape_adapter.facts import FACTS, fit_fact_scales, measure_facts
 
 if TYPE_CHECKING:
-    from softtape.channel.channel import Channel
+    from softtape.llm.local.frozen import FrozenModel
+    from softtape_adapter.channel import Channel
 
 _THRESHOLD_EXAMPLES, _SCALE_EXAMPLES = 64, 2000
 _SERVER_ROUNDING = 0.25  # two steps of a bfloat16 logit between 16 and 32
 
 
-def new_prompts(view: ViewSettings, base: PromptBuilder | None = None) -> PromptBuilder:
-    """The prompts that `view` asks for. What it leaves unset is as in `base`, or the default."""
-    chart = base.chart if base else ChartConfig()
-    return PromptBuilder(
-        template=base.template if base and not view.prompt else read_template(view.prompt),
-        see=view.see or (base.see if base else "text"),
-        interval=view.interval or (base.interval if base else DEFAULT_INTERVAL),
-        chart=ChartConfig(
-            size=view.chart_size or chart.size, style=view.chart_style or chart.style
-        ),
-        text_style=view.text_style or (base.text_style if base else "numbers"),
-        soft_tokens=base.soft_tokens if base else 0,
-    )
-
-
-def trained_prompts(config: ChannelConfig) -> PromptBuilder:
-    """The prompts that a channel was trained with."""
-    return PromptBuilder(
-        template=config.template,
-        see=config.see,
-        interval=config.interval,
-        chart=config.chart,
-        text_style=config.text_style,
-        soft_tokens=config.tokens,
-    )
-
-
 class PolicyBuilder:
     """A condition, checked against its channel and the bars. No model loads until one is needed.
+
+    Args:
+        condition: The policy and its switches.
+        panel: The bars to play, or any of their kind.
+        fitted_on: The split of the bars, if `condition.fits_on_bars`.
+        function: A user's policy, in place of a rule or a model.
+        seed: Seeds the examples on which anything is fitted.
 
     Attributes:
         channel: A copy of the condition's channel, which playing moves to the model's device.
@@ -68,36 +47,42 @@ class PolicyBuilder:
     """
 
     def __init__(
-        self, condition: Condition, panel: Panel, *, split: SplitSettings, seed: int
+        self,
+        condition: Condition,
+        panel: Panel,
+        *,
+        fitted_on: Split[Panel] | None = None,
+        function: Callable[[History], float | None] | None = None,
+        seed: int = 0,
     ) -> None:
-        self.condition, self._seed = condition, seed
+        condition.require_its_channel()
+        self.condition, self._fitted_on, self._seed = condition, fitted_on, seed
         self.channel: Channel | None = None
+        self.interval = condition.interval or DEFAULT_INTERVAL
+        self.last_seen = str(fitted_on.validation.dates[-1]) if fitted_on else None
         if condition.adapter is not None:
-            from softtape.channel.channel import load_channel
+            from softtape_adapter.files import load_channel
 
-            self.channel = copy.deepcopy(load_channel(condition.adapter))
-        config = self.channel.config if self.channel else None
-        self.interval = condition.interval or (config.interval if config else DEFAULT_INTERVAL)
-        if config:
+            self.channel = copy.deepcopy(load_channel(condition.adapter)).eval()
+            config, self.last_seen = self.channel.config, self.channel.seen.last(panel)
             require(
-                config.interval == self.interval,
+                condition.interval in (None, config.interval),
                 f"The channel was trained for {config.interval}-minute intervals, "
                 f"not {self.interval}. Drop --interval, or train another.",
             )
-        self._rule = self._build_rule(condition.rule, panel) if condition.rule else None
-        self.prompts = None if condition.rule else self._build_prompts(config)
-        self.last_seen = config.seen.last(panel) if config else None
-        self._train = None
-        if (condition.fit_threshold or condition.tell == "facts") and not config:
-            parts = split_by_date(panel, split)
-            self._train, self.last_seen = parts.train, str(parts.validation.dates[-1])
-        if config and condition.tell == "top_words":
-            require(config.method == "words", f"A {config.method} channel is not made of words.")
+            require(
+                condition.tell != "top_words" or config.method == "words",
+                f"A {config.method} channel is not made of words.",
+            )
+            self.interval = config.interval
+        self._rule = policies.one_at_a_time(function) if function else self._build_rule(panel)
+        self.prompts = None if self._rule else self._build_prompts()
+        self._frozen: FrozenModel | None = None
 
     @property
     def name(self) -> str:
         if self.prompts is None:
-            return str(self.condition.rule)
+            return self.condition.rule or "policy"
         if self.condition.tell != "none":
             return self.condition.tell
         if self.channel is None:
@@ -107,19 +92,22 @@ class PolicyBuilder:
     @property
     def notes(self) -> list[Note]:
         """What a report must say of this policy, once its model has loaded."""
-        if self.channel is None or (config := self.channel.config).moved_from is None:
+        channel, notes = self.channel, []
+        if channel is None or self.condition.rule not in (None, "probe"):
             return []
-        text = (
-            f"The channel was trained through {config.moved_from}, and moved to {config.model} "
-            "with no training: its words were embedded again, and its offset was fitted anew."
-        )
-        return [Note("moved_channel", text)]
+        if (config := channel.config).moved_from is not None:
+            text = (
+                f"The channel was trained through {config.moved_from}, and moved to {config.model} "
+                "with no training: its words were embedded again, and its offset was fitted anew."
+            )
+            notes.append(Note("moved_channel", text))
+        return [*notes, UNKNOWN_DATES] if channel.encoder.needs_own_code else notes
 
     def fingerprint(self) -> dict[str, str | None]:
         """What a run records of the things that the settings only point to."""
         found: dict[str, str | None] = {"prompt": None, "channel": None}
         if self.channel is not None:
-            from softtape.channel.encoder import weights_fingerprint
+            from softtape_encoder.encoder import weights_fingerprint
 
             found["channel"] = weights_fingerprint(self.channel)
         return found | (self.prompts.fingerprint() if self.prompts else {})
@@ -160,45 +148,44 @@ class PolicyBuilder:
             settings=self.condition,
             channel=self.channel,
             teller=self._teller(),
+            thinks=self.condition.think_tokens > 0,
         )
         return policy, facts
 
-    def _teller(self) -> telling.Teller | None:
-        if self.condition.tell == "none":
-            return None
-        if self.channel is not None and self.condition.tell == "top_words":
-            return telling.top_words(self.channel)
-        if self.channel is not None and (config := self.channel.config).facts:
-            return telling.exact_facts(config.facts, config.fact_scales)
-        days = self._training_examples(_SCALE_EXAMPLES)
-        ends = (days.steps + 1) * self.interval
-        values = measure_facts(FACTS, days.prices.astype(float), np.arange(len(ends)), ends)
-        return telling.exact_facts(FACTS, fit_fact_scales(FACTS, values))
-
-    def _training_examples(self, count: int) -> StoredExamples:
-        if self._train is not None:
-            return store_examples(self._train, self.interval, count, self._seed)
-        assert self.channel is not None
-        return at_every_stored_step(self.channel.examples, self.interval)
-
-    def _build_rule(self, name: str, panel: Panel) -> Policy:
+    def _build_rule(self, panel: Panel) -> Policy | None:
+        name = self.condition.rule
         if name == "exact_filter":
             return policies.exact_filter(panel.simulation)
         if name == "probe" and self.channel is not None:
-            return policies.probe(self.channel)
-        return policies.rule(name)
+            return policies.ProbePolicy(self.channel)
+        return policies.rule(name) if name else None
 
-    def _build_prompts(self, config: ChannelConfig | None) -> PromptBuilder:
-        switches = self.condition
-        prompts = new_prompts(switches, trained_prompts(config) if config else None)
+    def _build_prompts(self) -> PromptBuilder:
+        switches, trained = self.condition, self.channel.config.prompts if self.channel else None
+        prompts = switches.prompts(trained)
         if switches.tell != "none":
-            see = switches.see or (config.see if config else "none")
+            see = switches.see or (trained.see if trained else "none")
             prompts = replace(prompts, see=see, soft_tokens=0, tells=True)
         return replace(
             prompts, account=switches.account, notes=switches.notes, directive=switches.directive
         )
 
-    def _served(self, saved: Path | None) -> tuple[LanguageModel, dict[str, Any]]:
+    def _teller(self) -> Teller | None:
+        if self.condition.tell == "none":
+            return None
+        if self.channel is not None and self.condition.tell == "top_words":
+            return policies.top_words(self.channel)
+        if self.channel is not None and (config := self.channel.config).facts:
+            return policies.exact_facts(config.facts, config.fact_scales)
+        days = self.channel.calibration.sample if self.channel else self._draw(_SCALE_EXAMPLES)
+        values = measure_facts(FACTS, days.prices, np.arange(len(days)), days.ends)
+        return policies.exact_facts(FACTS, fit_fact_scales(FACTS, values))
+
+    def _draw(self, count: int) -> DaySample:
+        assert self._fitted_on is not None
+        return DaySample.draw(self._fitted_on.train, self.interval, count, self._seed)[1]
+
+    def _served(self, saved: Path | None, *, thinks: bool = True) -> tuple[Any, dict[str, Any]]:
         from softtape.llm.served.model import ServedModel
 
         asked, channel = self.condition, self.channel
@@ -210,8 +197,10 @@ class PolicyBuilder:
             "Drop --server.url.",
         )
         name = str(asked.model or (channel and channel.model))
-        model = ServedModel(name, asked.server, think_tokens=asked.think_tokens, saved=saved)
-        return model, {"model": {"name": name, "served": True}, "server": model.dialect.describe()}
+        think_tokens = asked.think_tokens if thinks else 0
+        model = ServedModel(name, asked.server, think_tokens=think_tokens, saved=saved)
+        about = {"name": without_folders(name), "served": True}
+        return model, {"model": about, "server": model.dialect.describe()}
 
     def _in_process(self, runtime: Runtime) -> tuple[LanguageModel, dict[str, Any]]:
         from softtape.llm.local.loading import shared_model
@@ -219,44 +208,55 @@ class PolicyBuilder:
         from softtape.llm.local.thinking import ThinkingLM
 
         settings, channel = self.condition.part(ModelSettings), self.channel
-        if channel is not None and settings.model is None and settings.revision is None:
-            own = channel.config.model.settings
-            settings = replace(own, random_weights=own.random_weights or settings.random_weights)
-        if self.condition.tell != "none":
-            channel = None  # Its words need no particular model.
-        uses_peft = channel is not None and channel.adapter is None
-        model = shared_model(settings, runtime, to_alter=uses_peft)
-        if channel is not None:
+        settings = channel.model_settings(settings) if channel else settings
+        speaks = channel if self.condition.tell == "none" else None  # Any model takes plain words.
+        uses_peft = speaks is not None and speaks.adapter is None
+        self._frozen = model = shared_model(settings, runtime, to_alter=uses_peft)
+        if speaks is not None:
             if self.condition.move_channel:
-                channel.move_to(model)
-            with own_torch_state():  # peft draws the weights that the stored ones then replace.
-                channel.bind(model)
+                speaks.move_to(model)
+            speaks.bind(model)
+            speaks.to(model.device)
         if self.prompts and self.prompts.shows_chart:
             model.chat.spell_picture(self.prompts.chart.size)
         think_tokens, asked = self.condition.think_tokens, PrefixCachedLM(model)
         chat_format = list(model.chat.template.around_question(thinks=think_tokens > 0))
-        facts = {"model": asdict(model.identity), "chat_format": chat_format}
+        facts = {"model": asdict(model.identity.shareable), "chat_format": chat_format}
         return ThinkingLM(asked, think_tokens) if think_tokens else asked, facts
 
     def _offset(self, policy: ModelPolicy) -> float:
-        def median_logit(examples: StoredExamples) -> float:
-            return float(np.median(policy.logits(observe(examples, self.interval))))
-
-        if self._train is None and self.channel is None:
-            return 0.0
-        if self.channel is None or self.channel.config.moved_from or policy.teller:
-            return median_logit(self._training_examples(_THRESHOLD_EXAMPLES))
-        config, examples = self.channel.config, self.channel.examples
-        if self.condition.fit_threshold:
-            return median_logit(examples)
-        as_trained = policy.prompts == trained_prompts(config) and not self.condition.think_tokens
-        if as_trained and not self.condition.server.url:
+        """The logit above which the policy goes long."""
+        channel = self.channel
+        if channel is None:
+            return float(np.median(policy.logits(self._examples()))) if self._fitted_on else 0.0
+        config, is_served = channel.config, bool(self.condition.server.url)
+        is_new = bool(config.moved_from or policy.teller)
+        examples = channel.calibration.batches(every_time=is_new)
+        if is_new or self.condition.fit_threshold:
+            return float(np.median(policy.logits(examples)))
+        if policy.prompts != config.prompts or self.condition.think_tokens:
+            # Another prompt shifts every logit, so the offset moves by as much as their mean does.
+            as_trained = channel.mean_logit(self._without_thinking(policy.model))
+            return float(config.offset + policy.logits(examples).mean() - as_trained)
+        if not is_served or config.mean_logit is None:
             return config.offset
-        mean_logit = policy.logits(observe(examples, self.interval)).mean()
-        if as_trained and abs(mean_logit - config.mean_logit) > _SERVER_ROUNDING:
+        mean_logit = channel.mean_logit(policy.model)
+        if abs(mean_logit - config.mean_logit) > _SERVER_ROUNDING:
             warn(
-                f"On the channel's stored examples, the server's mean logit is {mean_logit:.2f}, "
+                f"On the channel's stored states, the server's mean logit is {mean_logit:.2f}, "
                 f"where training had {config.mean_logit:.2f}. Its weights or its chat template "
                 f"differ from those of {config.model}, so the tokens may mean something else to it."
             )
-        return config.offset_for(mean_logit)
+        return config.offset + mean_logit - config.mean_logit
+
+    def _examples(self) -> Iterator[tuple[Observation, None]]:
+        return ((seen, None) for _, seen in self._draw(_THRESHOLD_EXAMPLES).batches())
+
+    def _without_thinking(self, model: LanguageModel) -> LanguageModel:
+        if not self.condition.think_tokens:
+            return model
+        if self._frozen is None:
+            return self._served(None, thinks=False)[0]
+        from softtape.llm.local.prefix_cache import PrefixCachedLM
+
+        return PrefixCachedLM(self._frozen)

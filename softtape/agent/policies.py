@@ -3,27 +3,30 @@
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import polars as pl
 from scipy.special import expit
 
-from softtape.agent.observation import Choices, Observation, Policy
-from softtape.agent.prompts import PromptBuilder
 from softtape.agent.settings import AgentSettings
-from softtape.agent.telling import Teller
 from softtape.data.simulator import filtered_drift
 from softtape.errors import require
 from softtape.llm.prompt import Answer, LanguageModel, Picture, Prompt, Sampling, StepReader
+from softtape.prompts.builder import PromptBuilder
+from softtape.prompts.observation import Choices, Observation, Policy
+from softtape_adapter.facts import Fact
+from softtape_adapter.words import heaviest_words
 
 if TYPE_CHECKING:
-    from softtape.channel.channel import Channel
+    from softtape_adapter.channel import Channel
 
 _NOTE_STREAM = 1
 # Enough tokens to fill a CPU's matrix products, and few enough for progress to show.
 _DECISIONS_AT_ONCE = 128
 _STATES_AT_ONCE = 2**18
+_WORDS_TOLD = 3  # of each token
 
 _RULES: dict[str, Callable[[Observation], np.ndarray]] = {
     "above_open": lambda seen: seen.closes[:, -1] > 1,
@@ -40,13 +43,10 @@ def rule(name: str) -> Policy:
     return lambda seen: Choices(_RULES[name](seen))
 
 
-def probe(channel: "Channel") -> Policy:
-    """Long when the ridge regression on the encoder's state forecasts a return above the usual."""
-    return _ProbePolicy(channel)
-
-
 @dataclass(frozen=True)
-class _ProbePolicy:
+class ProbePolicy:
+    """Long when the ridge regression on the encoder's state forecasts a label above the usual."""
+
     channel: "Channel"
 
     def __call__(self, seen: Observation) -> Choices:
@@ -59,8 +59,8 @@ class _ProbePolicy:
         days, probe = len(steps[0]), self.channel.probe
         rows = np.tile(np.arange(days), len(steps))
         ends = np.repeat([seen.prices.shape[1] for seen in steps], days)
-        states = self.channel.encoder.states_at(steps[-1].prices, rows, ends)
-        forecasts = probe(states.to(probe.weight.device)).cpu().numpy().reshape(len(steps), days)
+        states = self.channel.encoder.states_at(steps[-1], rows, ends)
+        forecasts = probe(states).float().cpu().numpy().reshape(len(steps), days)
         return [Choices(step > 0, {"forecast": step}) for step in forecasts]
 
 
@@ -82,15 +82,15 @@ class History:
     closes: np.ndarray
     """The open, which is 1, then the last close of each completed interval."""
     actions: np.ndarray
-    """The day's earlier decisions: 1, 0, or NaN for one that failed."""
+    """The day's earlier positions, with NaN for a decision that failed."""
     step: int
     """The decision's number in the day, from 0."""
     seed: int
     """A seed for any random draw. It depends only on the run's seed, the stock-day and the step."""
 
 
-def one_at_a_time(decide: Callable[[History], bool | None]) -> Policy:
-    """A user's function as a policy: true is long, false is flat, and None is a failed decision."""
+def one_at_a_time(decide: Callable[[History], float | None]) -> Policy:
+    """A user's function as a policy: it returns a position, or None for a failed decision."""
 
     def policy(seen: Observation) -> Choices:
         days = zip(seen.prices, seen.volumes, seen.closes, seen.actions, seen.seeds(), strict=True)
@@ -108,14 +108,52 @@ def one_at_a_time(decide: Callable[[History], bool | None]) -> Policy:
             )
             for prices, volumes, closes, actions, seed in days
         ]
-        for answer in answers:
-            require(
-                answer is None or (np.ndim(answer) == 0 and answer in (0, 1)),
-                f"A policy must return True, False or None, not {answer!r}.",
-            )
-        return Choices(np.array(answers, dtype=float))
+        return Choices(np.array([_position(answer) for answer in answers]))
 
     return policy
+
+
+def _position(answer: Any) -> float:
+    if answer is None:
+        return np.nan
+    value = answer.item() if getattr(answer, "ndim", None) == 0 else answer  # of NumPy or torch
+    require(
+        isinstance(value, Real) and np.isfinite(float(value)),
+        "A policy must return a position, such as True, False, -1 or 0.5, or None for a failed "
+        f"decision, not {answer!r}.",
+    )
+    return float(value)
+
+
+Teller = Callable[[Observation, Any], list[str]]
+"""Plain words for each stock-day in place of soft tokens, from its prices or its state."""
+
+
+def top_words(channel: "Channel") -> Teller:
+    """Each token's heaviest words, in order."""
+
+    def tell(seen: Observation, states: Any) -> list[str]:
+        tokens: Any = channel.speak(states)
+        days = (
+            heaviest_words(day, channel.words, _WORDS_TOLD) for day in tokens.word_weights.tolist()
+        )
+        return [", ".join(" ".join(token) for token in day) for day in days]
+
+    return tell
+
+
+def exact_facts(facts: Mapping[str, Fact], scales: Mapping[str, Sequence[float]]) -> Teller:
+    """Each fact's first high or low word, with "very" beyond one standard deviation."""
+
+    def said(fact: Fact, score: float) -> str:
+        word = (fact.high if score > 0 else fact.low)[0]
+        return f"very {word}" if abs(score) > 1 else word
+
+    def tell(seen: Observation, states: Any) -> list[str]:
+        scores = [(fact.of(seen.prices) - scales[n][0]) / scales[n][1] for n, fact in facts.items()]
+        return [", ".join(map(said, facts.values(), day)) for day in np.transpose(scores).tolist()]
+
+    return tell
 
 
 class Shown(NamedTuple):
@@ -136,23 +174,24 @@ class ModelPolicy:
     settings: AgentSettings
     channel: "Channel | None" = None
     teller: Teller | None = None
+    thinks: bool = False
     offset: float = 0.0
 
-    def __post_init__(self) -> None:
-        if self.channel is not None:
-            self._follow = self.channel.encoder.follower()
-
-    def show(self, seen: Observation) -> Shown:
-        pictures = self.prompts.pictures(seen)
+    def show(self, seen: Observation, states: Any = None) -> Shown:
+        """`states` stand in for those that the channel's encoder would give."""
+        pictures, channel = self.prompts.pictures(seen), self.channel
+        if channel is not None and channel.adapter is not None and states is None:
+            states = channel.encoder.embed(seen.prices, seen.volumes)
         if self.teller is not None:
-            return Shown(pictures, told=self.teller(seen.prices))
-        if self.channel is None or self.channel.adapter is None:
+            return Shown(pictures, told=self.teller(seen, states))
+        if channel is None or (tokens := channel.speak(states)) is None:
             return Shown(pictures)
-        tokens, word_weights = self.channel.tokens_and_weights(self._follow(seen.prices))
-        return Shown(pictures, tokens, None if word_weights is None else word_weights.cpu().numpy())
+        said = tokens.word_weights
+        weights = None if said is None else said.detach().float().cpu().numpy()
+        return Shown(pictures, tokens.embeddings.detach(), weights)
 
-    def __call__(self, seen: Observation) -> Choices:
-        shown = self.show(seen)
+    def __call__(self, seen: Observation, states: Any = None) -> Choices:
+        shown = self.show(seen, states)
         pictures, tokens, _, told = shown
         records: dict[str, Any] = {}
         if self.prompts.shows_chart:
@@ -222,13 +261,13 @@ class ModelPolicy:
             "failure": _texts(answer.failure for answer in answers),
             "prompt": _texts(map(str, prompts)),
         }
-        if self.settings.think_tokens:
+        if self.thinks:
             records["thought"] = _texts(answer.thought for answer in answers)
         return Choices(actions, records)
 
-    def logits(self, examples: Iterable[Observation]) -> np.ndarray:
+    def logits(self, examples: Iterable[tuple[Observation, Any]]) -> np.ndarray:
         """The model's logits, before the offset: what an offset is fitted on."""
-        logits = np.concatenate([self(seen).records["logit"] for seen in examples])
+        logits = np.concatenate([self(*example).records["logit"] for example in examples])
         require(
             np.isfinite(logits).mean() >= 0.5,
             "No threshold can be fitted: the model gives no log-probabilities for Long and Flat.",

@@ -12,7 +12,12 @@ import numpy as np
 import polars as pl
 
 from softtape import progress
-from softtape.agent.observation import (
+from softtape.data.labels import labels
+from softtape.data.panel import Panel
+from softtape.data.simulator import mirrored
+from softtape.errors import SofttapeError
+from softtape.io.formats import read_table_header, write_table
+from softtape.prompts.observation import (
     Choices,
     Observation,
     Policy,
@@ -20,22 +25,10 @@ from softtape.agent.observation import (
     anonymous,
     day_keys,
 )
-from softtape.data.labels import labels
-from softtape.data.panel import Panel
-from softtape.data.simulator import mirrored
-from softtape.errors import SofttapeError, require
-from softtape.io.formats import read_table_header, write_table
 from softtape.runtime import Runtime
 
 ORDER = ("date", "symbol", "step")
 RULE_BATCH = 4096
-
-
-def require_playable(panel: Panel, interval: int) -> None:
-    require(
-        interval >= 1 and panel.decision_counts(interval).any(),
-        f"No day has room for a decision, which takes two intervals of {interval} minutes.",
-    )
 
 
 def batches(panel: Panel, interval: int, size: int) -> Iterator[np.ndarray]:
@@ -53,7 +46,7 @@ def play(
         play_batch(panel.take(rows), policy, interval=interval, seed=seed, replay=replay)
         for rows in batches(panel, interval, RULE_BATCH)
     ]
-    return pl.concat(tables).sort(ORDER)
+    return pl.concat(tables, how="vertical_relaxed").sort(ORDER)
 
 
 def play_batch(
@@ -116,6 +109,7 @@ def _table(days: Panel, interval: int, actions: np.ndarray) -> pl.DataFrame:
         "timestamp": last_seen + np.timedelta64(1, "m"),
         **found,
     }
+    is_long_or_flat = np.isin(actions[~np.isnan(actions)], (0, 1)).all()
     each_day = pl.DataFrame({"symbol": days.symbols.tolist(), "date": days.dates})
     return (
         pl.concat([each_day] * steps)
@@ -127,7 +121,7 @@ def _table(days: Panel, interval: int, actions: np.ndarray) -> pl.DataFrame:
             ),
         )
         .with_columns(
-            pl.col("action").cast(pl.Int8),
+            pl.col("action").cast(pl.Int8 if is_long_or_flat else pl.Float64),
             pl.col("timestamp").dt.replace_time_zone("UTC").dt.convert_time_zone(days.timezone),
         )
     )

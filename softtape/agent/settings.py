@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Literal
 from softtape.errors import require
 from softtape.llm.served.client import ServerSettings
 from softtape.llm.settings import ModelSettings
+from softtape.prompts.builder import ViewSettings
 from softtape.settings import Parsed, Settings, require_at_least, setting
 
 if TYPE_CHECKING:
-    from softtape.channel.channel import Channel
+    from softtape_adapter.channel import Channel
 
-See = Literal["none", "text", "chart", "both"]
 Rule = Literal[
     "above_open",
     "below_open",
@@ -24,47 +24,10 @@ Rule = Literal[
     "probe",
 ]
 
-DEFAULT_INTERVAL = 10
 
+class AgentSettings(Settings):
+    """What a model remembers through the day, and how its answer becomes a decision."""
 
-class ViewSettings(Settings):
-    """What the model sees of the market. An adapter that is played fills in what is unset."""
-
-    see: See | None = None
-    """What the prompt shows besides any soft tokens. By default it shows the prices as text if
-    there are no tokens, and otherwise what the adapter was trained with."""
-    interval: int | None = None
-    """The minutes between decisions. By default they are the adapter's own, or else 10."""
-    chart_size: int | None = None
-    """The chart's side in pixels. By default it is the adapter's own, or else 256."""
-    chart_style: str | None = setting(None, choices="softtape_charts.renderer:STYLES")
-    """How the chart is drawn. By default it is the adapter's own style, or else quote: a line
-    under the day's change. The others are line and candles, and each has a twin with or without
-    volume, such as line_volume and candles_plain."""
-    text_style: Literal["numbers", "words"] | None = None
-    """How prices are written: as signed numbers, or with words such as rose and down. By default
-    it is the adapter's own style, or else numbers."""
-    prompt: str | Path | None = setting(None, flag=Path | None, fingerprinted=True)
-    """The file of a Jinja template to use in place of the standard prompt. In Python, it may also
-    be the template's text."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_at_least(1, self, "interval")
-        require_at_least(128, self, "chart_size")
-
-
-class ThinkingSettings(ViewSettings):
-    think_tokens: int = 0
-    """Let a thinking model think for up to this many tokens before each answer and note. With 0,
-    its thinking is turned off."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_at_least(0, self, "think_tokens")
-
-
-class AgentSettings(ThinkingSettings):
     account: Literal["none", "position", "ledger", "summary"] = "none"
     """Show the position and its entry, the last 8 trades, or realised and open profit."""
     notes: int | None = None
@@ -95,7 +58,7 @@ class AgentSettings(ThinkingSettings):
         )
 
 
-class ShownSettings(ThinkingSettings, ModelSettings):
+class ShownSettings(ViewSettings, ModelSettings):
     """A model, and what it is shown."""
 
     adapter: "Channel | str | Path | None" = setting(None, flag=Path | None, fingerprinted=True)
@@ -104,8 +67,15 @@ class ShownSettings(ThinkingSettings, ModelSettings):
     tell: Literal["none", "top_words", "facts"] = "none"
     """As a control, write plain words in place of soft tokens: the adapter's top words, or the
     exact facts. Any model or server takes them."""
+    think_tokens: int = 0
+    """Let a thinking model think for up to this many tokens before each answer and note. With 0,
+    its thinking is turned off."""
     server: Parsed[ServerSettings, dict] = setting(factory=ServerSettings)
     """Where to find the model, if it is behind an OpenAI-compatible server."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(0, self, "think_tokens")
 
     @property
     def shows_something(self) -> bool:
@@ -126,22 +96,18 @@ class Condition(AgentSettings, ShownSettings):
     """Play a rule in place of a model. probe needs an adapter, and exact_filter simulated bars."""
     move_channel: bool = False
     """Play the adapter through another --model, with no training. Its words are embedded again,
-    and its offset is fitted anew on the training days that it stores."""
+    and its offset is fitted anew on the states that it stores."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(self.rule != "probe" or self.adapter, "--rule probe needs an --adapter.")
-        require(self.tell != "top_words" or self.adapter, "--tell top_words needs an --adapter.")
-        require(
-            not self.move_channel or (self.adapter and (self.model or self.random_weights)),
-            "--move_channel needs an --adapter, and the --model to move it to.",
+        is_switched = (
+            self.part(AgentSettings) != AgentSettings()
+            or self.tell != "none"
+            or any([self.see, self.prompt, self.chart_size, self.think_tokens])
+            or any([self.server.url, self.move_channel])
         )
-        # A resumed run may have its styles spelt out, although a rule sees no chart and no text.
-        styles = {"chart_style": self.chart_style, "text_style": self.text_style}
-        unswitched = AgentSettings(interval=self.interval, **styles)  # type: ignore[arg-type]
-        asks_a_model = self.server.url or self.tell != "none" or self.move_channel
         require(
-            self.rule is None or (self.part(AgentSettings) == unswitched and not asks_a_model),
+            self.rule is None or not is_switched,
             f"--rule {self.rule} asks no model, so it takes no switch but --interval.",
         )
         if self.server.url:
@@ -154,3 +120,18 @@ class Condition(AgentSettings, ShownSettings):
                 and not self.move_channel,
                 "--revision, --random_weights and --move_channel apply only to a model in process.",
             )
+
+    @property
+    def fits_on_bars(self) -> bool:
+        """Whether the policy fits something on training dates. A channel brings its own."""
+        return self.adapter is None and (self.fit_threshold or self.tell == "facts")
+
+    def require_its_channel(self) -> None:
+        """A study adds the channel to a condition only once it has been trained."""
+        has_channel = self.adapter is not None
+        require(self.rule != "probe" or has_channel, "--rule probe needs an --adapter.")
+        require(self.tell != "top_words" or has_channel, "--tell top_words needs an --adapter.")
+        require(
+            not self.move_channel or (has_channel and (self.model or self.random_weights)),
+            "--move_channel needs an --adapter, and the --model to move it to.",
+        )

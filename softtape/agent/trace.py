@@ -9,21 +9,20 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from softtape.agent.charts import draw_chart
-from softtape.agent.observation import anonymous
 from softtape.agent.policies import picture_hash
 from softtape.audit.decisions import DECISIONS_FILE, read_decisions
 from softtape.data.panel import Panel
 from softtape.errors import require
 from softtape.io.formats import read_table_header
-from softtape.io.run_folder import FIRST_RELEASE
 from softtape.llm.prompt import Picture
+from softtape.prompts.charts import draw_chart
+from softtape.prompts.observation import anonymous
+from softtape_adapter.words import heaviest_words
 from softtape_charts import ChartConfig
 
 # Prompts are kept apart from the decisions, which they would outweigh many times.
 PROMPTS_FILE = "prompts.parquet"
 PROMPT_COLUMNS = ("note_prompt", "prompt", "chart_hash")
-_WORDS_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -68,8 +67,7 @@ class DecisionTrace:
         require(len(day), f"These bars do not hold {self.title}. Give the run's own --bars.")
         minutes = (self.record["step"] + 1) * self.header["interval"]
         prices, volumes = anonymous(day.prices[:, :minutes], day.volumes[:, :minutes])
-        style = self.header.get("chart_style", FIRST_RELEASE["chart_style"])
-        config = ChartConfig(size=self.header["chart_size"], style=style)
+        config = ChartConfig(size=self.header["chart_size"], style=self.header["chart_style"])
         chart = Picture(draw_chart(config, prices[0], volumes[0], int(day.lengths[0])))
         require(
             picture_hash(chart) == self.record["chart_hash"],
@@ -81,13 +79,10 @@ class DecisionTrace:
 
 def token_lines(word_weights: Iterable[Sequence[float]], words: Sequence[str]) -> list[str]:
     """A line for each soft token, with its heaviest words."""
-    lines = []
-    for number, weights in enumerate(word_weights, start=1):
-        heaviest = np.argsort(weights)[::-1][:_WORDS_SHOWN]
-        lines.append(
-            f"Token {number}: " + ", ".join(f"{words[i]} {weights[i]:.0%}" for i in heaviest)
-        )
-    return lines
+    return [
+        f"Token {number}: " + ", ".join(f"{word} {weight:.0%}" for word, weight in token.items())
+        for number, token in enumerate(heaviest_words(word_weights, words), start=1)
+    ]
 
 
 def read_trace(

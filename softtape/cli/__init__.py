@@ -6,29 +6,42 @@ import re
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from contextvars import copy_context
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from softtape import progress
 from softtape.cli.commands import COMMANDS
-from softtape.errors import SofttapeError, SofttapeWarning, require
+from softtape.config_text import load_yaml
+from softtape.errors import SofttapeError, SofttapeWarning, blaming, require
 from softtape.flags import Parser
+from softtape.io import migrations
 from softtape.io.files import read_text
 from softtape.runtime import IN_COMMAND
 from softtape.settings import leaves
 
 
 class _CommandParser(Parser):
+    unused: Sequence[str] = ()
+
     def parse_path(self, path: Any, *arguments: Any, **keywords: Any) -> Any:
         """Read a config in any usual encoding. One without a setting sets nothing."""
         text = read_text(Path(path), "config")
         is_empty = all(re.fullmatch(r"\s*(---|\.\.\.)?\s*(#.*)?", row) for row in text.split("\n"))
-        try:
-            return self.parse_string("{}" if is_empty else text, "", *arguments, **keywords)
-        except SofttapeError as error:
-            raise SofttapeError(f"{path}: {error}") from error
+        with blaming(str(path)):
+            text = "{}" if is_empty else self._migrated(text)
+            return self.parse_string(text, "", *arguments, **keywords)
+
+    def _migrated(self, text: str) -> str:
+        with suppress(yaml.YAMLError):  # The parser then names the mistake.
+            if isinstance(stored := load_yaml(text), dict):
+                kept = migrations.config(stored, self.unused)
+                return text if kept == stored else yaml.safe_dump(kept, sort_keys=False)
+        return text
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -67,6 +80,7 @@ def parse(arguments: list[str]) -> tuple[str, dict[str, Any]]:
         "--config", action="config", help=f"A YAML file of these settings{or_preset}."
     )
     parser.add_settings(kind)
+    parser.unused = kind.unused
     parser.parse_args(flags)  # With the defaults filled in, for --print_config.
     # A resumed run takes what is not given from its record, so the defaults must stay out.
     given = parser.parse_args(flags, defaults=False)

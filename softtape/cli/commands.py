@@ -41,7 +41,7 @@ def _show_audit(result: Any, given: Given) -> None:
 
 def _show_trained(what: str) -> Callable[[Any, Given], None]:
     def show(trained: Any, given: Given) -> None:
-        from softtape.training.logs import describe_best
+        from softtape.curves import describe_best
 
         progress.show(f"{what}: {given['out']}. {describe_best(trained.metrics)}")
 
@@ -122,12 +122,12 @@ COMMANDS = {
     ),
     "train encoder": Command(
         "Pretrain the GRU with VICReg.",
-        "softtape.workflows.encoders:train_encoder",
+        "softtape.workflows.training:train_encoder",
         _show_trained("Encoder"),
     ),
     "train adapter": Command(
         "Fine-tune the adapter through the frozen model.",
-        "softtape.workflows.channels:train_adapter",
+        "softtape.workflows.training:train_adapter",
         _show_trained("Channel"),
     ),
     "scorecard": Command(
@@ -136,7 +136,7 @@ COMMANDS = {
         _show_results,
     ),
     "embed": Command(
-        "Write an encoder's states to Parquet.", "softtape.workflows.states:embed", _show_states
+        "Write an encoder's states to Parquet.", "softtape.workflows.training:embed", _show_states
     ),
     "ask": Command(
         "Put any question to the model about one stock-day.",
@@ -160,7 +160,7 @@ COMMANDS = {
     ),
     "inspect": Command(
         "Show what the model was given and what it answered for one decision.",
-        "softtape.workflows.inspection:inspect_decision",
+        "softtape.workflows.asking:inspect_decision",
         _show_trace,
     ),
     "swap": Command(

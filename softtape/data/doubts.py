@@ -4,12 +4,15 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import date
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from softtape.data.calendars import MINUTE_US, Sessions, first_guessed_date, sessions_around
 from softtape.data.panel import CLOSE, Panel
+from softtape.errors import warn
+from softtape.notes import Note
 
 SPLIT_RATIO = 1.4  # just short of three for two
 TICK_RATIO = 1.1
@@ -282,3 +285,20 @@ def _quiet_starts(roots: np.ndarray, moves: np.ndarray) -> Iterator[tuple[int, i
             if quiet and before < _QUIET * after and plausible and present[start:].mean() >= _DENSE:
                 yield int(day), int(start)
                 break
+
+
+def provenance(days: Panel) -> dict[str, Any]:
+    """Return the fields of an `Arm` that say where its bars came from, and what is wrong there."""
+    notes: list[Note] = []
+    if days.simulation is not None:
+        notes = [Note("simulated", "The bars are simulated.")]
+    elif days.may_be_simulated:
+        text = "The bars have the simulator's symbols, so they may be simulated."
+        notes = [Note("maybe_simulated", text)]
+    calendar, filled = None if notes else days.calendar, filled_price_doubt(days)
+    notes += [Note("damaged_bars", doubt) for doubt in days.doubts if doubt != filled]
+    if filled:
+        notes.append(Note("filled_prices", filled))
+        if filled not in days.doubts:
+            warn(filled)
+    return {"calendar": calendar, "notes": notes}

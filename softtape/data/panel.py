@@ -83,3 +83,9 @@ class Panel:
         for values in (self.dates.astype(np.int64), self.prices, self.volumes):
             digest.update(np.ascontiguousarray(values).data)
         return digest.hexdigest()[:16]
+
+
+def relative_volumes(volumes: np.ndarray) -> np.ndarray:
+    """Volumes, (..., minute), over the day's first that is not zero. That hides their level."""
+    first = np.take_along_axis(volumes, (volumes > 0).argmax(axis=-1)[..., None], axis=-1)
+    return volumes / np.where(first > 0, first, 1)

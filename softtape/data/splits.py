@@ -1,6 +1,6 @@
 """Dates in order: train, validation, test; walk-forward folds; and samples spread over dates."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from itertools import pairwise
 from typing import TYPE_CHECKING, Generic, Literal, TypeVar
@@ -132,3 +132,35 @@ def sample_over_dates(
     missing = limit - len(whole)
     spaced = ((np.arange(missing) + rng.random()) * len(candidates) / missing).astype(int)
     return panel.take(np.sort(np.r_[whole, candidates[spaced]]))
+
+
+@dataclass(frozen=True, kw_only=True)
+class SeenDates:
+    """The first and last dates that training saw. Simulated ones never count against real bars."""
+
+    real: list[str] | None = None
+    simulated: list[str] | None = None
+
+    def spans(self, panel: Panel) -> list[list[str]]:
+        """The spans seen on bars of this panel's kind."""
+        return [span for kind in panel.kinds if (span := getattr(self, kind))]
+
+    def covers(self, panel: Panel) -> np.ndarray:
+        """Whether each stock-day's date lies in one of those spans."""
+        covered = np.zeros(len(panel), bool)
+        for first, last in np.array(self.spans(panel), "datetime64[D]"):
+            covered |= (first <= panel.dates) & (panel.dates <= last)
+        return covered
+
+    def last(self, panel: Panel) -> str | None:
+        return max((last for _, last in self.spans(panel)), default=None)
+
+    def including(self, *parts: "Panel | Corpus") -> "SeenDates":
+        dates = [str(part.dates[end]) for part in parts for end in (0, -1)]
+        spans = {kind: dates + (getattr(self, kind) or []) for kind in parts[0].kinds}
+        return replace(self, **{kind: [min(seen), max(seen)] for kind, seen in spans.items()})
+
+    def __str__(self) -> str:
+        spans = [("", self.real), ("simulated dates from ", self.simulated)]
+        known = [f"{kind}{span[0]} to {span[1]}" for kind, span in spans if span]
+        return ", and ".join(known) or "dates that softtape does not know"

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import polars as pl
 import torch
 
+from softtape.curves import Logging, check_wandb, wandb_run
 from softtape.dealer import api, tables
 from softtape.dealer.experiments import Run
 from softtape.dealer.network import Frozen, PolicyAttention
@@ -19,7 +20,7 @@ from softtape.dealer.processes import do_all, usable_cores
 from softtape.dealer.results import summarise
 from softtape.dealer.settings import DealerMarket, Protocol, Stream, Training, generator
 from softtape.dealer.testbed import Testbed
-from softtape.dealer.training import Examples, Learner
+from softtape.dealer.training import Learner, Rounds
 from softtape.errors import SofttapeError
 from softtape.io.formats import read_table_header, write_table
 from softtape.io.run_folder import RunFolder
@@ -27,9 +28,7 @@ from softtape.io.weights import read_weights, write_weights
 from softtape.report.blocks import Block
 from softtape.runtime import Hardware, Runtime
 from softtape.settings import as_json, identity, require_at_least, setting
-from softtape.training.logs import check_wandb, wandb_run
-from softtape.training.settings import Logging, Schedule
-from softtape.training.trainer import fit
+from softtape.trainer import fit
 from softtape.workflows import workflow
 
 _WEIGHTS, _SCORES = "network.safetensors", "scores.parquet"
@@ -126,7 +125,7 @@ def _train_and_play(settings: DealerSettings, testbed: Testbed, job: _Job) -> No
 
 
 def _train(settings: DealerSettings, job: _Job) -> None:
-    examples = Examples(
+    examples = Rounds(
         settings.market,
         settings.part(Protocol),
         settings.train,
@@ -139,8 +138,9 @@ def _train(settings: DealerSettings, job: _Job) -> None:
     with wandb_run(settings, job.folder, identity(settings)) as wandb:
         fit(
             learner,
-            examples.batch,
-            schedule=Schedule(steps=settings.train.steps, check_every=_CHECKPOINT_EVERY),
+            examples,
+            steps=settings.train.steps,
+            check_every=_CHECKPOINT_EVERY,
             runtime=Runtime(Hardware(accelerator="cpu")),
             folder=job.folder,
             description=f"Training {job.folder.name}",

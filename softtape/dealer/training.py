@@ -3,7 +3,6 @@
 An example is a round of the loop with the exact actor and the sample average.
 """
 
-import math
 from itertools import repeat
 
 import numpy as np
@@ -17,9 +16,10 @@ from softtape.dealer.loop import State, exact_actor, play, sample_average
 from softtape.dealer.market import ACTIONS, STATES, draw_families, draw_policies, draw_unstructured
 from softtape.dealer.network import PolicyAttention
 from softtape.dealer.settings import NOMINAL, DealerMarket, Protocol, Stream, Training, generator
+from softtape.trainer import StepData, with_schedule
 
 
-class Examples:
+class Rounds(StepData):
     """Each example is one round, chosen at random, of a trajectory of its own."""
 
     def __init__(
@@ -31,6 +31,7 @@ class Examples:
         run: int,
         unstructured: bool = False,
     ) -> None:
+        super().__init__(training.steps)
         self._seed, self._run, self._batch_size = protocol.seed, run, training.batch_size
         rng, count = generator(protocol.seed, Stream.EXAMPLES, run), training.examples
         if unstructured:
@@ -122,9 +123,4 @@ class Learner(LightningModule):
         optimizer = torch.optim.AdamW(
             self.parameters(), lr=self._settings.learning_rate, weight_decay=0.01, fused=True
         )
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: self._rate(step))
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
-
-    def _rate(self, step: int) -> float:
-        elapsed = (step - _WARMUP_STEPS) / max(1, self._settings.steps - _WARMUP_STEPS)
-        return (step + 1) / _WARMUP_STEPS if elapsed < 0 else (1 + math.cos(math.pi * elapsed)) / 2
+        return with_schedule(optimizer, "cosine", self._settings.steps, _WARMUP_STEPS)

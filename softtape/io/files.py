@@ -1,5 +1,6 @@
 """Write files so that they appear whole or not at all, and read text in any usual encoding."""
 
+import errno
 import hashlib
 import os
 import re
@@ -29,15 +30,31 @@ def atomic(path: Path) -> Iterator[Path]:
     It lies in the same folder, since a rename is atomic only within one file system.
     """
     path = path.expanduser()
-    path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f"{PARTIAL}{os.getpid()}-{path.name}")
+    with naming_a_full_disk(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield partial
+            with partial.open("rb+") as written:
+                os.fsync(written.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def naming_a_full_disk(path: Path | None = None) -> Iterator[None]:
+    """polars, Arrow and Python each raise their own error for it, all with the system's words."""
     try:
-        yield partial
-        with partial.open("rb+") as written:
-            os.fsync(written.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+        yield
+    except Exception as error:
+        full = (os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))
+        if isinstance(error, SofttapeError) or not any(words in str(error) for words in full):
+            raise
+        raise SofttapeError(
+            f"There is no room to write {path or 'a file'}: the disk or your quota is full. What "
+            "was saved before is whole. Free some space, and run the same command again."
+        ) from error
 
 
 def require_writable(folder: Path) -> Path:
@@ -70,12 +87,16 @@ def file_digest(path: Path) -> bytes:
 
 
 def read_text(path: Path, what: str, encoding: str | None = None) -> str:
-    """Read a small file that the user typed. Without `encoding`, it is told from the bytes."""
+    """Read a small file that the user typed, in `encoding` or else as told from its bytes.
+
+    Valid UTF-8 is always read as that, since `--encoding` may be meant for the bars alone.
+    """
     require(path.is_file(), f"No {what} at {path}.")
-    if encoding is None:
-        encoding, guess = detect_encoding(path.read_bytes())
-        if guess:
-            remark_on_guess(str(path), guess)
+    found, guess = detect_encoding(content := path.read_bytes())
+    is_utf8 = found == "utf_8" and content.decode(errors="ignore").encode() == content
+    if guess and encoding is None:
+        remark(f"{path} is {guess}. If that is wrong, save it as UTF-8.")
+    encoding = found if is_utf8 or encoding is None else encoding
     with naming_encoding(str(path), encoding):
         return path.read_text(encoding).removeprefix("\ufeff")
 

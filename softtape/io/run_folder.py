@@ -1,6 +1,7 @@
 """An `out` folder belongs to one run. That run resumes there, and any other is refused.
 
-A run resumes with the settings of its record, whatever the defaults have become since.
+A run resumes with the settings of its record. One that an earlier release began is never gone on
+with, since its later steps would follow other code than its first.
 """
 
 import platform
@@ -14,8 +15,9 @@ from typing import Any, Self, TypeVar
 
 from softtape.errors import SofttapeError, require
 from softtape.flags import parse_keywords
+from softtape.io import migrations
 from softtape.io.files import PARTIAL
-from softtape.io.formats import is_foreign, read_document, require_own, write_document
+from softtape.io.formats import VERSIONS, is_foreign, read_document, require_own, write_document
 from softtape.io.lock import HOLDER, LOCK, holding
 from softtape.progress import is_rank_zero, remark
 from softtape.settings import as_json, build, default_of, identity, leaves
@@ -24,48 +26,9 @@ S = TypeVar("S")
 
 RECORD = "run.json"
 
-# Each setting that the first release lacked, with the value that stands for what that release did.
-# A record that lacks the setting takes this value. A test fails if a new setting is missing here.
-FIRST_RELEASE: dict[str, Any] = {
-    "chart_style": "candles",
-    "cost_bps": None,
-    "finetune.facts": None,
-    "finetune.grounding": 0.0,
-    "move_channel": False,
-    "on_conflict": "refuse",
-    "episodes": "day",
-    "fill": "close",
-    "folds": 1,
-    "positions": None,
-    "pretrain.features": [
-        "log_return",
-        "since_open",
-        "bar_range",
-        "place_in_bar",
-        "from_running_mean",
-        "place_in_day",
-        "volatility",
-    ],
-    "pretrain.recall_weight": None,
-    "pretrain.recipe": "windows",
-    "pretrain.stock_days": None,
-    "quantize": None,
-    "reading": 0,
-    "sampling": "rotating",
-    "score": "predictive",
-    "seeds": None,
-    "server.structured_output": "off",
-    "simulation.market": "drift",
-    "tell": "none",
-    "text_style": "numbers",
-    "think_tokens": 0,
-    "sell": None,
-    "skip_dropped": True,
-    "variants": {},
-}
-
 _LIBRARIES = ("softtape", "torch", "lightning", "transformers", "peft", "numpy", "polars", "scipy")
 _REMEDY = "Choose another --out."
+_FINAL_FILES = ("results.json", "encoder.safetensors", "channel.safetensors")
 
 
 def holding_out(kind: type, keywords: Mapping[str, Any]) -> AbstractContextManager[None]:
@@ -85,14 +48,18 @@ def settle(kind: type[S], keywords: Mapping[str, Any]) -> S:
     record = _read_record(given.get("out"), command) if command else None
     if record is None:
         return fresh
-    recorded = FIRST_RELEASE | record["settings"]
+    recorded = record["settings"]
+    if _is_of_an_earlier_release(record, fresh):
+        is_finished = any((given["out"] / name).exists() for name in _FINAL_FILES)
+        require(is_finished, _cannot_go_on(given["out"]))
+        # Its results can still be read, if the settings that it lacks are left as they come.
+        recorded = {k: v for k, v in identity(fresh).items() if k not in given} | recorded
     inherited = {
-        name: recorded[name]
+        name: record["settings"][name]
         for name, member in leaves(kind)
-        if name in recorded
+        if name in record["settings"]
+        and name not in given
         and not member.metadata.get("resume_safe")
-        # A config that spells out a new setting as unset says no more than one that lacks it.
-        and (name not in given or (given[name] is None and name not in record["settings"]))
     }
     try:
         resumed = build(kind, given | parse_keywords(kind, inherited))
@@ -106,6 +73,20 @@ def settle(kind: type[S], keywords: Mapping[str, Any]) -> S:
     if kept := [f"{k} {v}" for k, v in identity(resumed).items() if v != defaults[k]]:
         remark(f"Resuming {given['out']} with its own {', '.join(kept)}.")
     return resumed
+
+
+def _is_of_an_earlier_release(record: Mapping[str, Any], settings: Any) -> bool:
+    lacks_settings = not identity(settings).keys() <= record["settings"].keys()
+    return record["format_version"] < VERSIONS["run"] or lacks_settings
+
+
+def _cannot_go_on(path: Path) -> str:
+    return (
+        f"{path} holds a run that an earlier release of softtape began, and this one cannot go on "
+        "with it. Nothing there was changed. Start again with another --out. What that run "
+        "finished can still be used: give an encoder's folder to --encoder, a channel's to "
+        "--adapter, and an arm's to `softtape audit`."
+    )
 
 
 def _changed_settings(recorded: Mapping[str, Any], current: Mapping[str, Any]) -> list[str]:
@@ -148,11 +129,16 @@ class RunFolder:
         """Whether the folder outlives the workflow, and so is worth writing a report to."""
         return self._temporary is None
 
+    def require_same_release(self) -> None:
+        """Call this before adding any work to the folder."""
+        if self._record is not None:
+            is_earlier = _is_of_an_earlier_release(self._record, self._settings)
+            require(not is_earlier, _cannot_go_on(self.path))
+
     def check(self, **inputs: Any) -> None:
         """Refuse inputs that differ from the record's. Call this before any slow step."""
         self._inputs |= inputs
-        changed = _changed_inputs(self.recorded_inputs, inputs) if self.recorded_inputs else []
-        _require_same(self.path, [f"the {name} changed" for name in changed])
+        _require_same(self.path, _changed_inputs(self.recorded_inputs, inputs))
 
     def claim(self, **inputs: Any) -> None:
         """Record the run, with all the inputs checked so far and these."""
@@ -172,7 +158,7 @@ class RunFolder:
 
     def _amend(self, record: dict[str, Any]) -> None:
         """Record what a resumed run has added or may change. The rest stays as on its first day."""
-        now, before = as_json(self._settings), FIRST_RELEASE | record["settings"]
+        now, before = as_json(self._settings), record["settings"]
         amended = {
             name: now[name]
             for name, member in leaves(type(self._settings))
@@ -188,20 +174,24 @@ def enclosing_run(path: Path) -> tuple[Path, dict[str, Any]] | None:
     """The nearest run folder at or above `path`, and its recorded settings and `command`."""
     for folder in (path.resolve(), *path.resolve().parents):
         if (folder / RECORD).is_file() and not is_foreign(folder / RECORD):
-            record = read_document(folder / RECORD, "run")
-            return folder, FIRST_RELEASE | record["settings"] | {"command": record["command"]}
+            record = migrations.run_record(read_document(folder / RECORD, "run"))
+            return folder, record["settings"] | {"command": record["command"]}
     return None
 
 
 def _changed_inputs(recorded: Mapping[str, Any], current: Mapping[str, Any]) -> list[str]:
-    """An input that the record lacks cannot conflict, unless the first release had a fixed one."""
-
-    def differs(old: Any, new: Any) -> bool:
-        both = isinstance(old, dict) and isinstance(new, dict)
-        return bool(_changed_inputs(old, new)) if both else old != new
-
-    recorded = FIRST_RELEASE | dict(recorded)
-    return [name for name, new in current.items() if differs(recorded.get(name, new), new)]
+    """An input that the record lacks, such as a new variant's, cannot conflict with it."""
+    changes = []
+    for name, new in current.items():
+        old = recorded.get(name, new)
+        if isinstance(old, dict) and isinstance(new, dict):
+            if within := _changed_inputs(old, new):
+                changes.append(f"the {name} changed ({'; '.join(within)})")
+        elif old != new:
+            changes.append(
+                f"its revision was {old}" if name == "revision" else f"the {name} changed"
+            )
+    return changes
 
 
 def _read_record(path: Path | None, command: str) -> dict[str, Any] | None:
@@ -213,7 +203,7 @@ def _read_record(path: Path | None, command: str) -> dict[str, Any] | None:
     if not _holds_work(path):
         return None
     require((path / RECORD).is_file(), f"{path} holds other files. {_REMEDY}")
-    record = read_document(path / RECORD, "run")
+    record = migrations.run_record(read_document(path / RECORD, "run"))
     require(
         record["command"] == command,
         f"{path} holds a run of `softtape {record['command']}`. {_REMEDY}",

@@ -1,8 +1,9 @@
 """Which frozen model to use, and which one was used. No torch here."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import PureWindowsPath
 
-from softtape.settings import Settings
+from softtape.settings import Settings, setting
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
@@ -11,7 +12,7 @@ class ModelSettings(Settings):
     model: str | None = None
     """The frozen model's Hugging Face name or folder. By default it is the adapter's own model,
     or else SmolVLM-256M-Instruct."""
-    revision: str | None = None
+    revision: str | None = setting(None, fingerprinted=True)
     """The model's branch, tag or commit on the Hub."""
     random_weights: bool = False
     """As a control, use the model's architecture with seeded random weights."""
@@ -35,7 +36,23 @@ class ModelIdentity:
             model=self.name, revision=self.revision, random_weights=self.random_weights
         )
 
+    @property
+    def is_local(self) -> bool:
+        """Whether its name is a folder, and not a name on the Hub."""
+        return without_folders(self.name).startswith(".")
+
+    @property
+    def shareable(self) -> "ModelIdentity":
+        """The same without a path of this machine, for files that others may get."""
+        return replace(self, name=without_folders(self.name))
+
     def __str__(self) -> str:
         bits = self.fingerprint.partition("-")[2]
         random = " with random weights" if self.random_weights else ""
-        return self.name + random + (f" under --quantize {bits}" if bits else "")
+        return self.shareable.name + random + (f" under --quantize {bits}" if bits else "")
+
+
+def without_folders(name: str) -> str:
+    """A model's name. Of a path on any system, only the last part is kept, as "./last"."""
+    path = PureWindowsPath(name)
+    return f"./{path.name}" if path.root else name

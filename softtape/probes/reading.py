@@ -4,7 +4,7 @@ A score is the AUC of the difference between two answers' logits, which needs no
 chance that a case where the fact is above its usual level gets the higher logit.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import product
 from typing import Any
@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from softtape import progress
-from softtape.agent.observation import Observation, draw_examples, observation_order, observe
 from softtape.agent.policies import ModelPolicy, Shown
 from softtape.audit.estimates import Estimate
 from softtape.data.panel import Panel
@@ -20,13 +19,15 @@ from softtape.errors import AlikeAnswers, SofttapeError, require, warn
 from softtape.llm.prompt import Answer
 from softtape.probes.intervals import DateResampler
 from softtape.probes.questions import QUESTIONS, Question
+from softtape.prompts.observation import DaySample, Observation
 from softtape_adapter.facts import FACTS, Fact, measure_facts
 
 _USUAL_LEVEL_EXAMPLES = 2000
 _SWAPS = 20
 _AT_ONCE = 32
 _LEAST_AUC = 0.6  # Random weights come near it, and enough decisions make that significant.
-_QUICK_FACTS, _QUICK_QUESTIONS = ("direction", "volatility", "place", "day_direction"), 2
+_QUICK_FACTS, _QUICK_WORDINGS = ("direction", "volatility", "place", "day_direction"), 2
+QUICK_QUESTIONS = len(_QUICK_FACTS) * _QUICK_WORDINGS  # about each decision of the quick check
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +78,7 @@ def quick_reading(
 ) -> Reading:
     """The small check that goes with a verdict. A fact's usual level is that of the days played."""
     facts = {name: FACTS[name] for name in _QUICK_FACTS}
-    questions = {name: QUESTIONS["scored"][name][:_QUICK_QUESTIONS] for name in facts}
+    questions = {name: QUESTIONS["scored"][name][:_QUICK_WORDINGS] for name in facts}
     return reading_test(policy, facts, questions, days, days, model=model, count=count, seed=seed)
 
 
@@ -96,8 +97,7 @@ def reading_test(
     """Ask about `count` decisions of `test`. A fact holds when it is above its mean on `train`."""
     interval = policy.prompts.interval
     usual = _sample(train, facts, interval, _USUAL_LEVEL_EXAMPLES, seed)[2].mean(axis=0)
-    dates, batches, values = _sample(test, facts, interval, count, seed)
-    observations = list(batches)
+    dates, observations, values = _sample(test, facts, interval, count, seed)
     shown = [policy.show(seen) for seen in observations]
     asked = [question for name in facts for question in questions[name]]
     logits = _ask(policy, observations, shown, asked)
@@ -137,17 +137,17 @@ def reading_test(
 
 def _sample(
     panel: Panel, facts: Mapping[str, Fact], interval: int, count: int, seed: int
-) -> tuple[np.ndarray, Iterator[Observation], np.ndarray]:
+) -> tuple[np.ndarray, list[Observation], np.ndarray]:
     """Some decisions' dates, their observations in batches, and the facts, (decision, fact)."""
-    rows, examples = draw_examples(panel, interval, count, seed)
-    order = observation_order(examples)
-    ends = (examples.steps[order] + 1) * interval
+    rows, sample = DaySample.draw(panel, interval, count, seed)
+    places, observations = zip(*sample.batches(_AT_ONCE), strict=True)
+    order = np.concatenate(places)
     try:
-        values = measure_facts(facts, examples.prices.astype(float), order, ends)
+        values = measure_facts(facts, sample.prices, order, sample.ends[order])
     except ValueError as error:
         raise SofttapeError(f"A measure must give one number a stock-day: {error}") from error
     require(np.isfinite(values).all(), "A fact's measure gave a number that is not finite.")
-    return panel.dates[rows[order]], observe(examples, interval, _AT_ONCE), values
+    return panel.dates[rows[order]], list(observations), values
 
 
 def _ask(

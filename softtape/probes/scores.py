@@ -10,18 +10,14 @@ from softtape.audit.estimates import Estimate
 from softtape.data.panel import Panel
 from softtape.errors import require
 from softtape.probes.intervals import DateResampler
-from softtape.probes.ridge import Task, standardised
-from softtape.probes.targets import Moments, har_features
-from softtape_encoder.features import price_features
+from softtape_encoder.features import Minutes, compute_features
+from softtape_encoder.targets import Moments, RidgeProbes, har_features, standardised
 
 if TYPE_CHECKING:
-    from softtape.channel.encoder import GRUEncoder
+    from softtape_encoder.encoder import Encoder
 
 ALL_LABELS, HAR = "all", "har"
 _FEW_LABELS = (1000, 100)
-
-Embed = Callable[[np.ndarray], Any]
-"""From prices, (stock_day, minute, 4), to a vector for each stock-day at the last minute."""
 
 
 class Candidate(NamedTuple):
@@ -54,7 +50,7 @@ class Probed:
     rows: Mapping[str, Scores]
     train: Panel
     test: Panel
-    task: Task
+    task: RidgeProbes
     states: np.ndarray
     """The first row's standardised states at the test moments."""
 
@@ -66,43 +62,27 @@ class Probed:
         }
 
 
-def with_twin(name: str, encoder: "GRUEncoder", seed: int) -> dict[str, Candidate]:
-    def states_of(gru: "GRUEncoder") -> Callable[[Moments], np.ndarray]:
-        return lambda at: gru.states_at(at.prices, at.rows, at.ends).numpy()
+def with_twin(name: str, encoder: "Encoder", seed: int) -> dict[str, Candidate]:
+    """The encoder, and its untrained twin if it is softtape's GRU."""
+    from softtape_encoder.feature_encoder import FeatureEncoder
 
-    twin, trained_on = f"{name}_untrained", ["describe"] * encoder.description["recalls"]
-    return {
-        name: Candidate(states_of(encoder), "encoder", trained_on, twin),
-        twin: Candidate(states_of(encoder.untrained(seed).to(encoder.device)), "untrained"),
-    }
+    def states_of(each: "Encoder") -> Callable[[Moments], np.ndarray]:
+        return lambda at: each.states_at(at, at.rows, at.ends).numpy()
 
-
-def from_function(name: str, embed: Embed) -> Candidate:
-    """The function gets no later minute and no price level, as for a policy."""
-
-    def states(at: Moments) -> np.ndarray:
-        order, parts = np.argsort(at.ends, kind="stable"), []
-        for end in np.unique(at.ends):
-            prices = at.prices[at.rows[at.ends == end], :end]
-            given = embed(prices / prices[:, :1, :1])
-            vectors = np.asarray(given.detach().cpu() if hasattr(given, "detach") else given, float)
-            require(
-                vectors.ndim == 2 and len(vectors) == len(prices) and vectors.size,
-                f"{name} must return a vector for each stock-day, not the shape {vectors.shape} "
-                f"for prices of the shape {prices.shape}.",
-            )
-            require(np.isfinite(vectors).all(), f"{name} returned numbers that are not finite.")
-            parts.append(vectors)
-        require(len({part.shape[1] for part in parts}) == 1, f"{name}'s vectors vary in length.")
-        return np.concatenate(parts)[np.argsort(order)]
-
-    return Candidate(states, "encoder")
+    own = Candidate(states_of(encoder), "encoder")
+    if not isinstance(encoder, FeatureEncoder):
+        return {name: own}
+    own = own._replace(trained_on=["describe"] if encoder.recalls else [])
+    if (twin := encoder.untrained(seed)) is None:
+        return {name: own}
+    other = f"{name}_untrained"
+    return {name: own._replace(twin=other), other: Candidate(states_of(twin), "untrained")}
 
 
 BASELINES = {
     HAR: Candidate(har_features, "baseline"),
     "last_minute": Candidate(
-        lambda at: price_features(at.prices)[at.rows, at.ends - 1], "baseline"
+        lambda at: compute_features(Minutes.of(at.prices))[at.rows, at.ends - 1], "baseline"
     ),
 }
 
@@ -110,7 +90,9 @@ BASELINES = {
 def probe_encoders(
     candidates: Mapping[str, Candidate], train: Panel, test: Panel, *, seed: int, draws: int
 ) -> Probed:
-    task = Task(*(Moments(days.prices, days.volumes, days.lengths) for days in (train, test)))
+    task = RidgeProbes(
+        *(Moments(days.prices, days.volumes, days.lengths) for days in (train, test))
+    )
     require(task.names, "These prices never move, so there is nothing to probe for.")
     dates = DateResampler(test.dates[task.test.rows], seed=seed, draws=draws)
     centred = task.truths - task.truths.mean(axis=0)

@@ -3,13 +3,13 @@
 import inspect
 import textwrap
 from collections.abc import Callable
-from dataclasses import fields
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
 from softtape.errors import SofttapeError
+from softtape.io.files import naming_a_full_disk
 from softtape.io.run_folder import holding_out, settle
-from softtape.settings import helps, is_group
+from softtape.settings import helps, is_group, members
 
 Keywords = ParamSpec("Keywords")
 S = TypeVar("S")
@@ -27,6 +27,8 @@ def workflow(
     """
     declared: Any = kind
     signature = inspect.signature(declared)
+    used = [p for p in signature.parameters.values() if p.name not in declared.unused]
+    signature = signature.replace(parameters=used)
     positional = [p for p in signature.parameters.values() if p.kind is not p.KEYWORD_ONLY]
 
     def decorate(job: Callable[[S], Result]) -> Callable[Keywords, Result]:
@@ -35,7 +37,7 @@ def workflow(
             leading = inspect.Signature(positional).bind_partial(*values).arguments
             given = dict(**leading, **keywords)
             try:
-                with holding_out(declared, given):
+                with naming_a_full_disk(), holding_out(declared, given):
                     return job(settle(declared, given))
             except OSError as error:
                 raise SofttapeError(str(error)) from error
@@ -53,7 +55,7 @@ def workflow(
 
 def _arguments(kind: Any, indent: str = "    ") -> str:
     lines = []
-    for member in sorted(fields(kind), key=lambda member: member.kw_only is True):
+    for member in sorted(members(kind), key=lambda member: member.kw_only is True):
         entry = f"{member.name}: {helps(kind)[member.name]}"
         lines.append(
             textwrap.fill(entry, 96, initial_indent=indent, subsequent_indent=indent + "  ")

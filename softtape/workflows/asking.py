@@ -1,30 +1,36 @@
-"""Put any question to the model about one stock-day."""
+"""One stock-day at a time: put any question to the model, or show one stored decision."""
 
 import datetime
 from dataclasses import KW_ONLY, dataclass, replace
 from html import escape
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from softtape.agent.builder import PolicyBuilder
-from softtape.agent.charts import draw_chart
-from softtape.agent.observation import Observation, anonymous
 from softtape.agent.settings import ShownSettings
-from softtape.agent.trace import token_lines
+from softtape.agent.trace import DecisionTrace, read_trace, token_lines
+from softtape.data.grid import EVERY_DAY, build_panel
 from softtape.data.panel import Panel
-from softtape.data.splits import SplitSettings
+from softtape.data.read_options import ReadOptions
+from softtape.data.reading import read_bars
+from softtape.data.splits import SplitSettings, split_by_date
 from softtape.errors import printable, require
+from softtape.io.files import write_bytes
 from softtape.llm.prompt import Picture
+from softtape.prompts.charts import draw_chart
+from softtape.prompts.observation import lone_observation
 from softtape.runtime import Hardware, Runtime
-from softtape.settings import Parsed, require_at_least, setting
+from softtape.settings import Parsed, Settings, require_at_least, setting
 from softtape.workflows import workflow
 from softtape.workflows.common import PanelSettings
-from softtape.workflows.inspection import write_chart
+from softtape.workflows.experiments.stored import find_arm
 
 
 class AskSettings(PanelSettings, ShownSettings, Hardware, kw_only=False):
+    unused: ClassVar = ("devices", "workers")
+
     question: str = setting(positional=True, flag=str)
     """Any question about the stock-day."""
     bars: Any = setting(flag=str)
@@ -95,34 +101,28 @@ def ask(settings: AskSettings) -> Reply:
     length = int(panel.lengths[row])
     minute = settings.minute or length
     require(minute <= length, f"--minute is {minute}, and this day has {length} minutes.")
-    builder = PolicyBuilder(settings.condition(), panel, split=SplitSettings(), seed=0)
-    policy, _ = builder.unfitted_policy(Runtime(settings))
-    prices, volumes = anonymous(panel.prices[row, None, :minute], panel.volumes[row, None, :minute])
-    seen = Observation(
-        prices=prices,
-        volumes=volumes,
-        interval=builder.interval,
-        day_minutes=length,
-        actions=np.zeros((1, 0)),
-        notes=[[]],
-        keys=np.zeros(1, np.uint64),
-    )
+    condition = settings.condition()
+    fitted_on = split_by_date(panel, SplitSettings()) if condition.fits_on_bars else None
+    builder = PolicyBuilder(condition, panel, fitted_on=fitted_on)
+    policy, _ = builder.unfitted_policy(Runtime(settings.part(Hardware)))
+    so_far = panel.prices[row, None, :minute], panel.volumes[row, None, :minute]
+    seen = lone_observation(*so_far, interval=builder.interval, day_minutes=length)
     shown = policy.show(seen)
     prompts = policy.prompts.ask(settings.question, seen, shown.pictures, shown.told)
     (answer,) = policy.model.write(prompts, max_tokens=settings.max_tokens, tokens=shown.tokens)
     require(not answer.failure, f"The model gave no answer: {answer.failure}.")
-    chart = draw_chart(policy.prompts.chart, prices[0], volumes[0], length)
+    chart = draw_chart(policy.prompts.chart, seen.prices[0], seen.volumes[0], length)
     if settings.chart is not None:
         write_chart(settings.chart, Picture(chart).png())
     words = [f"Told: {told}" for told in shown.told or ()]
     if builder.channel and shown.word_weights is not None:
         words = token_lines(shown.word_weights[0], builder.channel.words)
     day = f"{panel.symbols[row]} on {panel.dates[row]}" if panel.calendar else "The prices given"
+    about = f"{day}, after {minute} minutes."
     return Reply(
         question=settings.question,
         answer=(answer.text or "").strip(),
-        about=f"{day}, after {minute} minutes."
-        + " The bars are simulated." * bool(panel.simulation),
+        about=f"{about} The bars are simulated." if panel.simulation else about,
         words=words,
         prompt=str(prompts[0]),
         chart=chart,
@@ -145,7 +145,7 @@ def _stock_day(settings: AskSettings) -> tuple[Panel, int]:
 
 
 def _lone_day(prices: Any) -> Panel:
-    from softtape.channel.encoder import checked_prices
+    from softtape_encoder.encoder import checked_prices
 
     days = checked_prices(prices)
     require(len(days) == 1, f"Ask about one stock-day at a time, not {len(days)}.")
@@ -159,3 +159,45 @@ def _lone_day(prices: Any) -> Panel:
         calendar="",
         timezone="UTC",
     )
+
+
+class InspectSettings(Settings):
+    arm: Path = setting(positional=True)
+    """The folder that `softtape eval` left, or arms/NAME in the folder of a study or sweep. A
+    study's own folder stands for its channel."""
+    seed: int | None = None
+    """In a study of several seeds, the one to show. By default it is the first."""
+    symbol: str | None = None
+    """The decision's stock. By default it is the first."""
+    date: datetime.date | None = None
+    """The decision's date. By default it is the first."""
+    step: int | None = None
+    """The decision's step, from 0. By default it is one late in the day."""
+    chart: Path | None = None
+    """Write the chart that the model saw to this PNG file. It needs --bars."""
+    bars: str | None = None
+    """The bars that the run played. Pass them through `softtape ingest` if they needed flags."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.chart is None or self.bars, "--chart needs --bars, the bars that were played.")
+
+
+@workflow(InspectSettings)
+def inspect_decision(settings: InspectSettings) -> DecisionTrace:
+    """Find one decision of an arm, and write its chart if that is asked for."""
+    folder = find_arm(settings.arm, settings.seed, settings.date)
+    trace = read_trace(folder, symbol=settings.symbol, day=settings.date, step=settings.step)
+    if (chart := settings.chart) is not None:
+        require(trace.has_chart, "The model was shown no chart in this arm.")
+        bars = read_bars(str(settings.bars), ReadOptions(calendar=trace.header["calendar"]))
+        write_chart(chart, trace.chart_png(build_panel(bars, EVERY_DAY)))
+    return trace
+
+
+def write_chart(path: Path, png: bytes) -> None:
+    require(
+        not path.exists() or path.read_bytes() == png,
+        f"{path} exists, and holds something else. Choose another --chart.",
+    )
+    write_bytes(path, png)

@@ -1,12 +1,10 @@
-"""The settings that several workflows share, and what a resumed run keeps of its beginning."""
+"""The groups of settings that several workflows share, and their words for the bars."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+import re
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from softtape import progress
-from softtape.agent.prompts import shipped_template
 from softtape.audit.arms import DRAWS, MINIMUM_DRAWS
 from softtape.audit.scores import ScoreChoice
 from softtape.data.bars import Bars
@@ -18,12 +16,9 @@ from softtape.data.splits import SplitSettings
 from softtape.errors import require
 from softtape.runtime import Hardware, Runtime
 from softtape.settings import Parsed, Settings, require_at_least, setting, values_of
-from softtape.training.settings import Logging
-
-S = TypeVar("S", bound=Any)
 
 
-class RunSettings(Hardware):
+class RunSettings(Settings):
     out: Parsed[Path | None, str] = setting(None, resume_safe=True, required_flag=True)
     """The folder for the results. A run that was stopped resumes there. In Python it is optional,
     and without it nothing is kept on disk."""
@@ -37,8 +32,13 @@ class RunSettings(Hardware):
         require_at_least(0, self, "seed")
 
     def runtime(self) -> Runtime:
-        runtime = Runtime(self)
+        """For a command whose settings also have the `Hardware` group."""
+        runtime = Runtime(self.part(Hardware))
         require(self.out or runtime.size == 1, "Several processes need an `out` folder to share.")
+        require(
+            self.out or getattr(self, "wandb", None) != "offline",
+            "Offline wandb logs need an `out` folder.",
+        )
         return runtime
 
 
@@ -61,12 +61,6 @@ class AuditingSettings(Settings):
     def auditing(self) -> dict[str, Any]:
         """These settings, as keywords of `audit_arms`."""
         return values_of(self.part(AuditingSettings))
-
-
-class TrainingSettings(Logging, RunSettings):
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require(self.out or self.wandb != "offline", "Offline wandb logs need an `out` folder.")
 
 
 class PanelSettings(ReadOptions):
@@ -95,20 +89,17 @@ def describe_panel(panel: Panel) -> str:
     return f"{kind}: {panel.describe()}." + (f" Left out: {left_out}." if left_out else "")
 
 
-def as_begun(settings: S, inputs: Mapping[str, Any]) -> S:
-    """Settings whose unset model, template and chart style are those of the run's first day.
+def require_arm_name(name: str) -> None:
+    require(
+        re.fullmatch(r"[a-z0-9][a-z0-9_.-]{0,59}", name),
+        f"An arm's name is its folder's, so use a-z, 0-9, '_', '-' and '.', not '{name}'.",
+    )
 
-    `inputs` are the record's. The defaults may have changed since, and so may a model on the Hub.
-    """
-    model = inputs.get("model") or {}
-    begun = {
-        "model": model.get("name"),
-        "revision": model.get("revision"),
-        "prompt": shipped_template(inputs["prompt"]) if inputs.get("prompt") else None,
-        "chart_style": inputs.get("chart_style"),
-        "text_style": inputs.get("text_style"),
-    }
-    unset = {name: value for name, value in begun.items() if getattr(settings, name) is None}
-    if model.get("random_weights"):  # An adapter's model may be a control's.
-        unset["random_weights"] = True
-    return replace(settings, **unset)
+
+def describe_sample(sample: Panel, days: Panel) -> str:
+    """Say which of these stock-days are played, and return that sentence."""
+    sentence = f"Played: {sample.describe()}."
+    if len(sample) < len(days):
+        sentence += f" They are a seeded sample of {len(days):,}, spread evenly over the dates."
+    progress.remark(sentence)
+    return sentence

@@ -1,39 +1,46 @@
 """Play one policy on the bars, and audit its decisions."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import ClassVar
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
 
 from softtape.agent.builder import PolicyBuilder
-from softtape.agent.policies import History, one_at_a_time
-from softtape.agent.rollout import play, require_playable
+from softtape.agent.policies import History
 from softtape.agent.settings import Condition
 from softtape.audit.arms import audit_arms
-from softtape.audit.decisions import Arm
 from softtape.audit.results import Audit
 from softtape.audit.scores import ScoreChoice
-from softtape.data.grid import build_panel, with_dropped
-from softtape.data.read_options import ReadOptions
-from softtape.data.reading import BarsSource, read_bars
-from softtape.data.splits import Sampling, between
-from softtape.errors import require
-from softtape.flags import overridden
-from softtape.io.run_folder import RunFolder
+from softtape.data.panel import Panel
+from softtape.data.reading import BarsSource
+from softtape.data.splits import Sampling, SplitSettings, between, split_by_date
+from softtape.errors import blaming, require
+from softtape.io.run_folder import RunFolder, settle
+from softtape.prompts.observation import require_playable
 from softtape.report.blocks import Page, Section
+from softtape.runtime import Hardware
+from softtape.stages.playing import Playing, RolloutSettings, played_arm
+from softtape.stages.runner import Pipeline, Stage
 from softtape.workflows import workflow
-from softtape.workflows.arms import (
-    Evaluator,
-    RolloutSettings,
-    choose_days,
-    playable_dropped,
-    sample_days,
+from softtape.workflows.common import (
+    AuditingSettings,
+    BarsSettings,
+    RunSettings,
+    describe_panel,
+    describe_sample,
 )
-from softtape.workflows.common import BarsSettings, RunSettings, as_begun, describe_panel
-from softtape.workflows.logs import provenance
 from softtape.workflows.results import Evaluation, publish
 
+Decide = Callable[[History], float | None]
 
-class PlaySettings(BarsSettings, RolloutSettings, Condition, RunSettings):
+
+class PlaySettings(
+    BarsSettings, RolloutSettings, AuditingSettings, Condition, RunSettings, Hardware
+):
+    unused: ClassVar = ("workers",)
+
     dates: str | None = None
     """The dates to play: all, test, or a span FROM:TO. By default they are those after the last
     date that the policy was fitted on."""
@@ -57,42 +64,16 @@ def evaluate(settings: EvaluateSettings) -> Evaluation:
         >>> result = softtape.evaluate(bars, adapter=channel, out="runs/eval")
         >>> result.verdict, result.decisions
     """
-    runtime, seed = settings.runtime(), settings.seed
-    panel = settings.open_panel(settings.bars)
-    with RunFolder(settings) as run:
-        condition = as_begun(settings.part(Condition), run.recorded_inputs)
-        builder = PolicyBuilder(condition, panel, split=settings.split, seed=seed)
-        require_playable(panel, builder.interval)
-        chosen = choose_days(panel, [builder], settings.dates, settings.split)
-        days, played = sample_days(chosen, settings, seed)
-        run.check(bars=panel.fingerprint, **builder.fingerprint())
-        run.claim(model=builder.check_model(runtime))
-
-        name = builder.name
-        evaluator = Evaluator(days=days, runtime=runtime, settings=settings, seed=seed)
-        arm = evaluator.play(name, builder, run.path)
-        findings = audit_arms([arm], seed=seed, **settings.auditing())
-
-        def page() -> Page:
-            from softtape.report.sections.run import model_blocks, timing_page
-
-            blocks = model_blocks(name, run.path, findings, days) if builder.prompts else []
-            subtitle, own = (
-                f"{describe_panel(panel)} {played}",
-                Section("What the model saw", blocks),
-            )
-            return timing_page(run.path, f"Timing of {name}", subtitle, findings, days, [own])
-
-        report = publish(run, Evaluation(findings, name).to_dict(), page)
-    return Evaluation(findings, name, report)
+    return _evaluate(settings)
 
 
 def evaluate_policy(
-    decide: Callable[[History], bool | None],
+    decide: Decide,
     *,
     bars: BarsSource,
     calendar: str | None = None,
     dates: str = "all",
+    split: SplitSettings | Mapping[str, Any] | None = None,
     limit: int | None = None,
     sampling: Sampling = "same_symbols",
     interval: int = 10,
@@ -104,10 +85,12 @@ def evaluate_policy(
     """Call `decide` before each interval of each stock-day, and audit what it chose.
 
     Args:
-        decide: Given the day so far, returns True for long, False for flat, or None for a failure.
+        decide: Given the day so far, returns a position: True or 1 for long, False or 0 for flat,
+            or any other number, such as -1 or 0.5. None is a failed decision.
         bars: Minute bars: a path, a pandas or polars frame, or what `read_bars` returned.
         calendar: The exchange's calendar, such as XNYS. By default it is inferred.
-        dates: The dates to play: "all", or a span "FROM:TO".
+        dates: The dates to play: "all", "test", or a span "FROM:TO".
+        split: Which dates are the test dates, as `evaluate` takes it.
         limit: Play a seeded sample of this many stock-days, spread evenly over the dates.
         sampling: Whether that sample has the "same_symbols" on every date, or "rotating" ones.
         interval: The minutes between decisions.
@@ -120,20 +103,89 @@ def evaluate_policy(
         >>> audit = softtape.evaluate_policy(lambda seen: seen.closes[-1] > 1, bars=bars)
         >>> audit.verdict
     """
-    require(min(mirror, seed) >= 0, "mirror and seed must be at least 0.")
-    given = {"limit": limit, "sampling": sampling, "score": score, "cost_bps": cost_bps}
-    playing = overridden(RolloutSettings(), given)
-    read = read_bars(bars, ReadOptions(calendar=calendar))
-    panel = with_dropped(build_panel(read), read)
-    days = playing.sample(panel if dates == "all" else between(panel, dates), seed)
-    require_playable(days, interval)
-    about, aside = provenance(days), playable_dropped(days, interval, seed)
-    rollout = partial(play, policy=one_at_a_time(decide), interval=interval, seed=seed)
-    arm = Arm(
-        "policy",
-        rollout(days),
-        mirrored=[rollout(days, replay=replay) for replay in range(mirror)],
-        dropped=None if aside is None else rollout(aside),
-        **about,
+    require(callable(decide), f"A policy is a function of a History, not {decide!r}.")
+    given = {"bars": bars, "calendar": calendar, "dates": dates, "split": split or {}}
+    given |= {"limit": limit, "sampling": sampling, "interval": interval, "mirror": mirror}
+    given |= {"seed": seed, "score": score, "cost_bps": cost_bps}
+    return _evaluate(settle(EvaluateSettings, given), decide).audit
+
+
+def _evaluate(settings: EvaluateSettings, function: Decide | None = None) -> Evaluation:
+    runtime, panel = settings.runtime(), settings.open_panel(settings.bars)
+    with RunFolder(settings) as run:
+        arms = plan_arms(settings, panel, {"": settings.part(Condition)}, run.path, function)
+        (builder,), (stage,) = arms.builders.values(), arms.stages
+        run.check(bars=panel.fingerprint, **builder.fingerprint())
+        run.check(model=builder.check_model(runtime))
+        arm = played_arm(stage, Pipeline([stage]).run(run, runtime).result(stage))
+        findings, name = audit_arms([arm], seed=settings.seed, **settings.auditing()), arm.name
+
+        def page() -> Page:
+            from softtape.report.sections.run import model_blocks, timing_page
+
+            blocks = model_blocks(name, run.path, findings, arms.days) if builder.prompts else []
+            title, own = f"Timing of {name}", [Section("What the model saw", blocks)]
+            return timing_page(run.path, title, arms.subtitle, findings, arms.days, own)
+
+        result = Evaluation(findings, name)
+        return replace(result, report=publish(run, result.to_dict(), page))
+
+
+class PlannedArms(NamedTuple):
+    days: Panel
+    subtitle: str
+    builders: dict[str, PolicyBuilder]
+    stages: list[Stage]
+
+
+def plan_arms(
+    settings: PlaySettings,
+    panel: Panel,
+    conditions: Mapping[str, Condition],
+    out: Path,
+    function: Decide | None = None,
+) -> PlannedArms:
+    """A stage for each condition, all on the same stock-days. A nameless one plays into `out`."""
+    fits = any(condition.fits_on_bars for condition in conditions.values())
+    split = split_by_date(panel, settings.split) if fits else None
+    builders, common = {}, dict[str, dict[str, Any]]()
+    for name, condition in conditions.items():
+        fitted_on = split if condition.fits_on_bars else None
+        common[name] = {"fitted_on": fitted_on, "function": function, "seed": settings.seed}
+        with blaming(f"Arm '{name}'" if name else None):
+            builders[name] = PolicyBuilder(condition, panel, **common[name])
+    require_playable(panel, max(builder.interval for builder in builders.values()))
+    last_seen = max((b.last_seen for b in builders.values() if b.last_seen), default=None)
+    chosen = choose_days(panel, last_seen, settings.dates, settings.split)
+    days = settings.sample(chosen, settings.seed)
+    stages = []
+    for name, builder in builders.items():
+        job = Playing(
+            name=name or builder.name,
+            condition=conditions[name],
+            days=days,
+            settings=settings.part(RolloutSettings),
+            hardware=settings.part(Hardware),
+            **common[name],
+        )
+        stages.append(Stage(job, out / "arms" / name if name else out, f"Playing {job.name}"))
+    subtitle = f"{describe_panel(panel)} {describe_sample(days, chosen)}"
+    return PlannedArms(days, subtitle, builders, stages)
+
+
+def choose_days(
+    panel: Panel, last_seen: str | None, dates: str | None, split: SplitSettings
+) -> Panel:
+    """The days to play: by default, those after the last date that any policy was fitted on."""
+    if dates == "test":
+        return split_by_date(panel, split).test
+    if dates == "all" or (dates is None and last_seen is None):
+        return panel
+    if dates is not None:
+        return between(panel, dates)
+    require(
+        panel.dates[-1] > np.datetime64(last_seen),
+        f"Training saw dates up to {last_seen}, and these bars hold none later. "
+        "Bring later bars, or pass --dates all for a result marked as in sample.",
     )
-    return audit_arms([arm], seed=seed, **playing.auditing()).audits[arm.name]
+    return between(panel, f"{np.datetime64(last_seen) + np.timedelta64(1, 'D')}:")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from softtape.audit.decisions import DECISIONS_FILE, Arm, read_arm
-from softtape.data.doubts import filled_price_doubt
+from softtape.data.doubts import provenance
 from softtape.data.grid import GridSettings, build_panel, with_dropped
 from softtape.data.logs.bars import read_slow_bars
 from softtape.data.logs.columns import Log
@@ -20,7 +20,7 @@ from softtape.errors import require, warn
 from softtape.io.formats import read_table_header
 from softtape.io.run_folder import RECORD
 from softtape.io.tables.sources import SUFFIXES, find_files
-from softtape.notes import CAUTIONS, Note, texts_of
+from softtape.notes import CAUTIONS, texts_of
 
 
 class Folder(NamedTuple):
@@ -52,23 +52,6 @@ def open_market(source: BarsSource, reading: ReadOptions, grid: GridSettings | N
         return slow
     bars = read_bars(source, reading)
     return with_dropped(build_panel(bars, grid), bars)
-
-
-def provenance(days: Panel) -> dict[str, Any]:
-    """Return the fields of an `Arm` that say where its bars came from, and what is wrong there."""
-    notes: list[Note] = []
-    if days.simulation is not None:
-        notes = [Note("simulated", "The bars are simulated.")]
-    elif days.may_be_simulated:
-        text = "The bars have the simulator's symbols, so they may be simulated."
-        notes = [Note("maybe_simulated", text)]
-    calendar, filled = None if notes else days.calendar, filled_price_doubt(days)
-    notes += [Note("damaged_bars", doubt) for doubt in days.doubts if doubt != filled]
-    if filled:
-        notes.append(Note("filled_prices", filled))
-        if filled not in days.doubts:
-            warn(filled)
-    return {"calendar": calendar, "notes": notes}
 
 
 def read_arms(

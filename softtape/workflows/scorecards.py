@@ -10,14 +10,12 @@ import numpy as np
 import polars as pl
 
 from softtape.agent.builder import PolicyBuilder
-from softtape.agent.rollout import require_playable
 from softtape.agent.settings import ShownSettings
-from softtape.channel.config import SeenDates
-from softtape.channel.facts import read_facts
+from softtape.curves import read_metrics
 from softtape.data.panel import Panel
 from softtape.data.reading import BarsSource
 from softtape.data.simulator import Simulation, simulate
-from softtape.data.splits import sample_over_dates, split_by_date
+from softtape.data.splits import SeenDates, sample_over_dates, split_by_date
 from softtape.errors import require, warn
 from softtape.io.formats import stamped
 from softtape.io.run_folder import RunFolder
@@ -28,28 +26,30 @@ from softtape.probes.scores import (
     Candidate,
     Probed,
     Scores,
-    from_function,
     probe_encoders,
     with_twin,
 )
+from softtape.prompts.observation import require_playable
 from softtape.report.blocks import Block, Page, Paragraph, Section
 from softtape.report.sections import probes, reading
-from softtape.runtime import Runtime
+from softtape.runtime import Hardware, Runtime
 from softtape.settings import Parsed, require_at_least, setting
-from softtape.training.logs import read_metrics
 from softtape.workflows import workflow
 from softtape.workflows.common import PanelSettings, RunSettings, describe_panel
 from softtape.workflows.results import Summarised, publish
-from softtape_adapter.facts import FACTS, Fact
+from softtape_adapter.facts import FACTS, Fact, read_facts
 
 if TYPE_CHECKING:
-    from softtape.channel.encoder import Encoder
+    from softtape_encoder.encoder import Encoder
 
     Scorable = Encoder | str | Path | Callable[[np.ndarray], Any]
 
+_UNKNOWN_DATES = "it is your own, so softtape cannot know whether it has seen the test dates."
 
-class ScorecardSettings(PanelSettings, ShownSettings, RunSettings, kw_only=False):
+
+class ScorecardSettings(PanelSettings, ShownSettings, RunSettings, Hardware, kw_only=False):
     command: ClassVar = "scorecard"
+    unused: ClassVar = ("devices", "workers")
 
     bars: BarsSource | None = setting(None, flag=str | None, fingerprinted=True)
     """Minute bars: a file, folder, glob or archive. In Python, they may also be a frame, or what
@@ -59,8 +59,8 @@ class ScorecardSettings(PanelSettings, ShownSettings, RunSettings, kw_only=False
         None, flag=list[Path] | Path | None, fingerprinted=True
     )
     """The encoder to probe, or a list such as [runs/a,runs/b]. In Python, it may also be a dict
-    of them by name, and each may be any function from prices, (stock_day, minute, 4), to a vector
-    for each stock-day."""
+    of them by name, and each may be any module or function from prices, (stock_day, minute, 4), to
+    a vector for each stock-day."""
     out: Parsed[Path | None, str] = setting(None, resume_safe=True)
     """A folder for the page, its figures and tables, and results.json."""
     json: bool = setting(False, resume_safe=True)
@@ -142,34 +142,43 @@ def scorecard(settings: ScorecardSettings) -> Scorecard:
         >>> softtape.scorecard(bars, adapter=channel).reading.facts["direction"].auc
     """
     runtime, seed = settings.runtime(), settings.seed
-    require(runtime.size == 1, "A scorecard runs in one process. Drop --devices.")
+    require(runtime.size == 1, "A scorecard runs in one process. Start it without a launcher.")
     facts, questions = _facts_and_questions(settings)
     if settings.bars is None:
         panel = settings.lay_out(simulate(Simulation(), seed=seed))
     else:
         panel = settings.open_panel(settings.bars)
     split = split_by_date(panel, settings.split)
-    candidates, seen, metrics = _candidates(settings, runtime)
+    encoders, metrics = _encoders(settings, runtime)
+    seen = [encoder.seen for encoder in encoders.values()]
     builder = None
     if settings.shows_something:
-        builder = PolicyBuilder(settings.condition(), panel, split=settings.split, seed=seed)
+        condition = settings.condition()
+        fitted_on = split if condition.fits_on_bars else None
+        builder = PolicyBuilder(condition, panel, fitted_on=fitted_on, seed=seed)
         require_playable(panel, builder.interval)
-        seen += [builder.channel.config.seen] if builder.channel else []
+        seen += [builder.channel.seen] if builder.channel else []
     days, notes = _unseen(split.test, seen) if settings.dates == "test" else (split.validation, [])
     notes += [describe_panel(panel), *panel.doubts]
+    notes += [f"{name}: {_UNKNOWN_DATES}" for name, each in encoders.items() if each.needs_own_code]
 
     with RunFolder(settings) as run:
-        run.check(bars=panel.fingerprint, **builder.fingerprint() if builder else {})
-        probed = found = None
-        if candidates:
-            samples = (sample_over_dates(p, settings.limit, seed=seed) for p in (split.train, days))
-            probed = probe_encoders(candidates, *samples, seed=seed, draws=settings.draws)
-            run.check(encoders=[round(row.spectrum[0], 4) for row in probed.rows.values()])
+        run.require_same_release()
+        run.check(bars=panel.fingerprint, encoders=_fingerprints(encoders))
         if builder:
+            run.check(**builder.fingerprint())
             policy, about = builder.unfitted_policy(runtime)
             run.check(model=about["model"])
+        probed = found = None
+        if encoders:
+            samples = (sample_over_dates(p, settings.limit, seed=seed) for p in (split.train, days))
+            candidates = _candidates(encoders, seed)
+            probed = probe_encoders(candidates, *samples, seed=seed, draws=settings.draws)
+        if builder:
             sizes = {"count": settings.decisions, "seed": seed, "draws": settings.draws}
-            name = about["model"]["name"] + " with random weights" * settings.random_weights
+            name = about["model"]["name"] + (
+                " with random weights" if settings.random_weights else ""
+            )
             found = reading_test(policy, facts, questions, split.train, days, model=name, **sizes)
             if builder.channel and (origin := builder.channel.config.moved_from):
                 notes.append(f"The words of a channel trained through {origin} were embedded anew.")
@@ -178,30 +187,41 @@ def scorecard(settings: ScorecardSettings) -> Scorecard:
         return replace(card, report=publish(run, card.to_dict(), lambda: _page(card, metrics)))
 
 
-def _candidates(
+def _encoders(
     settings: ScorecardSettings, runtime: Runtime
-) -> tuple[dict[str, Candidate], list[SeenDates], dict[str, pl.DataFrame]]:
-    """The encoders by name with their twins, the dates that they saw, and their training curves."""
+) -> tuple[dict[str, "Encoder"], dict[str, pl.DataFrame]]:
+    """Copies of the encoders by name, on the device, and any training curves that they have."""
     if settings.encoder is None:
-        return {}, [], {}
-    from softtape.channel.encoder import Encoder, load_gru
+        return {}, {}
+    from softtape_encoder.encoder import as_encoder
+    from softtape_encoder.loading import load_encoder
 
-    candidates: dict[str, Candidate] = {}
-    metrics: dict[str, pl.DataFrame] = {}
-    seen = []
+    encoders, metrics = {}, {}
     for name, given in _by_name(settings.encoder).items():
-        if callable(given) and not isinstance(given, Encoder):
-            rows = {name: from_function(name, given)}
-        else:
-            encoder = copy.deepcopy(load_gru(given)).to(runtime.device)
-            rows = with_twin(name, encoder, settings.seed)
-            seen.append(encoder.seen)
-            curves = given.metrics if isinstance(given, Encoder) else read_metrics(Path(given))
-            metrics |= {} if curves is None else {name: curves}
+        is_stored = isinstance(given, str | Path)
+        encoder = load_encoder(given) if is_stored else copy.deepcopy(as_encoder(given, name))
+        encoders[name] = encoder.to(runtime.device).eval()
+        if (curves := read_metrics(Path(given)) if is_stored else encoder.metrics) is not None:
+            metrics[name] = curves
+    require(encoders, "--encoder names no encoder.")
+    return encoders, metrics
+
+
+def _fingerprints(encoders: Mapping[str, "Encoder"]) -> str | None:
+    if not encoders:
+        return None
+    from softtape_encoder.encoder import weights_fingerprint
+
+    return ", ".join(f"{name} {weights_fingerprint(each)}" for name, each in encoders.items())
+
+
+def _candidates(encoders: Mapping[str, "Encoder"], seed: int) -> dict[str, Candidate]:
+    candidates: dict[str, Candidate] = {}
+    for name, encoder in encoders.items():
+        rows = with_twin(name, encoder, seed)
         require(not rows.keys() & {*candidates, *BASELINES}, f"Give {name!r} another name.")
         candidates |= rows
-    require(candidates, "--encoder names no encoder.")
-    return candidates, seen, metrics
+    return candidates
 
 
 def _by_name(given: Any) -> dict[str, Any]:
@@ -228,7 +248,7 @@ def _unseen(test: Panel, seen: Sequence[SeenDates]) -> tuple[Panel, list[str]]:
         warn(doubt := "In sample: training saw these dates, if perhaps not these stocks.")
         return test, [doubt]
     left_out = f"{covered.sum():,} test stock-days are left out, as training saw their dates."
-    return test.take(np.flatnonzero(~covered)), [left_out] * bool(covered.any())
+    return test.take(np.flatnonzero(~covered)), [left_out] if covered.any() else []
 
 
 def _facts_and_questions(

@@ -11,26 +11,21 @@ from typing import TYPE_CHECKING, Any
 from softtape.audit.arms import Findings, audit_arms
 from softtape.audit.decisions import Arm
 from softtape.audit.results import Audit
-from softtape.data.splits import Split, sample_over_dates
+from softtape.data.splits import sample_over_dates
 from softtape.io.run_folder import RunFolder
 from softtape.probes.scores import Probed, probe_encoders, with_twin
 from softtape.report.blocks import Page
-from softtape.runtime import Runtime
+from softtape.stages.playing import played_arm
 from softtape.workflows import workflow
-from softtape.workflows.arms import Evaluator
-from softtape.workflows.channels import stored_channel
 from softtape.workflows.common import describe_panel
-from softtape.workflows.encoders import stored_encoder
-from softtape.workflows.experiments.layout import CHANNEL, pairs_of
-from softtape.workflows.experiments.planning import Plan, plan_study
-from softtape.workflows.experiments.scheduler import run_here, run_side_by_side, stage_runtime
+from softtape.workflows.experiments.plan import StudyPlan
 from softtape.workflows.experiments.settings import StudySettings
-from softtape.workflows.experiments.stages import Fold, folds_of
+from softtape.workflows.experiments.stored import CHANNEL, pairs_of
 from softtape.workflows.results import Comparison, publish
 
 if TYPE_CHECKING:
-    from softtape.channel.channel import Channel
-    from softtape.channel.encoder import Encoder
+    from softtape_adapter.channel import Channel
+    from softtape_encoder.encoder import Encoder
 
 _PROBED_DAYS = 1000
 
@@ -114,27 +109,15 @@ def study(settings: StudySettings) -> Study:
         >>> result = softtape.study(bars, seeds=[0, 1, 2], folds=4, variants={"wide": wide})
         >>> result.arms["channel"].predictive, result.differences
     """
-    runtime, at_once = stage_runtime(settings, settings.runtime())
-    panel = settings.panel()
-    folds, sampled = folds_of(panel, settings)
+    runtime, panel = settings.runtime(), settings.panel()
     with RunFolder(settings) as folder:
-        plan = plan_study(settings, panel, folds, runtime, folder)
-        folder.claim()
-        due = [stage for stage in plan.stages if not stage.is_done()]
-        runtime.barrier()  # All agree on what is due before anyone writes.
-        if at_once > 1:
-            run_side_by_side(due, plan.layout, panel, settings)
-        else:
-            run_here(due, plan.layout, folds, runtime)
-        runtime.write(plan.copy_shared_arms)
+        plan = StudyPlan(settings, panel, folder, runtime)
+        plan.check_models(folder, plan.runtime)
+        plan.pipeline.run(folder, plan.runtime, at_once=plan.at_once)
 
-        played = _read_arms(plan, folds, settings, runtime)
-        pairs = pairs_of(plan.arms[plan.layout.shown], list(settings.variants))
-        findings = audit_arms(played, seed=settings.seed, pairs=pairs, **settings.auditing())
-        runs = {
-            (seed, fold): _run(plan, seed, fold, folds[fold].split, findings, settings, runtime)
-            for seed, fold in plan.layout.runs
-        }
+        pairs = pairs_of(list(plan.runs[plan.layout.shown].arms), list(settings.variants))
+        findings = audit_arms(_arms(plan), seed=settings.seed, pairs=pairs, **settings.auditing())
+        runs = {at: _study_run(plan, *at, findings, settings) for at in plan.layout.runs}
         shown = runs[plan.layout.shown]
         result = Study(
             findings,
@@ -147,38 +130,35 @@ def study(settings: StudySettings) -> Study:
         def page() -> Page:
             from softtape.workflows.experiments.page import describe_training, study_page
 
-            trained = describe_training(str(shown.channel.config.model), plan, folds)
-            subtitle = f"{describe_panel(panel)} {trained} {sampled}"
-            return study_page(findings, shown.scorecard, plan, folds, subtitle)
+            trained = describe_training(str(shown.channel.config.model), plan)
+            subtitle = f"{describe_panel(panel)} {trained} {plan.sampled}"
+            return study_page(findings, shown.scorecard, plan, subtitle)
 
         return replace(result, report=publish(folder, result.to_dict(), page))
 
 
-def _read_arms(
-    plan: Plan, folds: Sequence[Fold], settings: StudySettings, runtime: Runtime
-) -> list[Arm]:
-    layout, seed = plan.layout, settings.seed
-    readers = [Evaluator(days=f.days, runtime=runtime, settings=settings, seed=seed) for f in folds]
-    read: dict[Path, Arm] = {}  # All the seeds have the same rules' arms.
+def _arms(plan: StudyPlan) -> list[Arm]:
+    read: dict[Path, Arm] = {}  # All the seeds have the same rules' arms, which warn only once.
     arms = []
-    for run in layout.runs:
-        folders = {name: layout.arm_folder(name, *run) for name in plan.arms[run]}
-        for name, folder in folders.items():
-            if folder not in read:
-                read[folder] = readers[run[1]].read(name, folder, run=layout.label(*run))
-        arms += [replace(read[folder], seed=run[0], fold=run[1]) for folder in folders.values()]
+    for (seed, fold), run in plan.runs.items():
+        for stage in run.arms.values():
+            if stage.folder not in read:
+                read[stage.folder] = played_arm(stage, plan.pipeline.result(stage))
+            arms.append(replace(read[stage.folder], seed=seed, fold=fold))
     return arms
 
 
-def _run(
-    plan: Plan,
-    seed: int,
-    fold: int,
-    split: Split,
-    findings: Findings,
-    settings: StudySettings,
-    runtime: Runtime,
+def _study_run(
+    plan: StudyPlan, seed: int, fold: int, findings: Findings, settings: StudySettings
 ) -> StudyRun:
+    split, stages, result_of = plan.folds[fold].split, plan.runs[seed, fold], plan.pipeline.result
+
+    def probe(encoder: "Encoder") -> Probed:
+        candidates = with_twin("encoder", copy.deepcopy(encoder).to(plan.runtime.device), seed)
+        sample = partial(sample_over_dates, limit=_PROBED_DAYS, seed=settings.seed)
+        days = sample(split.train), sample(split.test)
+        return probe_encoders(candidates, *days, seed=settings.seed, draws=settings.draws)
+
     return StudyRun(
         seed=seed,
         fold=fold,
@@ -186,18 +166,7 @@ def _run(
         test_from=split.test.dates[0].item(),
         test_to=split.test.dates[-1].item(),
         arms=findings.runs[seed, fold],
-        encoders={name: stored_encoder(at) for name, at in plan.encoders[seed, fold].items()},
-        channels={name: stored_channel(at) for name, at in plan.channels[seed, fold].items()},
-        _probe=partial(_scorecard, split, seed, settings, runtime),
+        encoders={name: result_of(stage) for name, stage in stages.encoders.items()},
+        channels={name: result_of(stage) for name, stage in stages.channels.items()},
+        _probe=probe,
     )
-
-
-def _scorecard(
-    split: Split, trained_with: int, settings: StudySettings, runtime: Runtime, encoder: "Encoder"
-) -> Probed:
-    from softtape.channel.encoder import load_gru
-
-    seed, gru = settings.seed, copy.deepcopy(load_gru(encoder)).to(runtime.device)
-    days = (sample_over_dates(part, _PROBED_DAYS, seed=seed) for part in (split.train, split.test))
-    candidates = with_twin("encoder", gru, trained_with)
-    return probe_encoders(candidates, *days, seed=seed, draws=settings.draws)

@@ -5,30 +5,42 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
-from softtape import progress
-from softtape.agent.settings import DEFAULT_INTERVAL, Condition
+from softtape.agent.settings import Condition
 from softtape.audit.arms import Findings, audit_arms
 from softtape.audit.estimates import Estimate
+from softtape.curves import Logging
 from softtape.data.grid import build_panel
 from softtape.data.simulator import Simulation, simulate
-from softtape.data.splits import split_by_date
+from softtape.data.splits import Split, split_by_date
 from softtape.errors import require
 from softtape.io.formats import stamped
 from softtape.io.run_folder import RunFolder
+from softtape.llm.settings import ModelSettings
+from softtape.prompts.builder import DEFAULT_INTERVAL
 from softtape.report.blocks import Block, Page
 from softtape.report.sections import swap as sections
 from softtape.report.sections.run import run_section
-from softtape.settings import Parsed, require_at_least, setting
+from softtape.runtime import Hardware
+from softtape.settings import Parsed, require_at_least, setting, values_of
+from softtape.stages.playing import Playing, RolloutSettings, played_arm
+from softtape.stages.runner import Pipeline, Stage
 from softtape.workflows import workflow
-from softtape.workflows.arms import Evaluator, RolloutSettings
-from softtape.workflows.channels import ChannelSettings, ChannelTrainer
-from softtape.workflows.common import as_begun
-from softtape.workflows.encoders import EncoderSettings, check_pretraining, pretrained
+from softtape.workflows.common import AuditingSettings, RunSettings
 from softtape.workflows.results import Comparison, Summarised, publish
+from softtape.workflows.training import FinetuningSettings, PretrainingSettings
 
 
-class SwapSettings(RolloutSettings, ChannelSettings, EncoderSettings):
+class SwapSettings(
+    RolloutSettings,
+    AuditingSettings,
+    FinetuningSettings,
+    PretrainingSettings,
+    Logging,
+    RunSettings,
+    Hardware,
+):
     command: ClassVar = "swap"
+    unused: ClassVar = ("retry_failed", "skip_dropped")
 
     simulation: Parsed[Simulation, dict] = setting(factory=Simulation)
     """The strong market, from which the other three are derived."""
@@ -109,44 +121,81 @@ def swap(settings: SwapSettings) -> Swap:
     Example:
         >>> softtape.swap(out="runs/swap").costs_bps["strong"]
     """
-    from softtape.channel.encoder import ExactFilter
-
     runtime, seed, markets = settings.runtime(), settings.seed, settings.markets()
-    check_pretraining(settings, runtime)
     splits = {
         name: split_by_date(build_panel(simulate(truth, seed=seed)), settings.split)
         for name, (_, truth) in markets.items()
     }
+    settings.pretraining(splits["strong"], seed).check(runtime)
+    settings.finetuning(splits["strong"], seed).check(runtime)
     with RunFolder(settings) as run:
-        begun = as_begun(settings, run.recorded_inputs)
-        trainers = {on: ChannelTrainer(begun, splits[on], runtime) for on in ("strong", "weak")}
-        run.claim(**trainers["strong"].check_model())
-
-        findings = {}
-        for name, (trained_on, _) in markets.items():
-            progress.remark(f"Market: {name}")
-            days = settings.sample(splits[name].test, seed)
-            parts = run.path / "trained" / trained_on
-            interval = settings.interval or DEFAULT_INTERVAL
-            exact = ExactFilter(simulation=days.simulation or {}, interval=interval)
-            encoder = pretrained(parts / "encoder", splits[trained_on], settings, runtime)
-            learned = trainers[trained_on].train(parts / "adapter", encoder)
-            on_exact = trainers[trained_on].train(parts / "adapter_on_exact", exact)
-            on_exact.state = exact  # After a shift, the exact filter knows the new truth.
-            conditions = {
-                "exact": Condition(rule="exact_filter", interval=learned.config.interval),
-                "encoder_learned": Condition(rule="probe", adapter=learned),
-                "adapter_learned": Condition(adapter=on_exact),
-                "both_learned": Condition(adapter=learned),
-            }
-            evaluator = Evaluator(days=days, runtime=runtime, settings=settings, seed=seed)
-            arms = evaluator.play_all(conditions, run.path / "arms" / name)
-            findings[name] = audit_arms(arms, seed=seed, **settings.auditing())
+        run.check(**settings.finetuning(splits["strong"], seed).inputs(runtime))
+        trained = {on: _training(settings, on, splits[on], run.path) for on in ("strong", "weak")}
+        played = {
+            name: _arms(settings, name, splits[name], trained[on], run.path)
+            for name, (on, _) in markets.items()
+        }
+        stages = [stage for part in (*trained.values(), *played.values()) for stage in part]
+        pipeline, findings = Pipeline(stages).run(run, runtime), {}
+        for name, arms in played.items():
+            read = [played_arm(stage, pipeline.result(stage)) for stage in arms]
+            findings[name] = audit_arms(read, seed=seed, **settings.auditing())
 
         def page() -> Page:
             truths = {name: truth for name, (_, truth) in markets.items()}
+            days = settings.sample(splits["strong"].test, seed)
             subtitle = f"Simulated markets. Each arm plays {days.describe()}."
             shown = [*sections.swap_sections(findings, truths), run_section(run.path)]
             return Page("Which learned part loses the signal", subtitle, shown)
 
         return Swap(findings, publish(run, Swap(findings).to_dict(), page))
+
+
+def _training(settings: SwapSettings, market: str, split: Split, out: Path) -> list[Stage]:
+    """The encoder, the channel on it, and a channel on the exact filter."""
+    seed, parts = settings.seed, out / "trained" / market
+    encoder = Stage(
+        settings.pretraining(split, seed), parts / "encoder", "Pretraining", label=market
+    )
+    learned, on_exact = (
+        settings.finetuning(split, seed, own) for own in (None, _exact(settings, split))
+    )
+    return [
+        encoder,
+        Stage(learned, parts / "adapter", "Fine-tuning", (encoder,), market),
+        Stage(on_exact, parts / "adapter_on_exact", "Fine-tuning on the filter", label=market),
+    ]
+
+
+def _arms(
+    settings: SwapSettings, market: str, split: Split, trained: list[Stage], out: Path
+) -> list[Stage]:
+    days, (_, learned, on_exact) = settings.sample(split.test, settings.seed), trained
+    model = Condition(**values_of(settings.part(ModelSettings)))
+
+    def arm(name: str, condition: Condition, *needs: Stage, encoder: Any = None) -> Stage:
+        job = Playing(
+            name=name,
+            condition=condition,
+            days=days,
+            settings=settings.part(RolloutSettings),
+            seed=settings.seed,
+            hardware=settings.part(Hardware),
+            encoder=encoder,
+        )
+        return Stage(job, out / "arms" / market / name, f"Playing {name}", needs, market)
+
+    return [
+        arm("exact", Condition(rule="exact_filter", interval=settings.interval)),
+        arm("encoder_learned", Condition(rule="probe"), learned),
+        # After a shift, the exact filter knows the new truth.
+        arm("adapter_learned", model, on_exact, encoder=_exact(settings, split)),
+        arm("both_learned", model, learned),
+    ]
+
+
+def _exact(settings: SwapSettings, split: Split) -> Any:
+    from softtape_encoder.loading import ExactFilter
+
+    interval = settings.interval or DEFAULT_INTERVAL
+    return ExactFilter(simulation=split.test.simulation, interval=interval)

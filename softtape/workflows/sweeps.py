@@ -7,21 +7,20 @@ from typing import Any, ClassVar
 
 from softtape import progress
 from softtape.agent.builder import PolicyBuilder
-from softtape.agent.rollout import require_playable
 from softtape.agent.settings import Condition
 from softtape.audit.arms import audit_arms
-from softtape.audit.decisions import DECISIONS_FILE
-from softtape.errors import SofttapeError, require
+from softtape.errors import blaming, require
 from softtape.flags import overridden
 from softtape.io.run_folder import RunFolder
 from softtape.report.blocks import Block, Page, Section
 from softtape.report.sections.published import Switches, published_blocks
 from softtape.settings import identity, setting
+from softtape.stages.estimator import estimate
+from softtape.stages.playing import played_arm
+from softtape.stages.runner import Pipeline
 from softtape.workflows import workflow
-from softtape.workflows.arms import Evaluator, choose_days, require_arm_name, sample_days
-from softtape.workflows.common import as_begun, describe_panel
-from softtape.workflows.estimates import rollout_seconds
-from softtape.workflows.evaluation import PlaySettings
+from softtape.workflows.common import require_arm_name
+from softtape.workflows.evaluation import PlaySettings, plan_arms
 from softtape.workflows.results import Comparison, publish
 
 
@@ -42,10 +41,8 @@ class SweepSettings(PlaySettings):
             shared = self.part(Condition)
             if changes.get("rule"):  # Of the switches that the arms share, a rule takes only these.
                 shared = Condition(adapter=shared.adapter, interval=shared.interval)
-            try:
+            with blaming(f"Arm '{name}'"):
                 conditions[str(name)] = overridden(shared, changes)
-            except SofttapeError as error:
-                raise SofttapeError(f"Arm '{name}': {error}") from error
         return conditions
 
 
@@ -84,15 +81,7 @@ def sweep(settings: SweepSettings) -> Sweep:
     )
     panel = settings.open_panel(settings.bars)
     with RunFolder(settings) as run:
-        builders = {
-            name: PolicyBuilder(
-                _as_begun(name, condition, run), panel, split=settings.split, seed=seed
-            )
-            for name, condition in conditions.items()
-        }
-        require_playable(panel, max(builder.interval for builder in builders.values()))
-        chosen = choose_days(panel, list(builders.values()), settings.dates, settings.split)
-        days, played = sample_days(chosen, settings, seed)
+        days, subtitle, builders, stages = plan_arms(settings, panel, conditions, run.path)
         inputs: dict[str, Any] = {"bars": panel.fingerprint, "list of arms": list(builders)}
         for name, builder in builders.items():
             inputs[f"arm {name}"] = {
@@ -101,39 +90,40 @@ def sweep(settings: SweepSettings) -> Sweep:
             }
         run.check(**inputs)
 
-        evaluator = Evaluator(days=days, runtime=runtime, settings=settings, seed=seed)
-        models, seconds = {}, {}
-        for name, builder in builders.items():
-            if builder.prompts and not (run.path / "arms" / name / DECISIONS_FILE).exists():
-                models[f"model of {name}"] = builder.check_model(runtime)
-                seconds[name] = rollout_seconds(builder, evaluator)
+        pipeline = Pipeline(stages)
+        due = {
+            name: stage
+            for name, stage in zip(builders, stages, strict=True)
+            if stage.job.is_slow and not stage.job.is_done(stage.folder)
+        }
+        seconds = {}
+        for name, stage in due.items():  # One arm at a time, so that each model loads only once.
+            with blaming(f"Arm '{name}'"):
+                run.check(**{f"model of {name}": builders[name].check_model(runtime)})
+                seconds[name] = estimate([stage], runtime, sharing=runtime.size).seconds[
+                    stage.title
+                ]
         _remark_estimates(seconds)
         if settings.estimate:
             return Sweep(audit_arms([]), estimated_seconds=seconds)
-        run.claim(**models)
 
-        arms = [evaluator.play(name, b, run.path / "arms" / name) for name, b in builders.items()]
+        pipeline.run(run, runtime)
+        arms = [played_arm(stage, pipeline.result(stage)) for stage in stages]
         findings = audit_arms(arms, seed=seed, reference=settings.reference, **settings.auditing())
 
         def page() -> Page:
             from softtape.report.sections.run import timing_page
 
             beside = published_blocks(_paper_switches(builders), findings.audits)
-            subtitle, own = f"{describe_panel(panel)} {played}", Section("Beside the paper", beside)
+            own = Section("Beside the paper", beside)
             return timing_page(run.path, "A sweep of conditions", subtitle, findings, days, [own])
 
         report = publish(run, Comparison(findings).to_dict(), page)
     return Sweep(findings, report, estimated_seconds=seconds)
 
 
-def _as_begun(name: str, condition: Condition, run: RunFolder) -> Condition:
-    recorded = run.recorded_inputs
-    inputs = recorded.get(f"arm {name}", {}) | {"model": recorded.get(f"model of {name}")}
-    return condition if condition.rule else as_begun(condition, inputs)
-
-
 def _switches_of(condition: Condition) -> dict[str, Any]:
-    """What the record holds of an arm's settings. No model's default can reach a rule."""
+    """What the record holds of an arm's settings. A rule has only these two."""
     if condition.rule:
         return {"rule": condition.rule, "interval": condition.interval}
     return identity(condition)

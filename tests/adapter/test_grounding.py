@@ -6,12 +6,9 @@ from numpy.testing import assert_allclose
 from softtape.probes.questions import QUESTIONS
 from softtape_adapter.adapter import Adapter
 from softtape_adapter.facts import FACTS, Fact, measure_facts
-from softtape_adapter.grounding import Grounded, Grounding, ground, grounding_loss
-from softtape_adapter.objectives import Distillation, Examples
+from softtape_adapter.grounding import Grounding, divergence
 from softtape_adapter.words import MARKET_WORDS, STANCE_WORDS
 from tests.encoder.paths import random_prices
-
-UNIT = dict.fromkeys(FACTS, (0, 1))
 
 
 @pytest.mark.parametrize("end", [10, 100])
@@ -31,10 +28,10 @@ def test_a_target_is_the_softmax_of_twice_the_clipped_facts():
         "a": Fact("return", 5, ["up"], ["down"]),
         "b": Fact("place", 5, ["top"], ["low"], 0, 0.5),
     }
-    grounding = Grounding(facts, {"a": (1, 2), "b": (0, 1)}, ["up", "down", "top", "low", "x"], 1)
+    grounding = Grounding(facts, ["up", "down", "top", "low", "x"], 1)
     weights = np.array([np.exp(2), np.exp(-2), 0.5 * np.exp(-5), 0.5 * np.exp(5), 0])
     assert_allclose(
-        grounding.targets(np.array([[3, -9]]))[0, 0],
+        grounding.targets(torch.tensor([[1, -9.0]]))[0, 0],
         0.85 * weights / weights.sum() + [0, 0, 0, 0, 0.15],
         1e-6,
     )
@@ -42,7 +39,7 @@ def test_a_target_is_the_softmax_of_twice_the_clipped_facts():
 
 @pytest.mark.parametrize("tokens", [1, 2, 4, 7])
 def test_every_token_has_a_fact_and_every_fact_a_token(tokens):
-    targets = Grounding(FACTS, UNIT, MARKET_WORDS, tokens).targets(np.zeros((1, 5)))[0]
+    targets = Grounding(FACTS, MARKET_WORDS, tokens).targets(torch.zeros(1, 5))[0]
     spoken = {word for word, weight in zip(MARKET_WORDS, targets.sum(0), strict=True) if weight}
     assert spoken - set(STANCE_WORDS) == {
         word for fact in FACTS.values() for word in (*fact.high, *fact.low)
@@ -52,27 +49,22 @@ def test_every_token_has_a_fact_and_every_fact_a_token(tokens):
 
 def test_grounding_teaches_an_adapter_the_words_for_states_that_it_never_met():
     torch.manual_seed(0)
-    states, grounding = torch.randn(3000, 8), Grounding(FACTS, UNIT, MARKET_WORDS, 2)
-    targets = grounding.targets(states[:, :5].numpy())
+    states, grounding = torch.randn(3000, 8), Grounding(FACTS, MARKET_WORDS, 2)
+    targets = grounding.targets(states[:, :5])
     adapter = Adapter(width=8, basis=torch.eye(92), tokens=2, rank=8)
-    before = grounding_loss(adapter(states[2500:])[1], targets[2500:])
-    ground(adapter, states[:2500], targets[:2500], seed=0)
-    assert grounding_loss(adapter(states[2500:])[1], targets[2500:]) < before / 40
+    before = divergence(adapter(states[2500:])[1], targets[2500:])
+    grounding.teach(adapter, states[:2500], states[:2500, :5], seed=0)
+    assert divergence(adapter(states[2500:])[1], targets[2500:]) < before / 40
 
 
-def test_the_grounded_loss_ignores_the_logits_scale_and_adds_the_words_divergence():
-    grounding, prices = Grounding(FACTS, UNIT, MARKET_WORDS, 2), list(random_prices(4, 40))
-    objective, forecasts = Grounded(Distillation(), grounding, 0.5), torch.tensor([1, -1, 2, 0.0])
-    targets = objective.targets(Examples((), forecasts, [], [], prices), forecasts)
-    true, even = targets[:, 1:].view(4, 2, 92), torch.full((4, 2, 92), 1 / 92)
-    logits = torch.tensor([2, -2, 2, 2.0])
-    plain = Distillation().loss(logits, None, forecasts).item()
-    assert objective.loss(logits / 7, true, targets) == pytest.approx(plain, rel=1e-4)
-    said = true[..., ~grounding.spare]  # The 28 spare words count as one.
-    divergence = torch.xlogy(said, 92 * said).sum(-1).mean() + 0.15 * np.log(0.15 * 92 / 28)
-    assert objective.loss(logits, even, targets) == pytest.approx(
-        plain + 0.5 * divergence.item(), 1e-4
-    )
+def test_the_loss_is_the_words_divergence_with_the_spare_words_as_one():
+    grounding = Grounding(FACTS, MARKET_WORDS, 2)
+    facts = torch.randn(4, 5, generator=torch.Generator().manual_seed(0))
+    true, even = grounding.targets(facts), torch.full((4, 2, 92), 1 / 92)
+    assert grounding.loss(true, facts) == pytest.approx(0, abs=1e-6)
+    said = true[..., grounding.spare == 0]  # There are 28 spare words.
+    expected = torch.xlogy(said, 92 * said).sum(-1).mean() + 0.15 * np.log(0.15 * 92 / 28)
+    assert grounding.loss(even, facts) == pytest.approx(expected.item(), 1e-4)
 
 
 @pytest.mark.parametrize("name", FACTS)

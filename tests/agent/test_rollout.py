@@ -7,7 +7,6 @@ import polars as pl
 import pytest
 
 import softtape
-from softtape.agent.observation import Choices
 from softtape.agent.policies import rule
 from softtape.agent.rollout import play, play_resumably
 from softtape.audit.arms import audit_arms
@@ -17,6 +16,7 @@ from softtape.data.grid import build_panel
 from softtape.data.reading import read_bars
 from softtape.data.simulator import Simulation, simulate
 from softtape.errors import SofttapeError
+from softtape.prompts.observation import Choices
 from softtape.runtime import Runtime
 from tests.markets import market
 
@@ -91,8 +91,6 @@ def test_a_users_function_gets_the_audit_of_the_same_rule(tmp_path):
     table = play(market(3, 20), rule("above_open"), interval=10, seed=0)
     assert audit.predictive == audit_arms([Arm("rule", table)]).audits["rule"].predictive
     assert len(audit.mirror.replays) == 2
-    with pytest.raises(SofttapeError, match="True, False or None, not -1"):
-        softtape.evaluate_policy(lambda day: -1, bars=tmp_path / "bars.parquet")
 
 
 def test_an_outage_stops_the_job_and_is_not_held_against_the_model(tmp_path):

@@ -9,13 +9,13 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
-from softtape.agent.policies import ModelPolicy, probe
-from softtape.agent.prompts import PromptBuilder, describe_account, read_template
+from softtape.agent.policies import ModelPolicy, ProbePolicy
 from softtape.agent.rollout import ORDER, play, play_batch
-from softtape.agent.settings import AgentSettings
+from softtape.agent.settings import Condition
 from softtape.errors import SofttapeError
 from softtape.llm.local.prefix_cache import PrefixCachedLM
 from softtape.llm.prompt import Answer
+from softtape.prompts.builder import PromptBuilder, describe_account, read_template
 from softtape_charts import ChartConfig
 from tests.channels import random_channel
 from tests.markets import market
@@ -42,7 +42,7 @@ switches = st.fixed_dictionaries(
 
 
 def policy_of(model, *, channel=None, template=None, **chosen):
-    agent = AgentSettings(note_tokens=3, **chosen)
+    agent = Condition(note_tokens=3, **chosen)
     prompts = PromptBuilder(
         template=template or read_template(None),
         see=agent.see,
@@ -134,7 +134,7 @@ def test_later_bars_change_no_step_that_is_played_with_them(tiny_model):
     prices[:, 2 * INTERVAL :] *= 0.97
     channel.probe.weight.normal_()
     asking = policy_of(PrefixCachedLM(model), channel=channel, see="text")
-    for policy, column in ((asking, "logit"), (probe(channel), "forecast")):
+    for policy, column in ((asking, "logit"), (ProbePolicy(channel), "forecast")):
         before, after = (
             play_batch(days, policy, interval=INTERVAL, seed=0)[column].to_numpy()
             for days in (panel, replace(panel, prices=prices))

@@ -9,7 +9,7 @@ import pytest
 
 from softtape import cli
 from softtape.dealer import study as dealer
-from softtape.dealer.training import Examples
+from softtape.dealer.training import Rounds
 from tests.commands import settings_of
 
 TINY = (
@@ -48,7 +48,7 @@ def test_it_leaves_results_networks_and_a_report(finished):
 
 
 def test_an_interrupted_run_resumes_to_the_same_bytes(finished, tmp_path, monkeypatch, no_page):
-    batch, steps = Examples.batch, []
+    batch, steps = Rounds.batch, []
 
     def failing_once(self, step):
         steps.append(step)
@@ -57,7 +57,7 @@ def test_an_interrupted_run_resumes_to_the_same_bytes(finished, tmp_path, monkey
         return batch(self, step)
 
     monkeypatch.setattr(dealer, "_CHECKPOINT_EVERY", 3)
-    monkeypatch.setattr(Examples, "batch", failing_once)
+    monkeypatch.setattr(Rounds, "batch", failing_once)
     assert command(tmp_path) == 2
     assert command(tmp_path) == 0
     assert steps[:8] == [0, 1, 2, 3, 4, 3, 4, 5]

@@ -9,7 +9,7 @@ from softtape.dealer.loop import State, play
 from softtape.dealer.network import Frozen, PolicyAttention
 from softtape.dealer.settings import DealerMarket, Protocol, Training
 from softtape.dealer.testbed import Testbed
-from softtape.dealer.training import Examples, Learner, cross_entropy_loss, proximal_loss
+from softtape.dealer.training import Learner, Rounds, cross_entropy_loss, proximal_loss
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +20,7 @@ def network():
 
 @pytest.fixture(scope="module")
 def examples():
-    return Examples(DealerMarket(), Protocol(), Training(examples=64, batch_size=8), run=0)
+    return Rounds(DealerMarket(), Protocol(), Training(examples=64, batch_size=8), run=0)
 
 
 def reference(network, tokens):

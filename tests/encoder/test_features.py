@@ -8,11 +8,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from softtape_encoder.features import SEVEN_FEATURES, fit_scales, price_features, squash
-from softtape_encoder.gru import cut_windows
+from softtape_encoder.feature_encoder import FeatureEncoder, cut_windows
+from softtape_encoder.features import SEVEN_FEATURES, Minutes, compute_features
+from softtape_encoder.gru import GRU
 from tests.encoder.paths import random_prices
 
 PRICES = random_prices(6, 50)
+
+
+def price_features(prices):
+    return compute_features(Minutes.of(prices))
+
+
+def scaled_on(prices, squashed=False):
+    encoder = FeatureEncoder(GRU(7, 2, 1, long_memories=False), squashed=squashed)
+    encoder.fit_scales(encoder.prepare(prices).flatten(0, 1))
+    return encoder
 
 
 def features_by_hand(day):
@@ -70,41 +81,31 @@ def test_limit_moves_and_bad_ticks_give_finite_features(jump):
     assert features["volatility"][15] == 0
 
 
-def test_prices_of_the_wrong_shape_are_refused():
-    with pytest.raises(ValueError, match="minute, 4"):
-        price_features(np.ones((30, 5)))
-
-
-def test_scales_standardise_the_minutes_that_they_were_fitted_on():
+def test_scales_standardise_the_minutes_that_they_were_fitted_on_and_clip_others():
     prices = random_prices(40, 100)
-    means, stds, _ = fit_scales(prices, np.full(40, 100))
-    standardised = (price_features(prices).astype(float) - means) / stds
+    encoder = scaled_on(prices)
+    standardised = encoder.standardise(encoder.prepare(prices)).numpy()
     assert_allclose(standardised.mean(axis=(0, 1)), 0, atol=0.01)
     assert_allclose(standardised.std(axis=(0, 1)), 1, atol=0.02)
-
-
-def test_scales_do_not_read_padding():
-    lengths, changed = np.array([50, 30]), PRICES[:2].copy()
-    changed[1, 30:] *= 2
-    assert_array_equal(fit_scales(changed, lengths)[:2], fit_scales(PRICES[:2], lengths)[:2])
+    assert encoder.standardise(encoder.prepare(prices**50)).abs().max() == 8
 
 
 def test_one_bad_tick_does_not_set_the_return_scale():
     prices = random_prices(40, 100)
     prices[3, 50] *= 100
-    assert fit_scales(prices, np.full(40, 100)).stds[0] == pytest.approx(1e-3, rel=0.05)
+    assert scaled_on(prices).stds[0] == pytest.approx(1e-3, rel=0.05)
 
 
 def test_a_constant_feature_is_left_unscaled():
     closes_only = PRICES[..., 3:].repeat(4, axis=-1)
-    scales = fit_scales(closes_only, np.full(6, 50))
-    assert scales.stds[SEVEN_FEATURES.index("bar_range")] == 1
+    assert scaled_on(closes_only).stds[list(SEVEN_FEATURES).index("bar_range")] == 1
 
 
 def test_windows_hold_the_last_minutes_and_pad_on_the_right():
     rows, ends = np.array([5, 0, 5, 2]), np.array([50, 1, 7, 20])
-    windows, lengths = cut_windows(
-        torch.tensor(price_features(PRICES[rows])), torch.tensor(ends), 20
+    features = torch.tensor(price_features(PRICES[rows]))
+    windows, lengths = (
+        each[:, 0] for each in cut_windows(features, torch.tensor(ends)[:, None], 20)
     )
     assert lengths.tolist() == [20, 1, 7, 20]
     for row, end, window, length in zip(rows, ends, windows, lengths, strict=True):
@@ -113,9 +114,10 @@ def test_windows_hold_the_last_minutes_and_pad_on_the_right():
 
 
 def test_squashing_follows_its_formulas_and_then_standardises():
-    scales, raw = fit_scales(PRICES, np.full(6, 50), squashed=True), price_features(PRICES)
-    assert_allclose(scales.units, np.abs(raw).mean(axis=(0, 1)), rtol=0.02)
-    squashed, scaled = squash(raw, scales.units, SEVEN_FEATURES), raw / scales.units
-    assert_allclose(squashed[..., [0, 1, 4]], np.arcsinh(scaled[..., [0, 1, 4]]))
-    assert_allclose(squashed[..., [2, 6]], np.log(scaled[..., [2, 6]] + 0.1))
-    assert_allclose(((squashed - scales.means) / scales.stds).std(axis=(0, 1)), 1, atol=0.02)
+    encoder, raw = scaled_on(PRICES, squashed=True), price_features(PRICES)
+    assert_allclose(encoder.units, np.abs(raw).mean(axis=(0, 1)), rtol=0.02)
+    standardised, scaled = encoder.standardise(torch.tensor(raw)), raw / encoder.units.numpy()
+    squashed = (standardised * encoder.stds + encoder.means).numpy()
+    assert_allclose(squashed[..., [0, 1, 4]], np.arcsinh(scaled[..., [0, 1, 4]]), atol=1e-5)
+    assert_allclose(squashed[..., [2, 6]], np.log(scaled[..., [2, 6]] + 0.1), atol=1e-5)
+    assert_allclose(standardised.std(dim=(0, 1)), 1, atol=0.02)

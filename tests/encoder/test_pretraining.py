@@ -1,102 +1,82 @@
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 from lightning.pytorch import Trainer
-from torch.nn.utils.rnn import pack_padded_sequence
 from torch.testing import assert_close
-from torch.utils.data import DataLoader
 
-from softtape_encoder.days import Days
-from softtape_encoder.features import SEVEN_FEATURES, fit_scales, price_features
-from softtape_encoder.gru import PriceEncoder, cut_windows, day_features
+import softtape as st
+from softtape.data.splits import Split
+from softtape_encoder.feature_encoder import cut_windows
+from softtape_encoder.features import SEVEN_FEATURES
+from softtape_encoder.gru import GRU
 from softtape_encoder.recall import describe_past, recall_loss
-from softtape_encoder.windows import Windows
+from softtape_encoder.recipes import _stretched
 from tests.encoder.paths import random_prices
+from tests.markets import market
 
 PRICES = random_prices(100, 40)
-SCALES = fit_scales(PRICES, np.full(100, 40))
-WINDOWS, LENGTHS = cut_windows(
-    torch.tensor(price_features(PRICES[:4])), torch.tensor([1, 5, 12, 40]), 12
-)
-SESSIONS = np.tile([40, 25], 50)
-every_recipe = pytest.mark.parametrize("kind", [Days, Windows])
+SIZES = {"days": {"stock_days": 32}, "windows": {"window": 12, "batch_size": 32}}
+every_recipe = pytest.mark.parametrize("recipe", SIZES)
 
 
-def new_encoder():
-    torch.manual_seed(0)
-    encoder = PriceEncoder(hidden=16, layers=2, window=12)
-    encoder.set_scales(SCALES)
-    return encoder
+def new_data(recipe, prices=PRICES, **pretrain):
+    """A hundred stock-days, of which every other one ends after 25 minutes."""
+    arrays = {"prices": prices, "volumes": np.ones((100, 40)), "lengths": np.tile([40, 25], 50)}
+    days = replace(market(2, 50), **arrays)
+    sizes = {"hidden": 16, "layers": 2, "expander": 16, "learning_rate": 0.01, **SIZES[recipe]}
+    return st.EncoderDataModule(Split(days, days, days), pretrain=sizes | pretrain)
 
 
-def new_module(kind, **options):
-    torch.manual_seed(0)
-    own = {"window": 12, "batch_size": 32} if kind is Windows else {"stock_days": 32}
-    own |= {} if kind is Windows else {"recall_weight": 25}
-    recipe = kind(hidden=16, layers=2, expander=16, learning_rate=0.01, steps=40, **own, **options)
-    recipe.prepare(PRICES, SESSIONS, None)
-    return recipe
-
-
-def batch(recipe, step, prices=PRICES):
-    return recipe.batch(prices, SESSIONS, np.random.default_rng(step), slice(None))
-
-
-def test_padded_windows_give_the_states_of_packed_sequences():
-    encoder = new_encoder()
-    standardised = (WINDOWS - torch.tensor(SCALES.means)) / torch.tensor(SCALES.stds)
-    packed = pack_padded_sequence(standardised, LENGTHS, batch_first=True, enforce_sorted=False)
-    assert_close(encoder(WINDOWS, LENGTHS), encoder.gru(packed)[1][-1])
-
-
-def test_extreme_values_are_clipped():
-    encoder, large, larger = new_encoder(), WINDOWS.clone(), WINDOWS.clone()
-    large[:, 0, 0], larger[:, 0, 0] = 0.01, 10
-    assert torch.equal(encoder(large, LENGTHS), encoder(larger, LENGTHS))
-
-
-def test_saved_weights_carry_the_scales():
-    encoder, reloaded = new_encoder(), PriceEncoder(hidden=16, layers=2, window=12)
-    reloaded.load_state_dict(encoder.state_dict())
-    assert torch.equal(reloaded(WINDOWS, LENGTHS), encoder(WINDOWS, LENGTHS))
+def loss_of(module, batch):
+    return module.recipe.loss(batch, np.random.default_rng(batch.seed))
 
 
 @every_recipe
-def test_micro_batches_change_neither_loss_nor_gradients(kind):
-    results = []
-    for module in (new_module(kind), new_module(kind, micro_batch=5)):
-        loss = module.loss(batch(module, 0))[0]["loss"]
+def test_micro_batches_change_neither_loss_nor_gradients_and_keep_fewer_activations(recipe):
+    results, kept = [], []
+    for data in (new_data(recipe), new_data(recipe, micro_batch=4)):
+        module, sizes = st.EncoderModule(data), []
+        with torch.autograd.graph.saved_tensors_hooks(
+            lambda t, s=sizes: s.append(t.numel()) or t, lambda t: t
+        ):
+            loss = loss_of(module, data.batch(0))[0]["loss"]
+        kept.append(sum(sizes))
         results.append((loss, torch.autograd.grad(loss, list(module.parameters()))))
     assert_close(*results, rtol=1e-3, atol=1e-3)
+    assert kept[1] < kept[0] / 5
 
 
 @every_recipe
-def test_micro_batches_keep_fewer_activations(kind):
-    def kept(module):
-        sizes = []
-        with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.numel()), id):
-            module.loss(batch(module, 0))
-        return sum(sizes)
-
-    assert kept(new_module(kind, micro_batch=4)) < kept(new_module(kind)) / 5
-
-
-@every_recipe
-def test_the_padding_after_a_short_day_reaches_no_loss(kind):
-    module, changed = new_module(kind), PRICES.copy()
+def test_the_padding_after_a_short_day_reaches_no_scale_and_no_loss(recipe):
+    changed = PRICES.copy()
     changed[1::2, 25:] *= 1.1
-    assert_close(*(module.loss(batch(module, 0, prices))[0] for prices in (PRICES, changed)))
+    both = new_data(recipe), new_data(recipe, changed)
+    assert_close(*(loss_of(st.EncoderModule(data), data.batch(0))[0] for data in both))
+
+
+@every_recipe
+def test_features_computed_once_give_the_batches_of_features_computed_each_time(recipe):
+    data = new_data(recipe)
+    each_time = data.batch(3)
+    data.setup("fit")
+    assert data._computed is not None
+    assert torch.equal(data.batch(3).features, each_time.features)
+
+
+def test_stretching_features_equals_stretching_the_prices():
+    encoder = st.EncoderModule(new_data("days")).encoder
+    stretched = _stretched(encoder, encoder.prepare(PRICES), torch.full((100, 1), 1.7))
+    from_prices = encoder.prepare((PRICES / PRICES[:, :1, :1]) ** 1.7)
+    assert_close(*map(encoder.standardise, (stretched, from_prices)), atol=1e-3, rtol=0)
 
 
 def test_the_past_sees_no_later_minute_and_the_future_no_earlier_one():
-    module, anchors = new_module(Days), torch.tensor([[20]])
+    recipe = st.EncoderModule(new_data("days")).recipe
 
     def views(prices):
-        return module.views(day_features(prices, SEVEN_FEATURES, module.scales.units), anchors)[
-            0, 0
-        ]
+        return recipe.views(recipe.encoder.prepare(prices), torch.tensor([[20]]))[0, 0]
 
     other_past, other_future = PRICES[:1].copy(), PRICES[:1].copy()
     other_past[0, 1:19], other_future[0, 20:] = PRICES[1, 1:19], PRICES[1, 20:]
@@ -105,8 +85,47 @@ def test_the_past_sees_no_later_minute_and_the_future_no_earlier_one():
         assert (views(changed)[1 - same] - views(PRICES[:1])[1 - same]).abs().max() > 0.01
 
 
+@pytest.fixture(scope="module")
+def windows():
+    data = new_data("windows", window=20, batch_size=64)
+    return st.EncoderModule(data).recipe, data.batch(0)
+
+
+def views_of(recipe, batch, seed=0):
+    return recipe.views(batch, np.random.default_rng(seed))
+
+
+def test_windows_depend_on_the_seed_alone_and_the_shares_of_a_batch_are_the_batch(windows):
+    recipe, batch = windows
+    whole = views_of(recipe, batch)[0]
+    assert whole.shape == (64, 2, 20, 7)
+    assert not torch.equal(whole, views_of(recipe, batch, 1)[0])
+    assert (whole[:, 0] != whole[:, 1]).float().mean() > 0.9
+    assert 0.08 < (whole == recipe.encoder.means).all(dim=-1).float().mean() < 0.12
+    shares = [slice(start, start + 16) for start in range(0, 64, 16)]
+    parts = [batch._replace(features=batch.features[share], share=share) for share in shares]
+    assert torch.equal(torch.cat([views_of(recipe, part)[0] for part in parts]), whole)
+
+
+def test_no_window_passes_its_end_or_turns_a_move_round(windows):
+    recipe, batch = windows
+    ends = torch.from_numpy(np.random.default_rng(0).integers(1, batch.lengths + 1))[:, None]
+    later = torch.arange(40) >= ends
+    changed = batch._replace(features=batch.features + later[..., None])
+    assert later.any()
+    assert torch.equal(views_of(recipe, changed)[0], views_of(recipe, batch)[0])
+
+    column = list(SEVEN_FEATURES).index("since_open")
+    plain = cut_windows(batch.features, ends, 20)[0][..., column].mean(dim=-1)
+    moved = plain[:, 0].abs() > 0.5 * recipe.encoder.stds[column]
+    assert moved.sum() > 10
+    assert (views_of(recipe, batch)[0][..., column].mean(dim=-1).sign() == plain.sign())[
+        moved
+    ].all()
+
+
 def test_a_day_encoder_starts_with_memories_from_a_minute_to_a_day():
-    gru = PriceEncoder(hidden=8, layers=1, window=None).gru
+    gru = GRU(7, 8, 1, long_memories=True)
     forgotten = 1 - (gru.bias_ih_l0 + gru.bias_hh_l0)[8:16].sigmoid()
     assert (1 / forgotten[[0, -1]]).tolist() == pytest.approx([2, 391], rel=1e-3)
 
@@ -121,26 +140,19 @@ def test_recall_measures_the_path_by_hand_and_is_lost_on_noise():
 
 @every_recipe
 @pytest.mark.filterwarnings("ignore:::lightning")
-@pytest.mark.parametrize(("precision", "steps"), [("32-true", 25), ("bf16-mixed", 10)])
-def test_training_lowers_the_held_out_loss_without_collapse(kind, precision, steps, tmp_path):
-    module = new_module(kind)
-    before, states = module.loss(batch(module, 1000))
+@pytest.mark.parametrize(("precision", "steps"), [("32-true", 25), ("bf16-mixed", 15)])
+def test_a_plain_trainer_lowers_the_held_out_loss_without_collapse(
+    recipe, precision, steps, tmp_path
+):
+    data = new_data(recipe, steps=steps)
+    module = st.EncoderModule(data)
+    before, states = loss_of(module, data.validation_batches()[0])
     trainer = Trainer(
-        accelerator="cpu",
-        precision=precision,
-        max_epochs=1,
-        default_root_dir=tmp_path,
-        logger=False,
-        enable_checkpointing=False,
-        enable_progress_bar=False,
-        enable_model_summary=False,
+        accelerator="cpu", precision=precision, max_epochs=1, default_root_dir=tmp_path
     )
-    loaders = (
-        DataLoader(s, batch_size=None, collate_fn=partial(batch, module))
-        for s in (range(steps), [1000])
-    )
-    trainer.fit(module, *loaders)
+    trainer.fit(module, data)
     logged = trainer.callback_metrics
+    assert trainer.global_step == steps
     assert logged["validation/loss"] < 0.9 * before["loss"]
     assert logged["validation/spread"] > states.std(dim=0).mean()
     assert logged["validation/effective_rank"] > 3

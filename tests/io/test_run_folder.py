@@ -5,7 +5,6 @@ from typing import ClassVar
 import pytest
 
 from softtape.errors import SofttapeError
-from softtape.io import run_folder
 from softtape.io.run_folder import RunFolder, settle
 from softtape.settings import Settings, setting
 
@@ -22,10 +21,13 @@ class Play(Train):
     command: ClassVar = "eval"
 
 
-class LaterTrain(Train):
-    """The same command in a later release, with another default and a new setting."""
-
+class OtherDefault(Train):
     steps: int = 5
+
+
+class LaterTrain(OtherDefault):
+    """The same command in a later release, which has a new setting."""
+
     recipe: str = "new"
 
 
@@ -51,15 +53,23 @@ def test_a_folder_with_work_takes_only_the_same_run(tmp_path):
             begin(tmp_path, **changes)
 
 
-def test_a_resumed_run_takes_neither_a_new_default_nor_a_new_setting(tmp_path, monkeypatch):
-    monkeypatch.setitem(run_folder.FIRST_RELEASE, "recipe", "old")
-    begin(tmp_path / "old", devices=2)
-    (tmp_path / "old/checkpoint").touch()
-    resumed, fresh = begin(tmp_path / "old", LaterTrain), begin(tmp_path / "new", LaterTrain)
-    assert (resumed.steps, resumed.recipe, resumed.devices) == (1, "old", 1)
-    assert (fresh.steps, fresh.recipe) == (5, "new")
-    with pytest.raises(SofttapeError, match="recipe was 'old' and is now 'new'"):
-        begin(tmp_path / "old", LaterTrain, recipe="new")
+def test_a_resumed_run_takes_its_own_settings_and_no_new_default(tmp_path):
+    begin(tmp_path, devices=2)
+    (tmp_path / "checkpoint").touch()
+    resumed = begin(tmp_path, OtherDefault)
+    assert (resumed.steps, resumed.devices) == (1, 1)
+
+
+def test_a_run_whose_record_lacks_a_setting_opens_only_when_finished_and_never_goes_on(tmp_path):
+    begin(tmp_path)
+    (tmp_path / "checkpoint").touch()
+    with pytest.raises(SofttapeError, match="an earlier release"):
+        begin(tmp_path, LaterTrain)
+    (tmp_path / "results.json").touch()
+    with pytest.raises(SofttapeError, match="an earlier release"):
+        RunFolder(begin(tmp_path, LaterTrain)).require_same_release()
+    with pytest.raises(SofttapeError, match="recipe was None and is now 'other'"):
+        begin(tmp_path, LaterTrain, recipe="other")
 
 
 def test_a_folder_of_other_files_is_left_alone(tmp_path):

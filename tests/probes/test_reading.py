@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from scipy.stats import mannwhitneyu, norm
 
-from softtape.agent.builder import new_prompts
 from softtape.agent.policies import ModelPolicy
-from softtape.agent.settings import AgentSettings, ViewSettings
+from softtape.agent.settings import AgentSettings
 from softtape.llm.prompt import Answer
 from softtape.probes.intervals import DateResampler
 from softtape.probes.reading import _auc, quick_reading
+from softtape.prompts.builder import ViewSettings
 from tests.markets import market
 
 
@@ -24,7 +24,7 @@ class Literate:
 
 
 def reading(answer, seed=0, count=48):
-    prompts = new_prompts(ViewSettings(see="text"))
+    prompts = ViewSettings(see="text").prompts()
     policy = ModelPolicy(model=Literate(answer), prompts=prompts, settings=AgentSettings())
     return quick_reading(policy, market(6, 30), model="stand-in", count=count, seed=seed)
 

@@ -2,9 +2,14 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from softtape.probes import ridge
 from softtape.probes.intervals import DateResampler
-from softtape.probes.targets import TARGETS, Moments, har_features
+from softtape_encoder.targets import (
+    _PENALTIES,
+    TARGETS,
+    Moments,
+    fit_ridge,
+    har_features,
+)
 from tests.markets import market
 
 PANEL = market(2, 2)
@@ -50,9 +55,9 @@ def test_ridge_matches_generalised_cross_validation_by_the_hat_matrix(labels, wi
     rng = np.random.default_rng(0)
     inputs = rng.normal(2, 1, (labels, width))
     targets = np.c_[inputs[:, :4].sum(axis=1), inputs[:, 0]] + rng.normal(5, [1, 3], (labels, 2))
-    weights, _ = ridge.fit_ridge(inputs, targets)
+    weights, _ = fit_ridge(inputs, targets)
     x, y = inputs - inputs.mean(axis=0), targets - targets.mean(axis=0)
-    solvers = [np.linalg.solve(x.T @ x + labels * p * np.eye(width), x.T) for p in ridge._PENALTIES]
+    solvers = [np.linalg.solve(x.T @ x + labels * p * np.eye(width), x.T) for p in _PENALTIES]
     solvers = [s for s in solvers if labels - 1 - np.trace(x @ s) >= 0.1 * labels]
     errors = [((y - x @ s @ y) ** 2).sum(0) / (labels - 1 - np.trace(x @ s)) ** 2 for s in solvers]
     for target, best in enumerate(np.argmin(errors, axis=0)):

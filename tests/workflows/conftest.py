@@ -13,7 +13,16 @@ def bars(tmp_path_factory):
 @pytest.fixture(scope="session")
 def study_arguments(bars, tiny_folder):
     model = ["--model", tiny_folder("qwen3_5"), "--accelerator=cpu"]
-    return ["study", "--bars", bars, *model, *TINY_ENCODER, *TINY_ADAPTER, "--mirror=1"]
+    return [
+        "study",
+        "--bars",
+        bars,
+        *model,
+        *TINY_ENCODER,
+        *TINY_ADAPTER,
+        "--mirror=1",
+        "--reading=24",
+    ]
 
 
 @pytest.fixture(scope="session")

@@ -12,8 +12,8 @@ import pytest
 import torch
 
 import softtape as st
-from softtape.channel.encoder import weights_fingerprint
 from softtape.settings import leaves
+from softtape_encoder.encoder import weights_fingerprint
 
 pytestmark = pytest.mark.filterwarnings("ignore::softtape.SofttapeWarning")
 

@@ -1,5 +1,8 @@
 """`softtape check`, a study's own cheap checks, and a channel behind vLLM."""
 
+import itertools
+from types import SimpleNamespace
+
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
@@ -9,7 +12,6 @@ from softtape.cli import presets
 from softtape.llm.local.loading import shared_model
 from softtape.llm.settings import ModelSettings
 from softtape.runtime import Hardware, Runtime
-from softtape.training import stopwatch
 from tests.commands import TINY_ADAPTER, TINY_ENCODER, refusal, run
 from tests.llm import providers
 from tests.llm.mock_server import MODEL, MockServer
@@ -34,7 +36,7 @@ def test_a_check_scales_its_trial_to_the_study_and_writes_nothing(
     flags, tmp_path, monkeypatch, capsys
 ):
     clock = iter(range(0, 10**6, 20))  # Two timed steps take 20 seconds, and so does a validation.
-    monkeypatch.setattr(stopwatch, "_now", lambda module: next(clock))
+    monkeypatch.setattr("softtape.stages.training._now", lambda module: next(clock))
     sizes = ["--pretrain.steps=600", "--pretrain.check_every=100", "--finetune.steps=30"]
     sizes += ["--finetune.check_every=10", "--finetune.validation_examples=16"]
     run("check", *flags, *sizes, "--controls=[rank_4,top_words]", "--out", tmp_path / "out")
@@ -135,3 +137,20 @@ def test_a_model_that_thinks_has_its_thoughts_stored(bars, tiny_folder):
     )
     assert played.decisions["thought"].str.len_chars().min() > 0
     assert played.decisions["p_long"].is_finite().all()
+
+
+@pytest.mark.parametrize(("limit", "asked"), [(3, 0), (20, 14)])
+def test_the_reading_check_costs_at_most_a_quarter_of_a_run_and_is_estimated(
+    bars, server, monkeypatch, limit, asked
+):
+    served = {"model": MODEL, "server": {"url": server.url}, "limit": limit}
+    softtape.evaluate(bars, **served, reading=0)
+    without = len(server.requests)
+    audit = softtape.evaluate(bars, **served).audit
+    assert len(server.requests) - 2 * without == 8 * asked <= 23 * limit / 4
+    assert asked or "--reading 24" in " ".join(audit.notes)
+
+    clock = SimpleNamespace(perf_counter=itertools.count().__next__)  # A batch takes a second.
+    monkeypatch.setattr("softtape.stages.playing.time", clock)
+    seconds = softtape.sweep(bars, **served, arms={"a": {}}, estimate=True).estimated_seconds["a"]
+    assert seconds == pytest.approx((23 * limit + 8 * asked) / min(limit, 8))

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import softtape as st
-from softtape.channel.encoder import weights_fingerprint
 from softtape.data.calendars import session_minutes
+from softtape_encoder.encoder import weights_fingerprint
 from tests.commands import TINY_ENCODER, refusal, run, run_until_killed, settings_of
 from tests.encoder.paths import random_prices
 from tests.workflows.test_api import PRETRAIN
@@ -43,7 +43,7 @@ def test_streaming_from_several_files_equals_training_in_memory(tmp_path, recipe
         st.Bars(frame=part, calendar="XNYS").save(tmp_path / "parts" / f"{name}.parquet")
     streamed = st.train_encoder(tmp_path / "parts", pretrain=recipe, out=tmp_path / "out")
     in_memory = st.train_encoder(whole, pretrain=recipe)
-    assert "corpus" in json.loads((tmp_path / "out/run.json").read_text())["inputs"]
+    assert json.loads((tmp_path / "out/run.json").read_text())["inputs"]["corpus"]
     torch.testing.assert_close(streamed.state_dict(), in_memory.state_dict(), atol=2e-4, rtol=0)
     assert streamed.seen == in_memory.seen
     assert not (tmp_path / "out/corpus").exists()
@@ -56,7 +56,7 @@ def test_two_exchanges_share_one_date_cut_and_a_killed_run_resumes_exactly(bars,
 
     run(*command("unbroken"))
     killed = command("killed", last_close=1.05)  # Only test dates differ.
-    run_until_killed("softtape_encoder.days.Days.batch", 4 + 4, *killed)
+    run_until_killed("softtape_encoder.train.EncoderDataModule.batch", 4, *killed)
     run(*killed, "--workers=1")
     unbroken, resumed = (st.load_encoder(tmp_path / name) for name in ("unbroken", "killed"))
     assert weights_fingerprint(unbroken) == weights_fingerprint(resumed)

@@ -9,9 +9,9 @@ import polars as pl
 import pytest
 
 import softtape
-from softtape.channel.encoder import weights_fingerprint
 from softtape.io.formats import read_document
-from softtape.workflows.experiments import scheduler
+from softtape.stages import runner
+from softtape_encoder.encoder import weights_fingerprint
 from tests.commands import refusal, results, run, run_until_killed
 
 pytestmark = pytest.mark.filterwarnings("ignore::softtape.SofttapeWarning")
@@ -83,9 +83,7 @@ def test_the_runs_are_listed_and_pooled_with_each_stock_day_counted_once(experim
 def test_every_seed_trains_its_own_channel_and_plays_the_same_two_symbols(experiment):
     assert len({weights_fingerprint(each.channel) for each in experiment.runs}) == 4
     for each in experiment.runs:
-        assert each.channel.config.seen.last(softtape.simulate(dates=1).panel()) == str(
-            each.trained_until
-        )
+        assert each.channel.seen.last(softtape.simulate(dates=1).panel()) == str(each.trained_until)
     first, *others = experiment.decisions.partition_by("arm", "seed")
     asked = ["symbol", "date", "step", "return_bps"]
     assert len(others) == 2 * 7 - 1
@@ -127,10 +125,10 @@ def test_a_study_that_is_extended_killed_and_resumed_on_two_devices_ends_the_sam
     finished = stages_in(tmp_path)
     more = [f"--{name}={json.dumps(value)}" for name, value in DESIGN.items()]
     resuming = ["study", "--out", tmp_path, "--accelerator=cpu"]
-    run_until_killed("softtape.training.examples.ExampleSource.batch", 12, *resuming, *more)
+    run_until_killed("softtape_adapter.batches.AdapterDataModule.batch", 8, *resuming, *more)
     assert len(finished) < len(stages_in(tmp_path)) < len(stages_in(experiment.report.parent))
 
-    monkeypatch.setattr(scheduler, "START_METHOD", "forkserver")  # It has the imports already.
+    monkeypatch.setattr(runner, "START_METHOD", "forkserver")  # It has the imports already.
     capsys.readouterr()
     run(*resuming, "--devices=2")
     assert results(tmp_path) == results(experiment.report.parent)
@@ -160,7 +158,7 @@ def test_inspect_finds_the_fold_of_a_date(experiment, capsys):
     row = experiment["returns"].decisions.filter(seed=1, fold=1, step=0).row(0, named=True)
     which = [f"--{name}={row[name]}" for name in ("seed", "symbol", "date", "step")]
     run("inspect", experiment.report.parent / "arms/returns", *which)
-    assert f"{row['logit']:.2f}" in capsys.readouterr().out
+    assert f"{row['logit']:.3f}" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from polars.testing import assert_frame_equal
 from safetensors.torch import load_file
 
 from softtape.agent import rollout
-from softtape.training.logs import read_metrics
+from softtape.curves import read_metrics
 from tests.commands import results, run, run_until_killed
 
 
@@ -20,15 +20,15 @@ def test_a_study_killed_at_each_stage_ends_with_the_same_weights_and_results(
     study_arguments, study, tmp_path
 ):
     arguments = [*study_arguments, "--out", tmp_path]
-    run_until_killed("softtape_encoder.days.Days.batch", 4 + 4, *arguments)
+    run_until_killed("softtape_encoder.train.EncoderDataModule.batch", 4, *arguments)
     assert len(read_metrics(tmp_path / "encoder")) == 2
-    run_until_killed("softtape_adapter.grounding.grounding_loss", 300, *arguments)
-    run_until_killed("softtape.training.examples.ExampleSource.batch", 1 + 6, *arguments)
+    run_until_killed("softtape_adapter.grounding.divergence", 300, *arguments)
+    run_until_killed("softtape_adapter.batches.AdapterDataModule.batch", 6, *arguments)
     assert len(read_metrics(tmp_path / "adapter")) == 4
     for stage, call in [
         ("softtape.agent.rollout._Watch.__call__", 3),
         ("softtape.probes.reading._score", 20),
-        ("softtape.probes.ridge.fit_ridge", 2),
+        ("softtape_encoder.targets.fit_ridge", 2),
         ("softtape.report.page.render", 2),
     ]:
         run_until_killed(stage, call, *arguments)

@@ -1,6 +1,7 @@
 """Grounded channels from end to end: read, moved, told in words, and asked."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -50,7 +51,7 @@ def test_random_weights_alone_mean_those_of_the_channels_own_architecture(study,
     channel = st.load_channel(study / "adapter")
     asked = {"adapter": channel, "decisions": 8, "facts": {"direction": None}}
     card = st.scorecard(bars, random_weights=True, **asked)
-    assert card.reading.model == f"{channel.model} with random weights"
+    assert card.reading.model == f"./{Path(channel.model).name} with random weights"
     assert "embedded anew" in card.notes[-1]
 
 

@@ -33,11 +33,11 @@ def test_the_channel_learns_and_another_days_tokens_destroy_its_skill(tmp_path):
 
     panel, channel = market(4, 128, signal=2), softtape.load_channel(tmp_path / "adapter")
     days = sample_over_dates(split_by_date(panel, SplitSettings()).test, 24, seed=0)
-    builder = PolicyBuilder(Condition(adapter=channel), panel, split=SplitSettings(), seed=0)
+    builder = PolicyBuilder(Condition(adapter=channel), panel)
     policy, _ = builder.policy(Runtime())
     own = play(days, policy, interval=10, seed=0)
-    speak = policy.channel.tokens_and_weights
-    policy.channel.tokens_and_weights = lambda states: speak(states.roll(1, 0))
+    speak = policy.channel.speak
+    policy.channel.speak = lambda states: speak(states.roll(1, 0))
     swapped = play(days, policy, interval=10, seed=0)
 
     audits = audit_arms([Arm("own", own), Arm("swapped", swapped)]).audits

@@ -1,40 +1,36 @@
 """One new entry in a table is enough for an addition to be trained with, stored and played."""
 
-import numpy as np
 import pytest
 
 import softtape as st
-from softtape_adapter.objectives import OBJECTIVES, Distillation
+from softtape_adapter.tasks import OBJECTIVES, distillation
 from softtape_charts.renderer import STYLES
-from softtape_encoder.features import FEATURES, Feature
 from softtape_encoder.recipes import RECIPES
-from softtape_encoder.windows import Windows
 from tests.workflows.test_api import FINETUNE, VIEW
 
 
-def test_a_feature_and_a_recipe(bars, tmp_path, monkeypatch):
-    class Marked(Windows):
-        def loss(self, batch):
-            terms, states = super().loss(batch)
-            return terms | {"mark": 7.0}, states
+@pytest.mark.parametrize("base", ["days", "windows"])
+def test_a_recipe_derived_from_either_of_ours_runs_with_its_own_defaults(
+    bars, tmp_path, monkeypatch, base
+):
+    class Marked(RECIPES[base]):
+        defaults = RECIPES[base].defaults | {"expander": 12}
 
-    monkeypatch.setitem(FEATURES, "size", Feature(lambda day: np.abs(day.returns), "size"))
+        def loss(self, batch, rng):
+            terms, states = super().loss(batch, rng)
+            return terms | {"mark": float(self.settings.expander)}, states
+
     monkeypatch.setitem(RECIPES, "marked", Marked)
-    pretrain = {"steps": 2, "hidden": 8, "recipe": "marked", "features": ["log_return", "size"]}
-    trained = st.train_encoder(bars, pretrain=pretrain, out=tmp_path)
-    assert set(trained.metrics["train/mark"]) == {7}
-    assert st.load_encoder(tmp_path).encoder.gru.input_size == 2
-    monkeypatch.delitem(FEATURES, "size")
-    with pytest.raises(st.SofttapeError, match="size"):
-        st.load_encoder(tmp_path)
+    pretrain = {"steps": 2, "hidden": 8}
+    marked = st.train_encoder(bars, pretrain=pretrain | {"recipe": "marked"}, out=tmp_path)
+    plain = st.train_encoder(bars, pretrain=pretrain | {"recipe": base, "expander": 12})
+    assert set(marked.metrics["train/mark"]) == {12}
+    assert marked.metrics["train/loss"].equals(plain.metrics["train/loss"])
+    assert repr(st.load_encoder(tmp_path)) == repr(plain)
 
 
 def test_an_objective_and_a_chart_style(study, bars, tiny_folder, monkeypatch):
     drawn = []
-
-    class Raised(Distillation):
-        def loss(self, logits, word_weights, targets):
-            return super().loss(logits, word_weights, targets) + word_weights.sum(-1).mean() * 100
 
     class Blank:
         def __init__(self, canvas):
@@ -44,7 +40,9 @@ def test_an_objective_and_a_chart_style(study, bars, tiny_folder, monkeypatch):
             drawn.append(len(prices))
             self.canvas.fill("white", 0, self.canvas.size, 0, self.canvas.size)
 
-    monkeypatch.setitem(OBJECTIVES, "raised", [Raised()])
+    monkeypatch.setitem(
+        OBJECTIVES, "raised", [st.DecisionTask(lambda *both: distillation(*both) + 100)]
+    )
     monkeypatch.setitem(STYLES, "blank", Blank)
     channel = st.train_adapter(
         bars,

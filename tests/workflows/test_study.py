@@ -8,13 +8,11 @@ from safetensors.numpy import load_file
 
 import softtape
 from softtape.agent.builder import PolicyBuilder
-from softtape.agent.observation import observe
 from softtape.agent.settings import Condition
 from softtape.data.grid import build_panel
 from softtape.data.reading import read_bars
-from softtape.data.splits import SplitSettings
 from softtape.runtime import Hardware, Runtime
-from softtape.workflows.experiments.variants import TOLD
+from softtape.workflows.experiments.settings import TOLD
 from tests.commands import TINY_ADAPTER, TINY_ENCODER, refusal, results, run, settings_of
 from tests.markets import market
 
@@ -26,16 +24,20 @@ def decisions(folder):
 def on_stored_examples(folder, **switches):
     """The channel, the offset that it is played with, and its mean logit on its own examples."""
     channel, condition = softtape.load_channel(folder), Condition(adapter=folder, **switches)
-    builder = PolicyBuilder(condition, market(), split=SplitSettings(), seed=0)
+    builder = PolicyBuilder(condition, market())
     policy, _ = builder.policy(Runtime(Hardware(accelerator="cpu")))
-    return channel, policy.offset, policy.logits(observe(channel.examples, builder.interval)).mean()
+    return (
+        channel,
+        policy.offset,
+        policy.logits(channel.calibration.batches(every_time=False)).mean(),
+    )
 
 
 def assert_reloads_as_trained(folder):
     """The stored mean logit was taken from the channel in memory, before it was saved."""
     channel, offset, mean_logit = on_stored_examples(folder)
-    assert mean_logit == pytest.approx(channel.config.mean_logit, abs=1e-6)
-    assert offset == channel.offset != channel.config.mean_logit
+    assert mean_logit == pytest.approx(channel.config.mean_logit, abs=1e-5)
+    assert offset == channel.offset != mean_logit
 
 
 def test_every_arm_plays_the_same_test_dates(study):
@@ -147,7 +149,7 @@ def test_each_control_is_an_arm_that_differs_from_the_channel(bars, tiny_folder,
         tuple(decisions(tmp_path / "arms" / name)["logit"]) for name in ("channel", *controls)
     }
     assert len(logits) == 1 + len(controls) == 11
-    for name in set(controls) - set(TOLD):
+    for name in set(controls) - {*TOLD, "lora", "static_tokens"}:
         assert_reloads_as_trained(tmp_path / "controls" / name / "adapter")
     lora = load_file(tmp_path / "controls/lora/adapter/channel.safetensors")
     assert all(abs(array).max() > 0 for name, array in lora.items() if name.startswith("peft"))

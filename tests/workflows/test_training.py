@@ -8,9 +8,7 @@ from safetensors.numpy import load_file
 
 import softtape
 from softtape.cli import main
-from softtape.training.examples import ExampleSource
-from softtape.training.logs import read_metrics
-from softtape_adapter.finetuning import Finetuning
+from softtape.curves import read_metrics
 from tests.commands import TINY_ENCODER, refusal, run
 
 
@@ -24,20 +22,20 @@ def test_training_moves_the_adapter_and_never_the_model(
 ):
     model = tiny_model("idefics3")
     before = {name: weight.clone() for name, weight in model.network.state_dict().items()}
-    monkeypatch.setattr("softtape.llm.local.loading.shared_model", lambda *args, **kwargs: model)
+    monkeypatch.setattr("softtape.stages.training.shared_model", lambda *args, **kwargs: model)
     run(*train_adapter(tmp_path), "--see", see, "--finetune.objective=probe_then_returns")
     torch.testing.assert_close(model.network.state_dict(), before, atol=0, rtol=0)
     assert all(weight.grad is None for weight in model.network.parameters())
     saved = checkpoint(tmp_path)["state_dict"]
-    assert saved["adapter.up.weight"].abs().max() > 0
-    assert {name.partition(".")[0] for name in saved} == {"encoder", "adapter", "teacher"}
+    assert saved["channel.adapter.up.weight"].abs().max() > 0
+    assert {name.split(".")[1] for name in saved} == {"encoder", "adapter", "probe"}
 
 
 @pytest.mark.parametrize("unfrozen", [False, True])
 def test_the_encoder_trains_only_when_unfrozen(train_adapter, study, tmp_path, unfrozen):
     run(*train_adapter(tmp_path), *["--finetune.unfreeze_encoder"] * unfrozen)
-    before = load_file(study / "encoder/encoder.safetensors")["encoder.gru.weight_hh_l0"]
-    after = load_file(tmp_path / "channel.safetensors")["state.encoder.gru.weight_hh_l0"]
+    before = load_file(study / "encoder/encoder.safetensors")["network.weight_hh_l0"]
+    after = load_file(tmp_path / "channel.safetensors")["encoder.network.weight_hh_l0"]
     assert (before != after).any() == unfrozen
 
 
@@ -98,7 +96,7 @@ def test_the_paper_configs_run_on_a_tiny_qwen(bars, tiny_folder, tmp_path):
         name: array.shape
         for name, array in load_file(tmp_path / "adapter/channel.safetensors").items()
     }
-    assert shapes["state.encoder.gru.weight_hh_l1"] == (3 * 256, 256)
+    assert shapes["encoder.network.weight_hh_l1"] == (3 * 256, 256)
     assert (shapes["adapter.down.weight"], shapes["adapter.up.weight"]) == ((64, 256), (2 * 92, 64))
 
 
@@ -108,10 +106,10 @@ def test_training_stops_early_keeps_the_best_and_stays_stopped(
     weights = {}
 
     def validate(self, *_):
-        weights[self.global_step] = self.adapter.up.weight.detach().clone()
+        weights[self.global_step] = self.channel.adapter.up.weight.detach().clone()
         self.log("validation/loss", abs(self.global_step - 4.0), batch_size=1)
 
-    monkeypatch.setattr(Finetuning, "validation_step", validate)
+    monkeypatch.setattr(softtape.AdapterModule, "validation_step", validate)
     for _ in range(2):
         (tmp_path / "channel.safetensors").unlink(missing_ok=True)
         run(*train_adapter(tmp_path), "--steps=20", "--finetune.patience=2")
@@ -125,18 +123,18 @@ def test_training_stops_early_keeps_the_best_and_stays_stopped(
 def test_trouble_stops_with_advice_and_keeps_the_last_good_checkpoint(
     train_adapter, study, tmp_path, monkeypatch, capsys, trouble
 ):
-    sound = ExampleSource.batch
+    sound = softtape.AdapterDataModule.batch
 
-    def batch(self, step, size):
-        examples = sound(self, step, size)
+    def batch(self, step):
+        examples = sound(self, step)
         if step == 3 and trouble == "Out of memory":
             torch.empty(2**60, dtype=torch.uint8)
         if step == 3:
-            examples.inputs[0].fill_(torch.nan)
+            examples.states.fill_(torch.nan)
         return examples
 
     with monkeypatch.context() as patch:
-        patch.setattr(ExampleSource, "batch", batch)
+        patch.setattr(softtape.AdapterDataModule, "batch", batch)
         message = refusal(capsys, *train_adapter(tmp_path))
     assert trouble in message
     assert "Lower" in message
@@ -146,14 +144,14 @@ def test_trouble_stops_with_advice_and_keeps_the_last_good_checkpoint(
 
 
 def test_sigterm_is_not_taken_for_success(train_adapter, tmp_path, monkeypatch):
-    sound = ExampleSource.batch
+    sound = softtape.AdapterDataModule.batch
 
-    def batch(self, step, size):
+    def batch(self, step):
         if step == 2:
             signal.raise_signal(signal.SIGTERM)
-        return sound(self, step, size)
+        return sound(self, step)
 
-    monkeypatch.setattr(ExampleSource, "batch", batch)
+    monkeypatch.setattr(softtape.AdapterDataModule, "batch", batch)
     previous = signal.signal(signal.SIGTERM, lambda *_: None)
     assert main(list(map(str, train_adapter(tmp_path)))) == 130
     signal.signal(signal.SIGTERM, previous)

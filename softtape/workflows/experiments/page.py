@@ -11,27 +11,25 @@ from softtape.report.blocks import Block, Cell, Page, Paragraph, Section, Table
 from softtape.report.sections import probes
 from softtape.report.sections.channel import training_curves
 from softtape.report.sections.run import decision_blocks, model_blocks, timing_page
-from softtape.training.logs import read_metrics
-from softtape.workflows.experiments.layout import CHANNEL, ILLUSTRATION
-from softtape.workflows.experiments.planning import Plan
-from softtape.workflows.experiments.stages import Fold
+from softtape.workflows.experiments.plan import Fold, StudyPlan
+from softtape.workflows.experiments.stored import CHANNEL, ILLUSTRATION
 
 
-def study_page(
-    findings: Findings, scorecard: Probed, plan: Plan, folds: Sequence[Fold], subtitle: str
-) -> Page:
-    layout, shown = plan.layout, plan.layout.shown
-    days, label = folds[shown[1]].days, layout.label(*shown)
+def study_page(findings: Findings, scorecard: Probed, plan: StudyPlan, subtitle: str) -> Page:
+    layout, shown, folds = plan.layout, plan.layout.shown, plan.folds
+    days, label, run = folds[shown[1]].days, layout.label(*shown), plan.runs[shown]
     which: list[Block] = [Paragraph(f"This section shows one run: {label}.")] if label else []
-    stages = {"encoder": plan.encoders[shown][CHANNEL], "adapter": plan.channels[shown][CHANNEL]}
+    stages = {"encoder": run.encoders[CHANNEL], "adapter": run.channels[CHANNEL]}
     own = {
-        "Training": training_curves({name: read_metrics(at) for name, at in stages.items()}),
+        "Training": training_curves(
+            {name: plan.pipeline.result(s).metrics for name, s in stages.items()}
+        ),
         "The encoder": [*probes.headline(scorecard), Paragraph(probes.METHOD)],
         "Inside the channel": model_blocks(
             CHANNEL, layout.arm_folder(CHANNEL, *shown), findings, days
         ),
     }
-    if ILLUSTRATION in plan.arms[shown]:
+    if ILLUSTRATION in run.arms:
         seen = read_trace(layout.arm_folder(ILLUSTRATION, *shown))
         own["With a chart"] = decision_blocks(ILLUSTRATION, seen, days)
     sections = [
@@ -42,9 +40,9 @@ def study_page(
     return timing_page(layout.out, title, subtitle, findings, days, sections)
 
 
-def describe_training(model: str, plan: Plan, folds: Sequence[Fold]) -> str:
-    seeds = plan.layout.seeds
-    each = f", once with each of {len(seeds)} seeds" * (len(seeds) > 1)
+def describe_training(model: str, plan: StudyPlan) -> str:
+    seeds, folds = plan.layout.seeds, plan.folds
+    each = f", once with each of {len(seeds)} seeds" if len(seeds) > 1 else ""
     if len(folds) == 1:
         return f"Trained through {model} on {folds[0].split.train.describe()}{each}."
     return f"Trained through {model} on the dates before each of {len(folds)} folds{each}."
@@ -63,7 +61,7 @@ def _folds_table(folds: Sequence[Fold]) -> list[Block]:
     return [Table("folds", header, rows, caption)] if len(folds) > 1 else []
 
 
-def _variants_table(plan: Plan) -> list[Block]:
+def _variants_table(plan: StudyPlan) -> list[Block]:
     rows: list[list[Cell]] = [[each.name, each.describe()] for each in plan.variants[1:]]
     caption = "How each variant or control differs from the channel."
     return [Table("variants", ["Arm", "Settings"], rows, caption)] if rows else []

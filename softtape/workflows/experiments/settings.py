@@ -1,21 +1,28 @@
-"""A study's settings."""
+"""A study's settings, and the channels that they ask for: its own, controls and named variants.
+
+Each is the study's settings with some changed. A control is a variant that softtape has named.
+"""
 
 from collections import Counter
-from dataclasses import KW_ONLY
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
+from softtape.curves import Logging
 from softtape.data.panel import Panel
 from softtape.data.reading import BarsSource
 from softtape.data.simulator import Simulation, simulate
-from softtape.errors import SofttapeError, require
-from softtape.flags import parse_keywords
-from softtape.settings import Parsed, plain, require_at_least, setting
-from softtape.workflows.arms import RolloutSettings, require_arm_name
-from softtape.workflows.channels import ChannelSettings
-from softtape.workflows.common import PanelSettings
-from softtape.workflows.encoders import EncoderSettings
-from softtape.workflows.experiments.layout import Layout
+from softtape.errors import blaming, require
+from softtape.flags import overridden, parse_keywords
+from softtape.llm.settings import without_folders
+from softtape.runtime import Hardware
+from softtape.settings import Parsed, leaves, plain, require_at_least, setting, values_of
+from softtape.stages.playing import RolloutSettings
+from softtape.workflows.common import AuditingSettings, PanelSettings, RunSettings, require_arm_name
+from softtape.workflows.experiments.stored import CHANNEL, ILLUSTRATION, RULES, StudyFolder
+from softtape.workflows.training import FinetuningSettings, PretrainingSettings
+from softtape_encoder.settings import Pretrain
 
 Control = Literal[
     "untrained_encoder",
@@ -30,11 +37,42 @@ Control = Literal[
     "exact_facts",
 ]
 
+# These two train nothing. They tell the model in plain words what the tokens would.
+TOLD: dict[Control, Any] = {"top_words": "top_words", "exact_facts": "facts"}
+# Each other control is the study's own channel with one setting changed.
+_CHANGES: dict[Control, dict[str, Any]] = {
+    "untrained_encoder": {"pretrain.steps": 0},
+    "random_model": {"random_weights": True},
+    "free_vectors": {"finetune.method": "free"},
+    "static_tokens": {"finetune.method": "static"},
+    "lora": {"finetune.method": "lora"},
+    "one_token": {"finetune.tokens": 1},
+    "four_tokens": {"finetune.tokens": 4},
+    "rank_4": {"finetune.rank": 4},
+}
+_PROBES = {CHANNEL: "probe", "untrained_encoder": "untrained_probe"}
+_TAKEN = {CHANNEL, ILLUSTRATION, *RULES, *TOLD, *_CHANGES, *_PROBES.values()}
+
+# What no variant may change, by each flag's first word.
+_STOCK_DAYS = {name.partition(".")[0] for name, _ in leaves(PanelSettings)}
+_STOCK_DAYS |= {"bars", "simulation", "split", "folds", "limit", "sampling", "seed"}
+_WHOLE_STUDY = {"out", "accelerator", "devices", "seeds", "controls", "variants", "peft_steps"}
+_WHOLE_STUDY |= {name for name, _ in leaves(AuditingSettings)}
+
 
 class StudySettings(
-    PanelSettings, RolloutSettings, ChannelSettings, EncoderSettings, kw_only=False
+    PanelSettings,
+    RolloutSettings,
+    AuditingSettings,
+    FinetuningSettings,
+    PretrainingSettings,
+    Logging,
+    RunSettings,
+    Hardware,
+    kw_only=False,
 ):
     command: ClassVar = "study"
+    unused: ClassVar[tuple[str, ...]] = ("retry_failed",)
 
     bars: BarsSource | None = setting(None, flag=str | None, fingerprinted=True)
     """Minute bars: a file, folder, glob or archive. In Python, they may also be a frame, or what
@@ -86,12 +124,24 @@ class StudySettings(
         spelt = {str(name): _by_flag(str(name), each) for name, each in self.variants.items()}
         object.__setattr__(self, "variants", spelt)
 
-    def layout(self, out: Path) -> Layout:
-        return Layout(out, self.seed, self.seeds or [self.seed], self.folds)
+    def layout(self, out: Path) -> StudyFolder:
+        return StudyFolder(out, self.seed, self.seeds or [self.seed], self.folds)
 
-    @property
-    def run_count(self) -> int:
-        return len(self.seeds or [self.seed]) * self.folds
+    def all_variants(self) -> list["Variant"]:
+        """The study's own channel, and then the others."""
+        own = replace(self, controls=[], variants={})
+        found = [_variant(own, CHANNEL, "", {})]
+        for control in dict.fromkeys(self.controls):
+            changes = _CHANGES.get(control, {})
+            if control in ("static_tokens", "lora") and self.peft_steps is not None:
+                changes = changes | {"finetune.steps": self.peft_steps}
+            told = {"tell": TOLD[control]} if control in TOLD else {}
+            found.append(_variant(own, control, f"controls/{control}", changes, **told))
+        for name, changes in self.variants.items():
+            with blaming(f"Variant '{name}'"):
+                _require_comparable(name, changes)
+                found.append(_variant(own, name, f"variants/{name}", changes))
+        return found
 
     def panel(self) -> Panel:
         if self.bars is None:
@@ -106,7 +156,98 @@ def _by_flag(name: str, changes: Any) -> dict[str, Any]:
         isinstance(changes, dict | None),
         f"Variant '{name}' takes settings, such as {{pretrain.hidden: 128}}, not {changes!r}.",
     )
-    try:
+    with blaming(f"Variant '{name}'"):
         return plain(parse_keywords(StudySettings, changes or {}))
-    except SofttapeError as error:
-        raise SofttapeError(f"Variant '{name}': {error}") from error
+
+
+@dataclass(frozen=True, kw_only=True)
+class Variant:
+    """One way to train a channel.
+
+    Attributes:
+        home: The folder of its own stages, within a run's.
+        arms: The arms that its channel plays, with the switches of each one's `Condition`.
+        changes: Its settings that differ from the study's, and that a result depends on.
+    """
+
+    name: str
+    settings: StudySettings
+    home: str
+    arms: Mapping[str, dict[str, Any]]
+    changes: dict[str, Any]
+
+    @property
+    def is_named(self) -> bool:
+        """Whether the user defined it."""
+        return self.name not in _TAKEN
+
+    @property
+    def culprit(self) -> str | None:
+        return f"Variant '{self.name}'" if self.is_named else None
+
+    @property
+    def recorded_changes(self) -> str:
+        """The run's record knows files and code by their fingerprints, so those are left out."""
+        members = dict(leaves(StudySettings))
+        kept = {
+            k: v for k, v in self.changes.items() if not members[k].metadata.get("fingerprinted")
+        }
+        return _in_words(kept)
+
+    def describe(self) -> str:
+        return _in_words(self.changes | self.arms[self.name])
+
+
+def _variant(
+    own: StudySettings, name: str, home: str, changes: Mapping[str, Any], **switches: Any
+) -> Variant:
+    base = own
+    if changes.get("model", own.model) != own.model:
+        base = replace(base, revision=None)
+    naming: dict[str, Any] = {
+        n: changes.get(f"pretrain.{n}") for n in ("recipe", "window", "batch_size")
+    }
+    if any(naming.values()):
+        base = replace(base, pretrain=own.pretrain.with_recipe(str(Pretrain(**naming).recipe)))
+    settings = overridden(base, changes)
+    before, after = values_of(own), values_of(settings)
+    differing = [
+        flag
+        for flag, member in leaves(StudySettings)
+        if member.compare and after[flag] is not before[flag] and after[flag] != before[flag]
+    ]
+    probe = {_PROBES[name]: {"rule": "probe"}} if name in _PROBES else {}
+    return Variant(
+        name=name,
+        settings=settings,
+        home=home,
+        arms={name: switches, **probe},
+        changes={flag: plain(after[flag]) for flag in differing},
+    )
+
+
+def _require_comparable(name: str, changes: Mapping[str, Any]) -> None:
+    require(name not in _TAKEN, "That name belongs to a built-in arm or control. Choose another.")
+    for flag in changes:
+        remedy = "Use --seeds." if flag == "seed" else "Run another study for that."
+        require(
+            flag.partition(".")[0] not in _STOCK_DAYS,
+            f"{flag} would change the stock-days, and variants are compared on the same ones. "
+            + remedy,
+        )
+        require(flag not in _WHOLE_STUDY, f"{flag} belongs to the whole study. Set it there.")
+
+
+def _in_words(changes: Mapping[str, Any]) -> str:
+    """As a report shows them, so without any path of this machine."""
+
+    def shown(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(shown, value))
+        if isinstance(value, str):
+            return without_folders(value)
+        is_code = callable(value) or hasattr(value, "ask")
+        return getattr(value, "__name__", type(value).__name__) if is_code else value
+
+    words = (f"{flag} {shown(value)}" for flag, value in sorted(changes.items()))
+    return ", ".join(words) or "the study's own settings"

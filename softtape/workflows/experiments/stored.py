@@ -1,23 +1,83 @@
-"""Find the arms of a stored study, whichever seeds and folds it has."""
+"""Where a study's runs lie in its folder, and how to find a stored study's arms.
+
+A run is one seed in one fold.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
+from itertools import combinations
 from pathlib import Path
 
+from softtape.agent.settings import Rule
 from softtape.audit.decisions import DECISIONS_FILE, Arm, read_arm, read_decisions
 from softtape.data.logs.options import Episodes
 from softtape.errors import require, warn
 from softtape.io.run_folder import enclosing_run
-from softtape.workflows.experiments.layout import CHANNEL, ILLUSTRATION, Layout, pairs_of
+
+CHANNEL, ILLUSTRATION = "channel", "chart_and_tokens"
+# No seed affects these, so each fold plays them once. The first needs simulated bars.
+RULES: tuple[Rule, ...] = ("exact_filter", "above_open", "last_down")
+
+
+def pairs_of(arms: Sequence[str], variants: Sequence[str]) -> list[tuple[str, str]]:
+    """What a study compares: each arm with the channel, and its named variants with each other."""
+    others = [name for name in arms if name not in (CHANNEL, ILLUSTRATION)]
+    named = combinations([name for name in variants if name in arms], 2)
+    return [(name, CHANNEL) for name in others] + [(later, first) for first, later in named]
+
+
+@dataclass(frozen=True)
+class StudyFolder:
+    """A folder for each fold, and in it one for each seed.
+
+    A study of one fold needs no folder for it, and keeps the run of its own `--seed` at the top.
+    So a study of one run has no such folders, and nothing has to move when seeds are added.
+    """
+
+    out: Path
+    own_seed: int
+    seeds: Sequence[int]
+    folds: int
+
+    @property
+    def runs(self) -> list[tuple[int, int]]:
+        """Each run's seed and fold. A seed's folds come together, so whole seeds finish first."""
+        return [(seed, fold) for seed in self.seeds for fold in range(self.folds)]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its only run lies at the top."""
+        return self.runs == [(self.own_seed, 0)]
+
+    @property
+    def shown(self) -> tuple[int, int]:
+        """The run that stands for all: the first seed's latest, which has seen the most dates."""
+        return self.seeds[0], self.folds - 1
+
+    def fold_folder(self, fold: int) -> Path:
+        return self.out if self.folds == 1 else self.out / f"fold_{fold}"
+
+    def run_folder(self, seed: int, fold: int) -> Path:
+        is_at_top = self.folds == 1 and seed == self.own_seed
+        return self.out if is_at_top else self.fold_folder(fold) / f"seed_{seed}"
+
+    def arm_folder(self, name: str, seed: int, fold: int) -> Path:
+        home = self.fold_folder(fold) if name in RULES else self.run_folder(seed, fold)
+        return home / "arms" / name
+
+    def label(self, seed: int | None, fold: int) -> str:
+        """Such as "seed 1, fold 2", without what all the runs have in common."""
+        parts = [f"seed {seed}"] if seed is not None and len(self.seeds) > 1 else []
+        return ", ".join([*parts, f"fold {fold}"] if self.folds > 1 else parts)
 
 
 @dataclass(frozen=True)
 class StoredStudy:
     """Some or all `folds` of a study, and the arms that the user has `named`, if any."""
 
-    layout: Layout
+    layout: StudyFolder
     variants: Sequence[str]
     folds: Sequence[int]
     named: Sequence[str] = ()
@@ -106,10 +166,10 @@ def find_arm(path: Path, seed: int | None, day: date | None) -> Path:
     return played[-1]
 
 
-def _enclosing_study(path: Path) -> tuple[Layout | None, list[str]]:
+def _enclosing_study(path: Path) -> tuple[StudyFolder | None, list[str]]:
     """The layout of the study that `path` lies in, if any, and the names of its variants."""
     folder, record = enclosing_run(path) or (path, {})
     if record.get("command") != "study":
         return None, []
     seeds = record["seeds"] or [record["seed"]]
-    return Layout(folder, record["seed"], seeds, record["folds"]), list(record["variants"])
+    return StudyFolder(folder, record["seed"], seeds, record["folds"]), list(record["variants"])

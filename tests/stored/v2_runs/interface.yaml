@@ -207,14 +207,14 @@ names:
     reading same_day_shuffle timing timing_played to_dict verdict withheld
   Bars: calendar doubts frame from_frame panel save simulation
   Channel: ask encoder model offset prompt save soft_tokens word_weights words
-  Comparison: arms decisions differences findings played report summary to_dict
+  Comparison: arms decisions differences findings report summary to_dict
   DealerExperience: discount next_actions next_q next_states policy q rewards
   DealerMarket: discount drift fee liquidity moderate_fee moderate_liquidity moderate_toxicity moderate_volatility
     persistence risk_aversion severe_fee severe_liquidity severe_toxicity severe_volatility skew_response
     toxicity volatility
   Encoder: embed hidden save seen
   Estimate: high low mean n
-  Evaluation: audit decisions doubts findings name played report summary to_dict verdict
+  Evaluation: audit decisions doubts findings name report summary to_dict verdict
   Finetune: activation_checkpointing batch_size check_every exposure_penalty facts grounding learning_rate
     method micro_batch objective patience probe_examples rank steps tokens unfreeze_encoder validation_examples
     words
@@ -230,10 +230,10 @@ names:
   SofttapeError: ''
   SofttapeWarning: ''
   SplitSettings: test_from train validation validation_from
-  Study: arms channel decisions differences encoder findings played report runs scorecard summary to_dict
+  Study: arms channel decisions differences encoder findings report runs scorecard summary to_dict
   StudyRun: arms channel channels encoder encoders fold scorecard seed test_from test_to to_dict trained_until
   Swap: findings markets report summary to_dict
-  Sweep: arms decisions differences estimated_seconds findings played report summary to_dict
+  Sweep: arms decisions differences estimated_seconds findings report summary to_dict
   ask: question bars *accelerator *devices *device_map *precision *quantize *hub_kernels *workers *model
     *revision *random_weights *see *interval *chart_size *chart_style *text_style *prompt *think_tokens
     *adapter *tell *server *calendar *timezone *stamp *symbol *date_order *column_order *on_conflict *open_repair

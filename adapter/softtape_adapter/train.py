@@ -1,0 +1,262 @@
+"""Fine-tuning: the adapter learns to move the frozen model's answer.
+
+Every device holds the whole batch and takes the whole loss. Only the passes through the model are
+shared out, so neither devices nor micro-batches change a gradient.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import LightningModule
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from torch.utils.checkpoint import checkpoint
+
+from softtape import progress
+from softtape.errors import require
+from softtape.llm.local.frozen import FrozenModel
+from softtape.llm.local.prefix_cache import PrefixCachedLM
+from softtape.llm.prompt import FLAT, LONG, Prompt
+from softtape.runtime import own_torch_state, to_device
+from softtape.trainer import gathered, own_share, planned_steps, with_schedule
+from softtape_adapter.batches import AdapterDataModule, Batch
+from softtape_adapter.calibration import Calibration
+from softtape_adapter.channel import Channel, ChannelConfig, open_model
+from softtape_adapter.grounding import Grounding, why_not_grounded
+from softtape_adapter.settings import Finetune
+from softtape_adapter.tasks import Task, phases_of
+from softtape_adapter.words import read_words
+
+WARMUP_SHARE = 0.05
+ENCODER_RATE = 0.1  # of the adapter's, if the encoder trains too
+
+_OFFSET_EXAMPLES = 32
+
+
+class AdapterModule(LightningModule):
+    """Trains a new channel through a frozen language model, under any `lightning.Trainer`.
+
+    Making one loads the model, and grounds the words on facts about the day, which takes seconds.
+    The model is in no checkpoint and no gradient exchange.
+
+    Args:
+        data: The examples, their encoder, and the `finetune` settings.
+        model: The frozen model's Hugging Face name or folder. By default it is SmolVLM-256M.
+        **loading: How to load it, as `train_adapter` takes it: revision, random_weights,
+            accelerator, precision, quantize, device_map and hub_kernels.
+
+    Attributes:
+        channel: The channel that is trained.
+
+    Example:
+        >>> data = softtape.AdapterDataModule(bars, encoder=encoder, finetune=dict(steps=80))
+        >>> module = softtape.AdapterModule(data)
+        >>> lightning.Trainer(max_epochs=1).fit(module, data)
+        >>> softtape.evaluate(bars, adapter=module.channel).verdict
+    """
+
+    def __init__(self, data: AdapterDataModule, model: Any = None, **loading: Any) -> None:
+        super().__init__()
+        self._data, self.settings = data, data.settings
+        frozen = open_model(model, loading, to_alter=self.settings.uses_peft)
+        self._model = _SharedModel(frozen, self.settings)
+        with own_torch_state(data.seed, frozen.device):
+            self.channel = _new_channel(data, frozen)
+            self.grounding = _ground(self.channel, data)
+            self._phases = phases_of(self.settings, grounded=self.grounding is not None)
+            self._centre_decisions()  # so that training starts undecided
+        self._asked_decisions = False
+        self._frozen: list[torch.Tensor] = []
+
+    def forward(self, batch: Batch, tasks: Sequence[Task]) -> dict[str, torch.Tensor]:
+        """The batch's "loss", and other measures to log."""
+        tokens = self.channel.speak(self._states(batch))
+        rng = np.random.default_rng(batch.seed)
+        losses, measures = [], {}
+        for task in tasks:
+            prompts, targets = task.ask(batch, rng)
+            require(len(prompts) == len(batch), "A task must ask one prompt for each example.")
+            logits = self._model.logits(prompts, tokens and tokens.embeddings).to(self.device)
+            if all(prompt.answers == (LONG, FLAT) for prompt in prompts):
+                logits, self._asked_decisions = logits - self.channel.offset, True
+                measures = _describe_decisions(logits, batch)
+            losses.append(task.loss(logits, targets))
+        if self.grounding and tokens and tokens.word_weights is not None:
+            facts = torch.stack(list(batch.facts.values()), dim=1)
+            losses.append(self.settings.grounding * self.grounding.loss(tokens.word_weights, facts))
+        require(
+            all(isinstance(loss, torch.Tensor) and loss.ndim == 0 for loss in losses),
+            "A loss must be a tensor of one number, such as a mean over the examples.",
+        )
+        return {"loss": torch.stack(losses).sum(), **measures}
+
+    def training_step(self, batch: Batch, batch_index: int) -> torch.Tensor:
+        phase = ((self.global_step + 1) * len(self._phases) - 1) // self._steps
+        measures = self(batch, self._phases[min(phase, len(self._phases) - 1)])
+        self.log_dict({f"train/{name}": value for name, value in measures.items()}, batch_size=1)
+        return measures["loss"]
+
+    def validation_step(self, batch: Batch, batch_index: int) -> None:
+        # Always the last phase's tasks, so that all validations of a run can be compared. The
+        # model's cache outlives this step, so it must not be filled in inference mode.
+        with torch.inference_mode(False), torch.no_grad():
+            measures = self(batch, self._phases[-1])
+        self.log_dict({f"validation/{k}": value for k, value in measures.items()}, batch_size=1)
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        channel, rate = self.channel, self.settings.peak_rate
+        trained = channel.peft_weights if channel.adapter is None else channel.adapter
+        groups: list[dict[str, Any]] = [{"params": list(trained.parameters())}]
+        if self.settings.unfreeze_encoder:
+            groups.append({"params": list(channel.encoder.parameters()), "lr": ENCODER_RATE * rate})
+        optimizer = torch.optim.AdamW(groups, lr=rate, weight_decay=0)
+        self._steps = planned_steps(self.trainer)
+        return with_schedule(optimizer, "linear", self._steps, int(WARMUP_SHARE * self._steps))
+
+    def setup(self, stage: str) -> None:
+        """Freeze the encoder for the fit alone, so that the channel has gradients afterwards."""
+        encoder = self.channel.encoder.train(self.settings.unfreeze_encoder)
+        if stage == "fit" and not self.settings.unfreeze_encoder:
+            self._frozen = [weight for weight in encoder.parameters() if weight.requires_grad]
+            encoder.requires_grad_(False)
+
+    def on_fit_end(self) -> None:
+        """Bring what the channel stores beside its weights up to date with them."""
+        channel, data = self.channel.eval().to(self._model.device), self._data
+        for weight in self._frozen:
+            weight.requires_grad_(True)
+        if self.settings.unfreeze_encoder:
+            channel.probe.load_state_dict(data.fit_probe(channel.encoder).state_dict())
+            channel.calibration = _calibration(data)
+        if not self._asked_decisions:  # Then nothing has held long and flat in balance.
+            self._centre_decisions()
+        if channel.adapter is not None:  # No server can play the other controls.
+            channel.config.mean_logit = channel.mean_logit(self._model.reader)
+
+    def _states(self, batch: Batch) -> torch.Tensor:
+        if batch.inputs is None:
+            return batch.states
+        return self.channel.encoder.states(batch.inputs, batch.ends[:, None])[:, 0]
+
+    @torch.no_grad()
+    def _centre_decisions(self) -> None:
+        """Make the offset the mean logit of a few training examples."""
+        batch = self._data.first_examples(_OFFSET_EXAMPLES).to(self.channel.encoder.device)
+        tokens = self.channel.speak(self._states(batch))
+        logits = self._model.logits(batch.prompts, tokens and tokens.embeddings, shared=False)
+        self.channel.config.offset = logits.mean().item()
+
+
+class _SharedModel:
+    """The frozen model, with a batch's prompts shared out over devices and micro-batches."""
+
+    def __init__(self, model: FrozenModel, settings: Finetune) -> None:
+        self.device = model.device
+        self.reader = PrefixCachedLM(model, keep_history=settings.method != "lora")
+        self._micro_batch = settings.micro_batch or settings.batch_size
+        recomputes = settings.activation_checkpointing
+        self._layers = model.recomputing_layers if recomputes else nullcontext
+
+    def logits(
+        self, prompts: Sequence[Prompt], tokens: torch.Tensor | None, *, shared: bool = True
+    ) -> torch.Tensor:
+        """Each prompt's first answer less its second, with gradients."""
+        rows = range(len(prompts))[own_share(len(prompts)) if shared else slice(None)]
+        # Histories of one length go together, so that none of them needs padding or gradients.
+        alike = defaultdict(list)
+        for row in rows:
+            alike[len(prompts[row].history), prompts[row].answers].append(row)
+        size = self._micro_batch
+        parts = [
+            group[at : at + size] for group in alike.values() for at in range(0, len(group), size)
+        ]
+        order = torch.tensor([row for part in parts for row in part])
+        asked = [[prompts[row] for row in part] for part in parts]
+        if tokens is None:
+            found = [self._recomputed(part, len(parts) > 1) for part in asked]
+        else:
+            own = tokens[to_device(order, tokens.device)].split([len(part) for part in parts])
+            found = [self._linearised(*part) for part in zip(asked, own, strict=True)]
+        logits = torch.cat(found)[to_device(order.argsort(), found[0].device)]
+        return gathered(logits) if shared else logits
+
+    def _linearised(self, prompts: Sequence[Prompt], tokens: torch.Tensor) -> torch.Tensor:
+        """The logits with their true gradient, and with the model's activations already freed.
+
+        Each logit depends on its own tokens alone, so one backward pass gives every slope. That
+        accumulates gradients exactly, at no extra cost, although the loss couples the examples.
+        """
+        if not tokens.requires_grad:
+            return self._pass(prompts, tokens)
+        leaf = tokens.detach().requires_grad_()
+        logits = self._pass(prompts, leaf)
+        (slopes,) = torch.autograd.grad(logits.sum(), leaf)
+        return logits.detach().to(tokens.device) + ((tokens - tokens.detach()) * slopes).sum((1, 2))
+
+    def _recomputed(self, prompts: Sequence[Prompt], is_one_of_many: bool) -> torch.Tensor:
+        """For weights within the model, such as LoRA's. Micro-batches then cost a second pass."""
+        if is_one_of_many and torch.is_grad_enabled():
+            return checkpoint(self._pass, prompts, None, use_reentrant=False)
+        return self._pass(prompts, None)
+
+    def _pass(self, prompts: Sequence[Prompt], tokens: torch.Tensor | None) -> torch.Tensor:
+        with self._layers():
+            return self.reader.logits(prompts, tokens)
+
+
+def _new_channel(data: AdapterDataModule, model: FrozenModel) -> Channel:
+    settings, prompts, encoder = data.settings, data.prompts, data.encoder
+    encoder.seen = encoder.seen.including(data.split.train, data.split.validation)
+    config = ChannelConfig(
+        model=model.identity,
+        interval=prompts.interval,
+        see=prompts.see,
+        chart=prompts.chart,
+        text_style=prompts.text_style,
+        template=prompts.template,
+        method=settings.method,
+        words=read_words(settings.words),
+        tokens=prompts.soft_tokens,
+        rank=settings.rank,
+        labels=getattr(settings.labels, "__name__", "a function") if settings.labels else None,
+        horizon=data.horizon,
+    )
+    if prompts.see == "none":
+        (prompt,) = data.first_examples(1).prompts
+        after = "".join(part for part in prompt.parts if isinstance(part, str))
+        config.prompt = [model.chat.opening + prompt.history, after + model.chat.closing]
+    channel = Channel(config, encoder, model.word_embeddings(config.words), _calibration(data))
+    channel.probe.load_state_dict(data.probe.state_dict())
+    if channel.adapter is not None:
+        channel.adapter.set_scales(data.train.states)
+    channel.bind(model)
+    return channel.to(model.device)
+
+
+def _calibration(data: AdapterDataModule) -> Calibration:
+    return Calibration.of(data.split.train, data.encoder, data.prompts.interval, data.seed)
+
+
+def _ground(channel: Channel, data: AdapterDataModule) -> Grounding | None:
+    """Teach the new adapter to say the facts, unless the settings or the words rule that out."""
+    config, settings = channel.config, data.settings
+    if channel.adapter is None or not settings.grounding:
+        return None
+    if cause := why_not_grounded(settings, data.facts, config.words, channel.encoder.hidden):
+        progress.remark(f"Grounding is off, as {cause}.")
+        return None
+    config.facts, config.fact_scales = dict(data.facts), data.fact_scales
+    grounding = Grounding(data.facts, config.words, config.tokens).to(channel.adapter.basis.device)
+    first = slice(settings.probe_examples)
+    facts = data.standardised(data.train.facts[first])
+    grounding.teach(channel.adapter, data.train.states[first], facts, data.seed)
+    return grounding
+
+
+def _describe_decisions(logits: torch.Tensor, batch: Batch) -> dict[str, torch.Tensor]:
+    is_long = logits > 0
+    agreement = (is_long == (batch.forecasts > 0)).float().mean()
+    return {"exposure": is_long.float().mean(), "agreement_with_probe": agreement}

@@ -1,1 +1,0 @@
-"""A trained channel: everything between minute bars and the soft tokens."""

@@ -1,0 +1,289 @@
+"""An observation as a prompt: prices, chart, account and notes, in a replaceable template."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
+from pathlib import Path
+from typing import Literal
+
+import jinja2
+import numpy as np
+from jinja2 import meta
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from softtape.errors import SofttapeError, require
+from softtape.io.files import read_text
+from softtape.llm.prompt import Picture, Prompt, SoftSlot, as_plain_text
+from softtape.prompts.charts import draw_chart
+from softtape.prompts.observation import Observation, lone_observation
+from softtape.settings import Settings, require_at_least, setting
+from softtape_charts import ChartConfig
+
+See = Literal["none", "text", "chart", "both"]
+
+DEFAULT_INTERVAL = 10
+LEDGER_TRADES = 8
+
+_STANDARD_TEMPLATE = Path(__file__).with_name("prompt.jinja")
+# Private-use characters mark places in the rendered text. Notes are stripped of them.
+_HISTORY_END, _CHART, _TOKENS = "\ue000", "\ue001", "\ue002"
+_MARKS = re.compile(f"([{_HISTORY_END}{_CHART}{_TOKENS}])")
+_LEGEND = "Each completed interval's return, then the change since the open, in percent:\n"
+# Sandboxed, since a channel from someone else brings its template along.
+_JINJA = ImmutableSandboxedEnvironment(trim_blocks=True, undefined=jinja2.StrictUndefined)
+
+
+def read_template(source: str | Path | None) -> str:
+    """A user's template, from its file or as its own text, or else the standard one."""
+    if isinstance(source, str) and "{{" in source:
+        return source
+    return read_text(Path(source or _STANDARD_TEMPLATE), "prompt template")
+
+
+class ViewSettings(Settings):
+    """What the model sees of the market. An adapter that is played fills in what is unset."""
+
+    see: See | None = None
+    """What the prompt shows besides any soft tokens. By default it shows the prices as text if
+    there are no tokens, and otherwise what the adapter was trained with."""
+    interval: int | None = None
+    """The minutes between decisions. By default they are the adapter's own, or else 10."""
+    chart_size: int | None = None
+    """The chart's side in pixels. By default it is the adapter's own, or else 256."""
+    chart_style: str | None = setting(None, choices="softtape_charts.renderer:STYLES")
+    """How the chart is drawn. By default it is the adapter's own style, or else quote: a line
+    under the day's change. The others are line and candles, and each has a twin with or without
+    volume, such as line_volume and candles_plain."""
+    text_style: Literal["numbers", "words"] | None = None
+    """How prices are written: as signed numbers, or with words such as rose and down. By default
+    it is the adapter's own style, or else numbers."""
+    prompt: str | Path | None = setting(None, flag=Path | None, fingerprinted=True)
+    """The file of a Jinja template to use in place of the standard prompt. In Python, it may also
+    be the template's text."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(1, self, "interval")
+        require_at_least(128, self, "chart_size")
+
+    def prompts(self, base: "PromptBuilder | None" = None) -> "PromptBuilder":
+        """The prompts that these settings ask for. What is unset comes from any `base`."""
+        chart = base.chart if base else ChartConfig()
+        return PromptBuilder(
+            template=base.template if base and not self.prompt else read_template(self.prompt),
+            see=self.see or (base.see if base else "text"),
+            interval=self.interval or (base.interval if base else DEFAULT_INTERVAL),
+            chart=ChartConfig(
+                size=self.chart_size or chart.size, style=self.chart_style or chart.style
+            ),
+            text_style=self.text_style or (base.text_style if base else "numbers"),
+            soft_tokens=base.soft_tokens if base else 0,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class PromptBuilder:
+    """Everything that decides a prompt's wording. Constructing one checks the template."""
+
+    template: str
+    see: str
+    interval: int
+    chart: ChartConfig
+    text_style: str = "numbers"
+    soft_tokens: int = 0
+    tells: bool = False
+    """Whether plain words stand where the soft tokens would."""
+    account: str = "none"
+    notes: int | None = None
+    directive: str = "none"
+
+    def __post_init__(self) -> None:
+        flat_day = np.ones((1, self.interval, 4))
+        seen = lone_observation(
+            flat_day, flat_day[..., 0], interval=self.interval, day_minutes=self.interval
+        )
+        try:
+            text = self._render(seen, 0, notes=[], writing=False)
+        except (jinja2.TemplateError, ArithmeticError, TypeError) as error:
+            raise SofttapeError(f"The prompt template is not valid: {error}.") from error
+        for name, mark, wanted in (
+            ("history", _HISTORY_END, self.shows_text),
+            ("chart", _CHART, self.shows_chart),
+            ("tokens", _TOKENS, self.soft_tokens or self.tells),
+        ):
+            require(
+                text.count(mark) == 1 or not (wanted or mark in text),
+                f"The prompt template must hold {{{{ {name} }}}} exactly once.",
+            )
+        for name, wanted in (
+            ("account", self.account != "none"),
+            ("directive", self.directive != "none"),
+            ("notes", self.notes is not None),
+            ("writing", self.notes is not None),
+        ):
+            require(
+                name in self.variables or not wanted,
+                f"The prompt template must use `{name}` for these switches.",
+            )
+
+    @property
+    def shows_text(self) -> bool:
+        return self.see in ("text", "both")
+
+    @property
+    def shows_chart(self) -> bool:
+        return self.see in ("chart", "both")
+
+    @property
+    def shows_the_market(self) -> bool:
+        return self.see != "none" or bool(self.soft_tokens) or self.tells
+
+    @property
+    def variables(self) -> set[str]:
+        return _compiled(self.template)[1]
+
+    def fingerprint(self) -> dict[str, str]:
+        """What a run records, as the settings do not name these when left to their defaults."""
+        styles = {"chart_style": self.chart.style, "text_style": self.text_style}
+        return {"prompt": hashlib.sha256(self.template.encode()).hexdigest()[:16], **styles}
+
+    def pictures(self, seen: Observation) -> Sequence[Picture | None]:
+        if not self.shows_chart:
+            return [None] * len(seen)
+        return [
+            Picture(draw_chart(self.chart, prices, volumes, seen.day_minutes))
+            for prices, volumes in zip(seen.prices, seen.volumes, strict=True)
+        ]
+
+    def build(
+        self,
+        seen: Observation,
+        pictures: Sequence[Picture | None],
+        *,
+        writing: bool = False,
+        new_notes: Sequence[str] | None = None,
+        told: Sequence[str] | None = None,
+    ) -> list[Prompt]:
+        """Ask each stock-day for a note if `writing`, else for a decision."""
+        prompts = []
+        for row, picture in enumerate(pictures):
+            notes = list(seen.notes[row][-self.notes :]) if self.notes else []
+            notes += [] if new_notes is None else [new_notes[row]]
+            text = self._render(seen, row, notes, writing)
+            prompts.append(self._split(text, picture, told[row] if told else None))
+        return prompts
+
+    def ask(
+        self,
+        question: str,
+        seen: Observation,
+        pictures: Sequence[Picture | None],
+        told: Sequence[str] | None = None,
+    ) -> list[Prompt]:
+        """Put any question to each stock-day, with the market laid out as for a decision."""
+        question = as_plain_text(_MARKS.sub("", question))
+        prompts = []
+        for row, picture in enumerate(pictures):
+            text = f"{_LEGEND}{self._history(seen, row)}{_HISTORY_END}" if self.shows_text else ""
+            text += f"The day so far: {_CHART}\n" if self.shows_chart else ""
+            text += question
+            text += f"\nThe market now:{_TOKENS}" if self.soft_tokens or self.tells else ""
+            prompts.append(self._split(text, picture, told[row] if told else None))
+        return prompts
+
+    def _history(self, seen: Observation, row: int) -> str:
+        """A line for each interval, so that a longer history starts with the same tokens."""
+        line, closes = _LINES[self.text_style], seen.closes[row]
+        return "".join(line(close / previous, close) for previous, close in pairwise(closes))
+
+    def _render(self, seen: Observation, row: int, notes: list[str], writing: bool) -> str:
+        return _compiled(self.template)[0].render(
+            interval=self.interval,
+            directive=self.directive,
+            text=self.shows_text,
+            history=(self._history(seen, row) if self.shows_text else "") + _HISTORY_END,
+            chart=_CHART if self.shows_chart else "",
+            account=describe_account(self.account, seen.actions[row], seen.closes[row]),
+            notes=[as_plain_text(_MARKS.sub("", note)) for note in notes],
+            writing=writing,
+            tokens=_TOKENS if self.soft_tokens or self.tells else "",
+        )
+
+    def _split(self, text: str, picture: Picture | None, told: str | None) -> Prompt:
+        if not self.shows_text and self.account == "none" and self.notes is None:
+            # Every prompt then has the same words, so the model can cache all that precede a chart
+            # or the tokens.
+            text = text.replace(_HISTORY_END, "")
+        history, *rest = _MARKS.split(text)
+        market = SoftSlot(self.soft_tokens) if told is None else f" {as_plain_text(told)}"
+        meanings = {_HISTORY_END: None, _CHART: picture, _TOKENS: market}
+        parts = (meanings.get(piece, piece) for piece in rest)
+        return Prompt(history, tuple(part for part in parts if part))
+
+
+@cache
+def _compiled(template: str) -> tuple[jinja2.Template, set[str]]:
+    """The template, and the variables that it uses."""
+    return _JINJA.from_string(template), meta.find_undeclared_variables(_JINJA.parse(template))
+
+
+def percent(ratio: float) -> str:
+    """A ratio as a signed percentage. Below 10% all are as wide, so prompts are as long."""
+    return f"{round(100 * (ratio - 1), 2) + 0.0:+.2f}"
+
+
+def _in_words(ratio: float, above: str, below: str) -> str:
+    sign, size = percent(ratio)[0], percent(ratio)[1:]
+    return f"{above if sign == '+' else below} {size}"
+
+
+_LINES = {
+    "numbers": lambda move, day: f"{percent(move)} {percent(day)}\n",
+    "words": lambda move, day: (
+        f"{_in_words(move, 'rose', 'fell')}, {_in_words(day, 'up', 'down')}\n"
+    ),
+}
+
+
+def describe_account(kind: str, actions: np.ndarray, closes: np.ndarray) -> str:
+    """The agent's own trades of the day in words, with prices in percent from the open.
+
+    `closes` starts with the open, so decision `k` traded at `closes[k + 1]`.
+    """
+    if kind == "none":
+        return ""
+    trades, entry = _trades(actions, closes[1:])
+    if entry is None:
+        position = "You do not hold the stock."
+    else:
+        position = f"You hold the stock, bought at {percent(entry)}% from the open."
+    if kind == "ledger":
+        lines = [f"{side} at {percent(price)}%" for side, price in trades[-LEDGER_TRADES:]]
+        return "\n".join([position, "Your last trades:", *lines] if lines else [position])
+    if kind == "summary":
+        prices = [price for _, price in trades]
+        realised = sum(
+            sold / bought - 1 for bought, sold in zip(prices[::2], prices[1::2], strict=False)
+        )
+        unrealised = 1.0 if entry is None else closes[-1] / entry
+        profits = f"Realised profit {percent(1 + realised)}%, open profit {percent(unrealised)}%."
+        return f"{position}\n{profits}"
+    return position
+
+
+def _trades(
+    actions: np.ndarray, prices: np.ndarray
+) -> tuple[list[tuple[str, float]], float | None]:
+    """The trades, and the open position's entry. A failed decision, NaN, trades nothing."""
+    trades, entry = [], None
+    for action, price in zip(actions, prices, strict=False):
+        if action == 1 and entry is None:
+            trades.append(("Bought", price))
+            entry = price
+        elif action == 0 and entry is not None:
+            trades.append(("Sold", price))
+            entry = None
+    return trades, entry

@@ -1,1 +1,0 @@
-"""The Trainer, its logs and checkpoints, and the batches of both stages."""
