@@ -4,11 +4,13 @@
 """
 
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from benchmarks import experiments as e
+from benchmarks import logs
 from benchmarks import scenarios as s
 from softtape.audit.arms import DRAWS
 from softtape.audit.decisions import Arm
@@ -17,6 +19,7 @@ from softtape.audit.guards import build_case
 from softtape.audit.plays import Play, Pool
 from softtape.audit.scores import DayScores, ScoreChoice
 from softtape.audit.verdict import MINIMUM_DATES, Case, JointTest, judge
+from softtape.errors import SofttapeWarning
 
 Rows = Iterator[list[str]]
 Measure = Callable[[np.random.Generator], tuple[float, ...]]
@@ -154,6 +157,14 @@ def mistakes(panels: int) -> Rows:
         yield [f"The best of {seeds} seeds, audited together", *_cells(best_of(seeds), panels // 2)]
 
 
+def misread(panels: int) -> Rows:
+    yield ["The log", "Test alone", "False verdict"]
+    for name, scenario in logs.WITHOUT_SKILL.items():
+        with warnings.catch_warnings(action="ignore", category=SofttapeWarning):
+            cells = _cells(verdicts(scenario), panels)
+        yield [name, *cells]
+
+
 def unguarded(panels: int) -> Rows:
     yield ["No guard can tell", "Test alone", "False verdict"]
     yield ["2% of decisions leak", *_cells(verdicts(s.small_leak), panels // 2)]
@@ -191,7 +202,7 @@ def weighted(panels: int) -> Rows:
 
 TABLES = {
     table.__name__: table
-    for table in (intraday, mistakes, runs, seeds_and_folds, weighted, power, unguarded)
+    for table in (intraday, mistakes, misread, runs, seeds_and_folds, weighted, power, unguarded)
 }
 
 

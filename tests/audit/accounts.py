@@ -7,6 +7,8 @@ import exchange_calendars
 import numpy as np
 import pandas as pd
 
+from benchmarks.logs import long
+
 CAPITAL = 1e6
 SYMBOLS = pd.Index(["AAA", "ARM", "BBB", "CCC", "GONE"], name="ticker")
 
@@ -71,12 +73,6 @@ def simulate_books(seed, every=1, dates=61):
     return Books(
         closes, splits, dividends, *frames, pd.Series(cash, days), pd.Series(value, days), decides
     )
-
-
-def long(**frames):
-    """A row for each date and ticker that the first frame has a value for."""
-    table = pd.DataFrame({name: frame.stack() for name, frame in frames.items()})
-    return table.dropna(subset=next(iter(frames))).rename_axis(["date", "ticker"]).reset_index()
 
 
 def bars_of(books):

@@ -31,7 +31,7 @@ def filled(table: pl.DataFrame, quotes: pl.DataFrame, log: Log) -> tuple[pl.Data
     latest = {None: _at, "close": _at, "open": stamp}.get(fill, _start - (stamp == _start))
     place = pl.Series(np.searchsorted(usable.select(latest).to_series(), table["t"]))
     usable = usable.select("at", "is_open", fill_date="date")
-    table = table.hstack(usable[place.set(place == len(usable), None)])
+    table = table.hstack(usable.select(pl.all().extend_constant(None, 1).gather(place)))
     _report_unpriced(table.filter("is_decision"), quotes, log)
     table = table.drop_nulls("at")
 

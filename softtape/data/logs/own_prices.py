@@ -5,14 +5,15 @@ import polars as pl
 
 from softtape.data.calendars import MINUTE_US
 from softtape.data.logs.bars import EVENTS, SlowBars, split_ratios
-from softtape.data.logs.columns import Log, before
-from softtape.data.logs.dates import is_irregular
+from softtape.data.logs.columns import Log, after, before
+from softtape.data.logs.dates import DAY_US, is_irregular
 from softtape.errors import require
 from softtape.notes import Note
 
 PRICES = ("price", "close", "adjusted")
 QUOTED = pl.selectors.by_name("close", "open", "ahead", *EVENTS, require_all=False)
-MISSING = Note(
+_action = pl.col("action")
+_MISSING = Note(
     "missing_returns",
     "The log has a stock's price or return only while it holds or trades that stock, so the agent "
     "chose which returns are scored. Give --bars, or log every stock at every decision.",
@@ -89,26 +90,36 @@ def own_quotes(table: pl.DataFrame, log: Log) -> SlowBars | pl.DataFrame:
 
 def missing_returns(table: pl.DataFrame, log: Log) -> list[Note]:
     """Find whether the quotes are there only when the agent chose. `action` is its position."""
-    action, lacks, at, date = map(pl.col, ("action", "lacks", "at", "fill_date"))
-
-    def depends_on(group: pl.Expr) -> bool:
-        gap = (lacks.filter(group).mean() - lacks.filter(~group).mean()).abs()
-        chance = 2 / pl.min_horizontal(group.sum(), (~group).sum()).sqrt()
-        return bool(table.select(gap > 0.1 + chance).item())
-
-    if depends_on(action == 0):
+    lacks, at, date = map(pl.col, ("lacks", "at", "fill_date"))
+    changes = _action != before(_action)
+    if _goes_with(table, lacks, _action == 0):
         cause = "lacks prices where it is flat, so its sales have none. Give --bars."
         require(log.priced_by == "returns", f"{log.name} {cause}")
-        return [MISSING]
+        return [_MISSING]
     if "at" not in table:
         return []
     steps = table.select(days=pl.business_day_count(before(date), date), wait=at - before(at))
     days = steps.filter(pl.col("days") > 0)["days"].to_numpy()
-    waits = steps.filter(pl.col("days") == 0, pl.col("wait") > 0)["wait"].to_numpy() // MINUTE_US
-    changes = action != before(action)
+    waits = steps.filter(pl.col("wait").is_between(1, DAY_US / 2))["wait"].to_numpy() // MINUTE_US
     only_trades = table.select(changes.mean() > 0.8).item()
-    if depends_on(changes) or (
-        only_trades and (is_irregular(days) or is_irregular(waits[waits < 1440]))
-    ):
-        return [MISSING]
+    is_off_schedule = is_irregular(days) or is_irregular(waits)
+    if _goes_with(table, lacks, changes) or (only_trades and is_off_schedule):
+        return [_MISSING]
     return [_IRREGULAR] if is_irregular(days) else []
+
+
+def unpriced_while_flat(rows: pl.DataFrame) -> list[Note]:
+    """Find whether a stock's quotes tend to pause or to stop once it is sold."""
+    date = pl.col("date")
+    days = pl.business_day_count(date, after(date).fill_null(date.max()))
+    pauses = pl.col("stale") | (days > 2 * days.median().clip(1))
+    return [_MISSING] if _goes_with(rows, pauses, _action == 0) else []
+
+
+def _goes_with(table: pl.DataFrame, event: pl.Expr, group: pl.Expr) -> bool:
+    """Tell whether an event is more or less common within a group of rows, beyond chance."""
+    table = table.select(event=event, group=group)
+    event, group = pl.col("event"), pl.col("group")
+    gap = (event.filter(group).mean() - event.filter(~group).mean()).abs()
+    chance = 2 / pl.min_horizontal(group.sum(), (~group).sum()).sqrt()
+    return bool(table.select(gap > 0.1 + chance).item())

@@ -108,7 +108,7 @@ def _from_bars(
     if is_daily:
         return quotes, _on_a_usual_day(times, log)
     instants = dates.one_clock(reading, times, stamps)
-    return _hourly(quotes, instants(stamps), bars, log), instants(times)
+    return _hourly(quotes.with_columns(stamp=instants(stamps)), log), instants(times)
 
 
 def _on_a_usual_day(times: Times, log: Log) -> pl.Series:
@@ -128,41 +128,33 @@ def _on_a_usual_day(times: Times, log: Log) -> pl.Series:
     return instants
 
 
-def _hourly(
-    quotes: pl.DataFrame,
-    stamps: pl.Series,
-    bars: SlowBars,
-    log: Log,
-) -> pl.DataFrame:
+def _hourly(quotes: pl.DataFrame, log: Log) -> pl.DataFrame:
     """Give bars their start and end. As with minute bars, a day's first stamp tells which it is."""
-    length, stamp = int(bars.spacing / np.timedelta64(1, "us")), pl.col("stamp")
+    stamp, opens, closes, date = map(pl.col, ("stamp", "opens", "closes", "date"))
     clock = pl.col("written").dt.epoch("us") - midnight()
-    quotes = quotes.with_columns(stamp=stamps, minute=clock // MINUTE_US)
-    if "opens" not in quotes:  # Most stock exchanges keep hours within these.
-        opens, closes = (stamp - clock + int(hours * HOUR_US) for hours in (9.5, 16))
-        quotes = quotes.with_columns(opens=opens, closes=closes)
-    first, last = (edge.over("date") for edge in (stamp.min(), stamp.max()))
-    starts = (first == pl.col("opens")) & (last < pl.col("closes"))
-    ends = first == pl.col("opens") + length
-    votes = quotes.select(start=starts.mean(), end=ends.mean()).row(0, named=True)
-    kinds = [kind for kind, share in votes.items() if share > 0.5]
-    kind = log.reading.stamp or "".join(kinds)
+    length = quotes.select(
+        (stamp - before(stamp)).filter(date == before(date)).quantile(0.4)
+    ).item()
+    length = int(length or HOUR_US)
+    if "opens" not in quotes:  # New York's hours, which begin as Shanghai's and Hong Kong's do.
+        day = stamp - clock
+        quotes = quotes.with_columns(opens=day + 570 * MINUTE_US, closes=day + CLOSES_US)
+    first, last = stamp.min().over("date"), stamp.max().over("date")
+    votes = quotes.select(start=(first == opens) & (last < closes), end=first == opens + length)
+    kind = log.reading.stamp or "".join(vote.name for vote in votes if 2 * vote.sum() > len(vote))
     require(
         kind or log.options.fill == "open",
         "The bars' hours do not tell whether a stamp is a bar's start or its end. Give --stamp.",
     )
-    log.tell(
-        f"Bars: {length // MINUTE_US} minutes long, stamped at their {kind or 'end'}", "--stamp"
-    )
+    minutes = length // MINUTE_US
+    log.tell(f"Bars: {minutes} minutes long, stamped at their {kind or 'end'}", "--stamp")
+    quotes = quotes.with_columns(minute=clock // MINUTE_US)
     if kind != "start":
-        return quotes.with_columns(start=stamp - length, end=stamp)
-    ends_session = (stamp == last) & (stamp < pl.col("closes"))
-    end = (
-        pl.when(ends_session)
-        .then((stamp + length).clip(None, pl.col("closes")))
-        .otherwise(stamp + length)
-    )
-    return quotes.with_columns(start=stamp, end=end)
+        return quotes.with_columns(
+            start=pl.max_horizontal(stamp - length, before(stamp)), end=stamp
+        )
+    close = pl.when(stamp == last, stamp < closes).then(closes)
+    return quotes.with_columns(start=stamp, end=pl.min_horizontal(stamp + length, close))
 
 
 def _open_only(quotes: pl.DataFrame, log: Log) -> pl.DataFrame:

@@ -161,8 +161,8 @@ def _settle(arm: LoggedArm, bars: Market, log: Log) -> None:
     del quotes
     rows = fills.held(table, rows, log, listed=listed)
     del table
-    if is_own and listed and rows["stale"].any():
-        arm.notes = [own_prices.MISSING]
+    if is_own:
+        arm.notes = own_prices.unpriced_while_flat(rows) or arm.notes
     if log.sizing == "exposure" and restates:
         # Such a log speaks of a stock only from its first row to its last, but an order stands.
         begun, goes_on = (pl.col("logged").cum_max(reverse=r).over("symbol") for r in (False, True))
