@@ -152,7 +152,7 @@ class CandleChart:
         volume = Label("volume", left - 0.3 * font, (floor + layout.volume_top) / 2, "right")
         labels = [
             Label(title, canvas.size / 2, canvas.size - 0.8 * font, "center"),
-            *[volume] * self._volume,
+            *([volume] if self._volume else []),
             *(Label(f"{h}h", x, 0.7 * font, "center") for h, x in zip(hours, columns, strict=True)),
         ]
         canvas.write(labels, font)

@@ -14,16 +14,16 @@ if TYPE_CHECKING:
     from softtape.data.bars import Bars
     from softtape.workflows.bars import Ingested
 
-Given = Mapping[str, Any]
+Flags = Mapping[str, Any]
 
 
 class Command(NamedTuple):
     summary: str
     workflow: str  # as "module:function", which is imported only when it runs
-    show: Callable[[Any, Given], None]
+    show: Callable[[Any, Flags], None]
 
 
-def _show_results(result: Any, given: Given, no_report: str = "") -> None:
+def _show_results(result: Any, given: Flags, no_report: str = "") -> None:
     from softtape.report.terminal import for_terminal
 
     closing = no_report if result.report is None else f"Report: {result.report}"
@@ -35,12 +35,12 @@ def _show_results(result: Any, given: Given, no_report: str = "") -> None:
         progress.remark(closing)
 
 
-def _show_audit(result: Any, given: Given) -> None:
+def _show_audit(result: Any, given: Flags) -> None:
     _show_results(result, given, "Add --out DIR for the full report, or --json for every number.")
 
 
-def _show_trained(what: str) -> Callable[[Any, Given], None]:
-    def show(trained: Any, given: Given) -> None:
+def _show_trained(what: str) -> Callable[[Any, Flags], None]:
+    def show(trained: Any, given: Flags) -> None:
         from softtape.curves import describe_best
 
         progress.show(f"{what}: {given['out']}. {describe_best(trained.metrics)}")
@@ -48,11 +48,11 @@ def _show_trained(what: str) -> Callable[[Any, Given], None]:
     return show
 
 
-def _show_simulated(bars: "Bars", given: Given) -> None:
+def _show_simulated(bars: "Bars", given: Flags) -> None:
     progress.show(f"{given['out']}: {len(bars.frame):,} simulated minute bars.")
 
 
-def _show_ingested(result: "Ingested", given: Given) -> None:
+def _show_ingested(result: "Ingested", given: Flags) -> None:
     from softtape.data.grid import count_left_out
 
     calendar, quality, days = result
@@ -75,18 +75,18 @@ def _show_ingested(result: "Ingested", given: Given) -> None:
     progress.show(f"{given['out']} holds {named}, from {first} to {last}, on {calendar}.")
 
 
-def _show_states(states: Any, given: Given) -> None:
+def _show_states(states: Any, given: Flags) -> None:
     progress.show(
         f"{given['out']}: {len(states):,} states of {states['state'].dtype.size} numbers."
     )
 
 
-def _show_reply(reply: Any, given: Given) -> None:
+def _show_reply(reply: Any, given: Flags) -> None:
     progress.show(repr(reply))
     progress.show(f"Chart: {given.get('chart') or 'add --chart FILE.png to see it.'}")
 
 
-def _show_trace(trace: "DecisionTrace", given: Given) -> None:
+def _show_trace(trace: "DecisionTrace", given: Flags) -> None:
     parts = {"Decision": trace.title}
     if "note_prompt" in trace.record:
         parts["Asked for a note"] = trace.prompt("note_prompt")

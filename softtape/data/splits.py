@@ -14,8 +14,8 @@ from softtape.settings import Settings
 if TYPE_CHECKING:
     from softtape.data.corpus import Corpus
 
-Days = TypeVar("Days", Panel, "Corpus")
-Sampling = Literal["same_symbols", "rotating"]
+Dated = TypeVar("Dated", Panel, "Corpus")
+SymbolSampling = Literal["same_symbols", "rotating"]
 
 
 class SplitSettings(Settings):
@@ -43,15 +43,15 @@ class SplitSettings(Settings):
 
 
 @dataclass(frozen=True)
-class Split(Generic[Days]):
+class Split(Generic[Dated]):
     """Views of the panel, not copies."""
 
-    train: Days
-    validation: Days
-    test: Days
+    train: Dated
+    validation: Dated
+    test: Dated
 
 
-def split_by_date(panel: Days, settings: SplitSettings) -> Split[Days]:
+def split_by_date(panel: Dated, settings: SplitSettings) -> Split[Dated]:
     dates = np.unique(panel.dates)
     if settings.test_from is None:
         shares = np.array([settings.train, settings.train + settings.validation])
@@ -110,7 +110,7 @@ def between(panel: Panel, span: str) -> Panel:
 
 
 def sample_over_dates(
-    panel: Panel, limit: int | None, *, seed: int, sampling: Sampling = "rotating"
+    panel: Panel, limit: int | None, *, seed: int, sampling: SymbolSampling = "rotating"
 ) -> Panel:
     """At most `limit` stock-days, as evenly over the dates as can be: dates carry the precision.
 

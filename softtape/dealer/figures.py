@@ -10,7 +10,7 @@ from softtape.audit.estimates import Estimate
 from softtape.report.forest import forest_plot
 from softtape.report.style import BLUE, GREEN, GREY, INK, ORANGE, PURPLE, RED, SKY, new_figure
 
-Comparison = Mapping[str, Any]
+Contrast = Mapping[str, Any]
 
 _COLOURS = {
     "Exact": INK,
@@ -33,11 +33,11 @@ _LINES: dict[str, dict[str, Any]] = {
 }
 
 
-def estimate(comparison: Comparison) -> Estimate:
+def estimate(comparison: Contrast) -> Estimate:
     return Estimate(comparison["median"], comparison["low"], comparison["high"], comparison["n"])
 
 
-def by_family(comparisons: Mapping[str, Mapping[str, Comparison]], axis_label: str) -> Figure:
+def by_family(comparisons: Mapping[str, Mapping[str, Contrast]], axis_label: str) -> Figure:
     """A row for each family, and in it a dot for each arm or rule."""
     names = next(iter(comparisons.values()))
     series = {name: [estimate(row[name]) for row in comparisons.values()] for name in names}

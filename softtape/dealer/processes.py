@@ -13,7 +13,7 @@ from typing import TypeVar
 from softtape import progress
 from softtape.errors import SofttapeError
 
-Job = TypeVar("Job")
+Work = TypeVar("Work")
 
 
 def usable_cores() -> int:
@@ -22,7 +22,7 @@ def usable_cores() -> int:
 
 
 def do_all(
-    work: Callable[[Job], None], jobs: Sequence[Job], *, workers: int, description: str
+    work: Callable[[Work], None], jobs: Sequence[Work], *, workers: int, description: str
 ) -> None:
     """A failure or an interrupt ends every job at once, so `work` must save atomically."""
     if not jobs:
@@ -37,7 +37,7 @@ def do_all(
 
 
 def _in_processes(
-    work: Callable[[Job], None], jobs: Sequence[Job], advance: Callable[[int], None], workers: int
+    work: Callable[[Work], None], jobs: Sequence[Work], advance: Callable[[int], None], workers: int
 ) -> None:
     others = set(multiprocessing.active_children())
     with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _prepare) as pool:

@@ -5,7 +5,7 @@ from typing import Any
 
 from softtape.dealer import figures, published
 from softtape.dealer.experiments import CONTROL_FAMILIES
-from softtape.dealer.figures import Comparison
+from softtape.dealer.figures import Contrast
 from softtape.dealer.tables import INTERVALS, captures, comparisons, ratios
 from softtape.report.blocks import Block, Notice, Page, Paragraph, Plot, Section, Table
 
@@ -196,7 +196,7 @@ def _runs(count: int) -> str:
     return "one run" if count == 1 else f"{count} runs"
 
 
-def _count(rows: Mapping[str, Mapping[str, Comparison]], column: str, label: str) -> str:
+def _count(rows: Mapping[str, Mapping[str, Contrast]], column: str, label: str) -> str:
     families = [family for family, row in rows.items() if row[column]["label"] == label]
     if len(families) == len(rows):
         return f"all {len(rows)} families"

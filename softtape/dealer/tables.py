@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from softtape.dealer.experiments import ARMS
-from softtape.dealer.figures import Comparison, estimate
+from softtape.dealer.figures import Contrast, estimate
 from softtape.dealer.statistics import RATIO_LIMIT, STALLED_LOSS
 from softtape.report.blocks import Cell, Table
 
@@ -30,7 +30,7 @@ def ratios(results: dict[str, Any]) -> Table:
 
 
 def comparisons(
-    name: str, rows: Mapping[str, Mapping[str, Comparison]], caption: str, first: str = "Family"
+    name: str, rows: Mapping[str, Mapping[str, Contrast]], caption: str, first: str = "Family"
 ) -> Table:
     """Comparisons, with the columns whose label does not survive the crossed bootstrap."""
     header = [first, *next(iter(rows.values()))]

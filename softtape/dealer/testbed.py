@@ -10,7 +10,7 @@ from softtape.dealer.market import ACTIONS, IMBALANCE, INVENTORY, draw_families,
 from softtape.dealer.settings import NOMINAL, DealerMarket, Protocol, Stream, generator
 
 
-class Rule(NamedTuple):
+class QuotingRule(NamedTuple):
     """The skew is a rounded linear function of inventory and order flow."""
 
     inventory: float
@@ -23,12 +23,14 @@ class Rule(NamedTuple):
         return np.eye(ACTIONS)[skew + 1]  # (state, action)
 
 
-HINV = Rule(1, 0, 0)
-HIMB = Rule(0, -1, 0)
-CANDIDATES = [Rule(*each) for each in product((0, 0.5, 1), (-1, -0.5, 0, 0.5, 1), (-0.5, 0, 0.5))]
+HINV = QuotingRule(1, 0, 0)
+HIMB = QuotingRule(0, -1, 0)
+CANDIDATES = [
+    QuotingRule(*each) for each in product((0, 0.5, 1), (-1, -0.5, 0, 0.5, 1), (-0.5, 0, 0.5))
+]
 
 
-def best_rule(family: Family) -> tuple[Rule, float]:
+def best_rule(family: Family) -> tuple[QuotingRule, float]:
     """The candidate with the highest mean capture, and that mean. Ties go to the first."""
     means = [float(family.capture(rule.policy()).mean()) for rule in CANDIDATES]
     return CANDIDATES[int(np.argmax(means))], max(means)

@@ -29,7 +29,7 @@ from softtape.audit.decisions import (
 from softtape.data.doubts import provenance
 from softtape.data.grid import dropped_beside
 from softtape.data.panel import Panel
-from softtape.data.splits import Sampling, Split, sample_over_dates
+from softtape.data.splits import Split, SymbolSampling, sample_over_dates
 from softtape.errors import SofttapeError, memory_advice, require, warn
 from softtape.io.formats import write_table
 from softtape.llm.prompt import REQUEST_FAILED
@@ -58,7 +58,7 @@ class RolloutSettings(Settings):
 
     limit: int | None = None
     """Play a seeded sample of this many stock-days, spread evenly over the dates."""
-    sampling: Sampling = "same_symbols"
+    sampling: SymbolSampling = "same_symbols"
     """Whether that sample keeps the same symbols on every date, which the strict baseline needs
     to learn each one's habits, or draws them anew for each date."""
     mirror: int | None = None

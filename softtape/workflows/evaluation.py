@@ -15,7 +15,7 @@ from softtape.audit.results import Audit
 from softtape.audit.scores import ScoreChoice
 from softtape.data.panel import Panel
 from softtape.data.reading import BarsSource
-from softtape.data.splits import Sampling, SplitSettings, between, split_by_date
+from softtape.data.splits import SplitSettings, SymbolSampling, between, split_by_date
 from softtape.errors import blaming, require
 from softtape.io.run_folder import RunFolder, settle
 from softtape.prompts.observation import require_playable
@@ -75,7 +75,7 @@ def evaluate_policy(
     dates: str = "all",
     split: SplitSettings | Mapping[str, Any] | None = None,
     limit: int | None = None,
-    sampling: Sampling = "same_symbols",
+    sampling: SymbolSampling = "same_symbols",
     interval: int = 10,
     mirror: int = 5,
     seed: int = 0,

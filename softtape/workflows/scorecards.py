@@ -15,7 +15,7 @@ from softtape.curves import read_metrics
 from softtape.data.panel import Panel
 from softtape.data.reading import BarsSource
 from softtape.data.simulator import Simulation, simulate
-from softtape.data.splits import SeenDates, sample_over_dates, split_by_date
+from softtape.data.splits import SeenDates, Split, sample_over_dates, split_by_date
 from softtape.errors import require, warn
 from softtape.io.formats import stamped
 from softtape.io.run_folder import RunFolder
@@ -65,8 +65,9 @@ class ScorecardSettings(PanelSettings, ShownSettings, RunSettings, Hardware, kw_
     """A folder for the page, its figures and tables, and results.json."""
     json: bool = setting(False, resume_safe=True)
     """Print the results as JSON."""
-    dates: Literal["test", "validation"] = "test"
-    """The dates to score on. Choose between designs on validation dates."""
+    dates: Literal["test", "validation", "in_sample"] = "test"
+    """The dates to score on. test leaves out any that training saw, and in_sample keeps those too.
+    Choose between designs on validation dates."""
     limit: int = 4000
     """Probes are fitted on a sample of at most this many stock-days, and scored on as many."""
     decisions: int = 96
@@ -158,7 +159,7 @@ def scorecard(settings: ScorecardSettings) -> Scorecard:
         builder = PolicyBuilder(condition, panel, fitted_on=fitted_on, seed=seed)
         require_playable(panel, builder.interval)
         seen += [builder.channel.seen] if builder.channel else []
-    days, notes = _unseen(split.test, seen) if settings.dates == "test" else (split.validation, [])
+    days, notes = _days_to_score(split, seen, settings.dates)
     notes += [describe_panel(panel), *panel.doubts]
     notes += [f"{name}: {_UNKNOWN_DATES}" for name, each in encoders.items() if each.needs_own_code]
 
@@ -241,12 +242,20 @@ def _by_name(given: Any) -> dict[str, Any]:
     return dict(zip(names, listed, strict=True))
 
 
-def _unseen(test: Panel, seen: Sequence[SeenDates]) -> tuple[Panel, list[str]]:
-    """The test stock-days on dates that no training saw, or all of them if there are none."""
+def _days_to_score(split: Split, seen: Sequence[SeenDates], dates: str) -> tuple[Panel, list[str]]:
+    """The stock-days, and a sentence on any test dates that training saw."""
+    test = split.test
     covered = np.any([np.zeros(len(test), bool), *(each.covers(test) for each in seen)], axis=0)
-    if covered.all():
+    if dates == "validation":
+        return split.validation, []
+    if dates == "in_sample" and covered.any():
         warn(doubt := "In sample: training saw these dates, if perhaps not these stocks.")
         return test, [doubt]
+    require(
+        not covered.all(),
+        f"Training saw all the test dates, {test.dates[0]} to {test.dates[-1]}. Bring later bars, "
+        "or pass --dates in_sample for scores that are marked as such.",
+    )
     left_out = f"{covered.sum():,} test stock-days are left out, as training saw their dates."
     return test.take(np.flatnonzero(~covered)), [left_out] if covered.any() else []
 

@@ -139,7 +139,7 @@ def test_the_published_rule_wins_its_tie_by_coming_first():
     assert testbed.HIMB.policy().argmax(axis=-1).tolist() == [2, 1, 0] * 5
     assert len(set(testbed.CANDIDATES)) == 45
     np.testing.assert_array_equal(
-        testbed.Rule(1, -1, -0.5).policy(), testbed.Rule(1, -1, 0).policy()
+        testbed.QuotingRule(1, -1, -0.5).policy(), testbed.QuotingRule(1, -1, 0).policy()
     )
     assert Testbed(DealerMarket(), Protocol(markets=2)).best_rule == (1, -1, -0.5)
 

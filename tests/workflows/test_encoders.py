@@ -144,5 +144,9 @@ def test_the_scorecard_leaves_out_seen_dates_and_names_a_bad_function(study, bar
     card = st.scorecard(bars, encoder=encoder, split={"train": 0.3})
     assert str(card.probed.test.dates[0]) == "2016-01-15"
     assert "left out, as training saw their dates" in card.notes[0]
+    early = st.simulate(symbols=2, dates=8)
+    with pytest.raises(st.SofttapeError, match="Training saw all the test dates"):
+        st.scorecard(early, encoder=encoder)
+    assert "In sample" in st.scorecard(early, encoder=encoder, dates="in_sample").notes[0]
     with pytest.raises(st.SofttapeError, match="a vector for each stock-day"):
         st.scorecard(bars, encoder=lambda prices: prices)

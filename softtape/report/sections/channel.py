@@ -132,7 +132,8 @@ def stock_day(decisions: pl.DataFrame, seen: DecisionTrace) -> list[Block]:
     legend_above(figure)
     caption = "{symbol} on {date}, the first stock-day played.".format(**seen.record)
     caption += " Each decision precedes its interval."
-    caption += " Under it stands each token's heaviest word, darker if heavier." * bool(tokens)
+    if tokens:
+        caption += " Under it stands each token's heaviest word, darker if heavier."
     return [Plot("stock_day", figure, caption)]
 
 

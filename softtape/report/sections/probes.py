@@ -29,7 +29,7 @@ def headline(probed: Probed) -> list[Block]:
     }
     rows: list[list[Cell]] = [
         [
-            name + "*" * bool(scores.trained_on),
+            f"{name}*" if scores.trained_on else name,
             *(scores.r2.get(labels, {}).get(group) for labels, group in columns.values()),
         ]
         for name, scores in probed.rows.items()
