@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from softtape.audit import wording
+from softtape.audit.scores import SCORES
 from softtape.audit.verdict import MINIMUM_DATES, Standing
 from softtape.notes import Code
 
@@ -53,7 +54,11 @@ def qualified(words: str, audits: Iterable[Audit]) -> str:
 
 def grounds(audit: Audit) -> str:
     """Return the clause that gives the score behind the lead."""
-    score, label, dates = wording.method_score(audit), wording.score_name(audit), audit.flow.dates
+    score, label, dates = (
+        wording.method_score(audit),
+        SCORES[audit.deciding[0]].label.lower(),
+        audit.flow.dates,
+    )
     if not audit.flow.played:
         return "none of its decisions has both an action and a return"
     sample = "1 date" if dates == 1 else f"{dates:,} dates"

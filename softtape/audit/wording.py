@@ -152,7 +152,7 @@ def method_score(audit: Audit) -> Estimate:
     return Estimate(claim.mean, claim.low, claim.high, score.n) if claim else score
 
 
-def score_name(audit: Audit) -> str:
+def _score_name(audit: Audit) -> str:
     return SCORES[audit.deciding[0]].label.lower() if audit.episodes == "day" else "predictive"
 
 
@@ -176,7 +176,7 @@ def fault(guard: Guard, audit: Audit) -> str:
             "Actions track the return in their own row implausibly well (correlation "
             f"{found.correlation:.2f} with its sign, and {found.trade_correlation or 0:.2f} at "
             "trades), as they do when a log is off by one step, which is look-ahead. "
-            f"The {score_name(audit)} score is {score} as logged, "
+            f"The {_score_name(audit)} score is {score} as logged, "
             f"{in_bps(found.next_return, audit)} with each action shifted to the next return, and "
             f"{in_bps(found.previous_return, audit)} shifted to the previous one. "
             "Check that each return starts after its decision."
@@ -200,13 +200,13 @@ def _test(audit: Audit) -> str:
     )
     if score.mean is None:
         if dates > 1:
-            return f"{dates} dates are too few for a {score_name(audit)} score."
-        return f"One date gives neither a {score_name(audit)} score nor any interval."
+            return f"{dates} dates are too few for a {_score_name(audit)} score."
+        return f"One date gives neither a {_score_name(audit)} score nor any interval."
     if is_run := audit.episodes == "run":
         scores = f"The balanced predictive score is {in_bps(score, audit)} per stock-day."
     else:
         scores = (
-            f"The {score_name(audit)} score is {in_bps(score, audit)} per stock-day, and "
+            f"The {_score_name(audit)} score is {in_bps(score, audit)} per stock-day, and "
             f"{in_bps(strict, audit)} once habits of stock and time of day are removed."
         )
     raw, adjusted = audit.evidence.p_value, audit.evidence.adjusted_p_value
@@ -239,7 +239,7 @@ def _frictions(audit: Audit) -> str:
     sentences = []
     if delayed.mean is not None:
         sentences.append(
-            f"Taken one minute late, the {score_name(audit)} score is {in_bps(delayed, audit)}."
+            f"Taken one minute late, the {_score_name(audit)} score is {in_bps(delayed, audit)}."
         )
     if cost is not None:
         used = "it up" if audit.evidence.score == "predictive" else "up the unweighted score"
@@ -252,7 +252,7 @@ def _dropped(audit: Audit) -> str:
         return ""
     return (
         f"With the stock-days that the grid left out ({audit.dropped.stock_days:,}) kept, the "
-        f"{score_name(audit)} score is {in_bps(audit.dropped.predictive, audit)}."
+        f"{_score_name(audit)} score is {in_bps(audit.dropped.predictive, audit)}."
     )
 
 

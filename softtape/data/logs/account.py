@@ -112,7 +112,13 @@ def _in_money(
     net, gross = (
         np.cumsum(_by_moment(rows, x - before(x).fill_null(0))) for x in (worth, worth.abs())
     )
-    value = moments["value"].fill_null(moments["cash"] + pl.Series(net)).to_numpy()
+    # While a trade waits for a price, the log's cash has paid for shares that we do not hold yet.
+    late = rows.filter(pl.col("fill_date") < pl.col("date"))
+    begun, ended = (
+        late[day].sort().search_sorted(moments["date"], "right") for day in ("fill_date", "date")
+    )
+    cash = moments["cash"].set(begun > ended, None)
+    value = moments["value"].fill_null(cash + pl.Series(net)).to_numpy()
     capital = pl.Series(value - profit, nan_to_null=True).forward_fill().backward_fill().to_numpy()
     if capital[0] > 0.02 * gross.max():
         log.tell("Capital: the account's own value", "--columns.cash or --columns.value")

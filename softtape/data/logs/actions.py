@@ -205,7 +205,7 @@ def _sized(table: pl.DataFrame, log: Log, role: str) -> pl.DataFrame:
         has_money = log.has("cash") or log.has("value") or log.has("quantity")
         sizing = "shares" if has_money and are_counts else "exposure"
     if sizing is None and not log.words(role, _STATES).count():
-        sums_to_one = table.select(((whole - 1).abs() < 0.02).mean()).item() > 0.9
+        sums_to_one = table.select(((whole - 1).abs() < 0.02).mean() > 0.9).item()
         require(
             are_counts or sums_to_one,
             f"{log.name}: the numbers in {heading} may be shares, weights or money. "

@@ -11,7 +11,7 @@ from softtape.data.logs.options import NAMES, LogOptions, Sizing, Unit
 from softtape.data.read_options import ReadOptions
 from softtape.errors import SofttapeError, require, warn
 from softtape.io.tables.reader import LINE
-from softtape.io.tables.values import Times, decimal_mark, parse_numbers, parse_times
+from softtape.io.tables.values import DecimalMark, Times, decimal_mark, parse_numbers, parse_times
 
 SOURCE = "source"
 _BPS_PER = {"bps": 1.0, "percent": 100.0, "fraction": 10_000.0}
@@ -128,7 +128,7 @@ class Log:
             numbers = parse_numbers(cells.cast(pl.Int8) if cells.dtype == pl.Boolean else cells)
         else:
             bare = cells.str.strip_chars_end("% ")
-            numbers = parse_numbers(bare, decimal_mark([bare]) or ".")
+            numbers = parse_numbers(bare, decimal_mark([bare]) or self._usual_mark() or ".")
             if role != "return":
                 numbers = (numbers / 100).zip_with(
                     cells.str.contains("%").fill_null(False), numbers
@@ -137,6 +137,11 @@ class Log:
             return numbers.fill_null(self.words(role, words))
         self.refuse_unread(numbers, role, "It must be a finite number, or empty.")
         return numbers
+
+    def _usual_mark(self) -> DecimalMark | None:
+        """A column of whole numbers, such as 1.200, has the decimal mark of the other columns."""
+        roles = ("action", "holding", "return", "price", "close", "cash", "value")
+        return decimal_mark(self.cells[role] for role in roles if role in self.cells)
 
     def words(self, role: str, values: Mapping[str, float]) -> pl.Series:
         if self.column(role).dtype != pl.String:

@@ -18,7 +18,7 @@ from softtape.errors import SofttapeError, require, warn
 from softtape.io.tables.reader import LINE, SourceTable, open_tables
 from softtape.io.tables.values import parse_numbers, parse_times
 
-TICKERS, CASH_ROWS = "the tickers' columns", "the rows named cash"  # in place of headings
+TICKERS, CASH_ROWS = "a ticker's column", "the rows named cash"  # in place of headings
 _KNOWN = {name for names in NAMES.values() for name in names}
 _TIMES = (*NAMES["date"], *NAMES["timestamp"], "index_level_0")
 _ACTIONS = ("action", "side", "holding", "quantity")
@@ -63,7 +63,7 @@ def log_of(table: SourceTable, options: LogOptions, reading: ReadOptions) -> Log
         raise NoActions(f"{name} is empty or has no header. {example}")
     require(blocks, f"{name} holds no decisions.")
     time, tickers = ticker_columns(names, blocks[0])
-    is_wide = len(tickers) > 2 or options.positions or all(map(str.isupper, tickers))
+    is_wide = len(names) > 3 or options.positions or all(map(str.isupper, tickers))
     if not is_wide or "action" in options.columns:
         tickers = {}
     others = ["" if own.strip() in tickers else own for own in names]
