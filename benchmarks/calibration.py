@@ -159,6 +159,7 @@ def mistakes(panels: int) -> Rows:
 
 def misread(panels: int) -> Rows:
     yield ["The log", "Test alone", "False verdict"]
+    panels = panels * 5 // 2  # As in `runs`, most of these rates lie close to the limit.
     for name, scenario in logs.WITHOUT_SKILL.items():
         with warnings.catch_warnings(action="ignore", category=SofttapeWarning):
             cells = _cells(verdicts(scenario), panels)

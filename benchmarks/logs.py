@@ -60,10 +60,11 @@ def buys_at_the_limit(rng: np.random.Generator) -> Arm:
     """Holds yesterday's three best of 30 stocks, whose large news a 10% limit spreads over days."""
     news = moves(rng, symbols=30)
     news += rng.choice([0, -0.24, 0.24], news.shape, p=[0.99, 0.005, 0.005])
-    returns, owed = news.copy(), 0
-    for day, today in news.iterrows():
-        returns.loc[day] = (today + owed).clip(-0.1, 0.1)
-        owed = today + owed - returns.loc[day]
+    limited, owed = [], 0
+    for today in news.to_numpy():
+        limited.append(np.clip(today + owed, -0.1, 0.1))
+        owed = today + owed - limited[-1]
+    returns = pd.DataFrame(limited, news.index, news.columns)
     return read(long(position=returns.rank(axis=1) > 27, close=prices(returns).round(2)))
 
 

@@ -183,6 +183,28 @@ def test_a_stock_that_leaves_without_a_price_fetches_what_the_cash_says():
     )
 
 
+def test_a_daily_statement_with_totals_and_reasons():
+    closes = CLOSES[["T00", "T01"]].assign(T01=CLOSES["T01"][:25])
+    rows = long(**{"Current Price": closes}).assign(Shares=10, Action="HOLD")
+    rows.loc[49, "Action"] = "SELL - Stop Loss Triggered"
+    rows["Total Value"] = 10 * rows["Current Price"]
+    cash = 200 + 10 * closes.iloc[24, 1] * (np.arange(60) >= 24)
+    equity = 200 + 10 * closes.ffill().sum(axis=1)
+    totals = pd.DataFrame({"ticker": "TOTAL", "Cash Balance": cash, "Total Equity": equity})
+    log = pd.concat([rows, totals.reset_index()]).sort_values("date", kind="stable")
+    for own in (log, log.drop(columns="Total Equity")):
+        found = audit_decisions(own, draws=100).performance
+        assert found.agent.total_return == pytest.approx(equity.iloc[-1] / equity.iloc[0] - 1)
+        assert found.gap_opens is None
+
+
+def test_stocks_with_cash_of_their_own_add_up_to_one_account():
+    shares = (100 * WEIGHTS).round()
+    cash = 3000 - (shares.diff().fillna(shares) * CLOSES).cumsum()
+    value = (cash + shares * CLOSES).sum(axis=1).iloc[-1]
+    assert total(long(shares=shares, price=CLOSES, cash=cash)) == pytest.approx(value / 12_000 - 1)
+
+
 PAID = (ONE * 0 + 0.04).where(np.arange(60)[:, None] % 10 == 5, 0)
 UNADJUSTED = ONE / (1 + PAID).cumprod()
 

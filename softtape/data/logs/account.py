@@ -26,14 +26,31 @@ class Account(NamedTuple):
 def statements(table: pl.DataFrame) -> pl.DataFrame:
     """Return the last `cash` and `value` that the log states at each fill."""
     blank = {name: pl.lit(None, pl.Float64) for name in ("cash", "value") if name not in table}
-    cash, at = pl.col("cash"), pl.col("at")
-    if "cash" in table and "paid" in table:  # Some logs note the cash before the row's own trade.
-        flow = (before(_action).fill_null(0) - _action) * pl.col("paid")
-        table = table.with_columns(flow=flow.fill_null(0))
-        now, then = ((cash.diff() - pl.col("flow").shift(lag)).abs().sum() for lag in (0, 1))
-        table = table.with_columns(cash + pl.col("flow") * (then < now / 10))
-    last = pl.col("cash", "value").drop_nulls().last()
-    return table.with_columns(**blank).group_by("at").agg(last, is_late=(at != pl.col("t")).any())
+    cash, at, flow, both = pl.col("cash"), pl.col("at"), pl.col("flow"), pl.col("cash", "value")
+    has_flows, is_apart = "cash" in table and "paid" in table, False
+    table = table.with_columns(**blank)
+    if has_flows and table["paid"].count():
+        table = table.with_columns(
+            flow=((before(_action).fill_null(0) - _action) * pl.col("paid")).fill_null(0)
+        )
+        # The trades tell whether the cash was noted after them, before them, or for each stock.
+        errors = [cash.diff() - flow, cash.diff() - flow.shift(), cash - before(cash) - flow]
+        usual, earlier, apart = (table.select(e.abs().sum()).item() for e in errors)
+        if earlier < usual / 10:
+            table = table.with_columns(cash + flow)
+        elif (
+            is_apart := apart < usual / 10
+            and table["cash"].count() > len(table) / 2 > table["symbol"].n_unique()
+        ):
+            table = table.with_columns((both - before(both).fill_null(0)).cum_sum())
+    value = pl.col("value")
+    if (
+        not is_apart
+        and table.select(((value.max() > 1.2 * value.min()).over("t")).mean() > 0.5).item()
+    ):
+        table = table.with_columns(value=pl.lit(None, pl.Float64))  # It is each holding's own.
+    late = (at != pl.col("t")).any()
+    return table.group_by("at").agg(both.drop_nulls().last(), is_late=late)
 
 
 def with_exits(rows: pl.DataFrame, log: Log) -> tuple[pl.DataFrame, list[Note]]:

@@ -10,8 +10,8 @@ from softtape.errors import SofttapeError, require
 SERIES = ("arm", "symbol")
 _STATES = {"long": 1.0, "true": 1.0, "flat": 0.0, "neutral": 0.0, "false": 0.0, "short": -1.0}
 _SPELLINGS = {
-    1.0: "buy b bought bot cover buy_to_cover buy_to_open buy_to_close 买 买入",
-    -1.0: "sell s sold sld sell_short short_sell sell_to_open sell_to_close 卖 卖出",
+    1.0: "buy strong_buy b bought bot cover buy_to_cover buy_to_open buy_to_close 买 买入",
+    -1.0: "sell strong_sell s sold sld sell_short short_sell sell_to_open sell_to_close 卖 卖出",
     0.0: "hold wait no_trade 持有",
 }
 _ORDERS_NEED_A_FLAG = (
@@ -30,8 +30,6 @@ def with_actions(table: pl.DataFrame, log: Log) -> pl.DataFrame:
         table = table.with_columns(order=pl.lit(None, pl.Float64))
     # A row may only state the cash, or give the price of a stock that a mapping does not hold.
     speaks = pl.col("action").fill_null(pl.col("order")).is_not_null() | (not log.is_lists)
-    if log.headings.get("cash") == CASH_ROWS:
-        speaks &= pl.col("cash").is_null()
     return table.with_columns(is_decision=pl.col("symbol").is_not_null() & speaks)
 
 
@@ -124,16 +122,20 @@ def _held(table: pl.DataFrame, states: pl.Series, log: Log) -> pl.Series:
         return _targets(orders, log).fill_null(sizes.sign()) * sizes.abs()
     if orders.count() or plain(log.headings["action"]) in ("action", "decision"):
         # Orders must explain the changes of a position that is logged after them, or before.
-        after = pl.col("size")
+        size, order, place = pl.col("size"), pl.col("order"), pl.col("list")
         table = table.with_columns(order=orders.fill_null(states)).sort("t", "turn")
-        fits = {}
-        for shift, held in enumerate((after, after.shift(-1).fill_null(after))):
+        # A list of holdings may show a stock once more, as sold, with the shares that it had.
+        is_last = place.shift(-1).ne_missing(place + 1) & (place.diff() == 1)
+        is_sold_out = ((order < 0) & (size.diff() == 0) & is_last).over(SERIES)
+        table = table.with_columns(size=pl.when(is_sold_out).then(0.0).otherwise(size))
+        fits = []
+        for held in (size, size.shift(-1).fill_null(size)):
             change = (held - held.shift().fill_null(0)).over(SERIES).sign()
-            agrees = (change == pl.col("order").sign()).filter(change * pl.col("order") != 0)
-            fits[shift] = table.select(agrees.mean().fill_null(0)).item(), held.over(SERIES)
-        fit, held = max(fits.values(), key=lambda found: found[0])
+            agrees = (change == order.sign()).filter(change * order != 0).mean()
+            fits.append((table.select(agrees.fill_null(1)).item(), held.over(SERIES)))
+        fit, held = max(fits, key=lambda found: found[0])
         if fit > 0.8:
-            log.is_trades = not table.select((after == after.shift()).over(SERIES).any()).item()
+            log.is_trades = not table.select((size.diff() == 0).over(SERIES).any()).item()
             return table.with_columns(size=held).sort("row")["size"]
         require(
             not orders.count(),
@@ -194,8 +196,6 @@ def _sized(table: pl.DataFrame, log: Log, role: str) -> pl.DataFrame:
     heading, action, moment = log.headings[role], pl.col("action"), ("arm", "t", "list")
     values = table["action"].drop_nulls()
     are_counts = (values == values.round()).all() and (values.abs() > 1).any()
-    if log.headings.get("cash") == CASH_ROWS:
-        action = pl.when(pl.col("cash").is_null()).then(action).otherwise(0.0).alias("action")
     whole = (action.sum() + (pl.col("cash").max() if log.has("cash") else 0)).over(moment)
     in_bulk = log.is_lists or heading == TICKERS
     sizing = log.options.positions or (

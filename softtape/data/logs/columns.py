@@ -13,7 +13,7 @@ from softtape.errors import SofttapeError, require, warn
 from softtape.io.tables.reader import LINE
 from softtape.io.tables.values import DecimalMark, Times, decimal_mark, parse_numbers, parse_times
 
-SOURCE = "source"
+SOURCE, SUMMARY = "source", "summary"
 _BPS_PER = {"bps": 1.0, "percent": 100.0, "fraction": 10_000.0}
 _BLANKS = ("", "-", "--", "nan", "na", "n/a", "#n/a", "<na>", "nat", "null", "none")
 # The usual move of an interval or a day lies inside this; a wrong unit moves it 100-fold.
@@ -67,7 +67,8 @@ class Log:
 
     name: str
     cells: pl.DataFrame
-    """A column for each role that the log has, and `LINE`. Joined files add `SOURCE`."""
+    """A column for each role that the log has, and `LINE`. Joined files add `SOURCE`.
+    `SUMMARY` marks any rows that state the account as a whole, and are about no one stock."""
     headings: dict[str, str]
     """What the log calls each role."""
     options: LogOptions
@@ -148,7 +149,8 @@ class Log:
             return pl.repeat(None, self.cells.height, dtype=pl.Float64, eager=True)
         cells = self.cells[role]
         words = cells.filter(cells.str.contains(r"^\W*\p{L}")).unique()
-        found = {word: values.get(plain(word)) for word in words} | {"": None}
+        # A reason may follow, as in "SELL - stop loss".
+        found = {w: values.get(plain(re.split(r" -|[:(]", w)[0])) for w in words} | {"": None}
         return cells.replace_strict(found, default=None, return_dtype=pl.Float64)
 
     def steps(self) -> pl.Series:

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from softtape.data.calendars import MINUTE_US, session_minutes, sessions_around
-from softtape.data.logs.columns import Log
+from softtape.data.logs.columns import SUMMARY, Log
 from softtape.data.read_options import ReadOptions
 from softtape.data.vendors.symbols import warn_of_lookalikes
 from softtape.errors import SofttapeError, require
@@ -45,6 +45,8 @@ def dated_rows(log: Log, *, has_bars: bool) -> pl.DataFrame:
     symbols = pl.lit(log.reading.symbol)
     if log.has("symbol"):
         symbols = pl.lit(log.cells["symbol"] if log.is_lists else log.names("symbol"))
+    if SUMMARY in log.cells and not log.is_lists:
+        symbols = pl.when(~pl.col(SUMMARY)).then(symbols)
     arms = log.names("arm") if log.has("arm") else pl.lit("", pl.Categorical)
     table = log.cells.select(turn=LINE, arm=arms, symbol=symbols).with_row_index("row")
     warn_of_lookalikes(names := table["symbol"].drop_nulls().unique().sort())
@@ -157,7 +159,7 @@ def refuse_repeats(table: pl.DataFrame, log: Log) -> None:
     # Sorting hashes clears a sound log in a fraction of the memory that grouping would need.
     if np.diff(np.sort(table.select(key.hash()).to_series().to_numpy())).all():
         return
-    rows = table.with_columns(first=pl.first("row").over(key))
+    rows = table.drop_nulls("symbol").with_columns(first=pl.first("row").over(key))
     for row in rows.filter(pl.col("row") != pl.col("first")).iter_rows(named=True):
         when = f"at step {row['minute']}" if log.has("step") else "at that instant"
         remedy = f"{when} of {row['date']}. Keep one"

@@ -10,7 +10,7 @@ from typing import Any
 
 import polars as pl
 
-from softtape.data.logs.columns import SOURCE, Log, find_columns, listed, plain
+from softtape.data.logs.columns import SOURCE, SUMMARY, Log, find_columns, listed, plain
 from softtape.data.logs.options import NAMES, LogOptions
 from softtape.data.read_options import ReadOptions
 from softtape.data.vendors.symbols import symbol_of
@@ -156,11 +156,15 @@ def _keep_decisions(log: Log, *, is_text: bool) -> None:
             if other.any():
                 first, cells = cells.filter(other)[role][0], cells.filter(~other)
                 log.told.append(f"Left out: {other.sum():,} rows of no trade, such as {first!r}.")
-    if cells.schema.get("symbol") == pl.String and not log.has("cash"):
-        is_cash = pl.col("symbol").str.strip_chars().str.to_lowercase() == "cash"
-        if plain(log.headings["action"]) in NAMES["holding"] and cells.select(is_cash.any()).item():
-            cells = cells.with_columns(cash=pl.when(is_cash).then("action"))
-            log.headings["cash"] = CASH_ROWS
+    if cells.schema.get("symbol") == pl.String:
+        symbol = pl.col("symbol").str.strip_chars().str.to_lowercase()
+        is_summary = symbol.is_in(["total", "summary"]) & pl.col("action").is_null()
+        is_size = plain(log.headings["action"]) in NAMES["holding"] and not log.has("cash")
+        if is_size and cells.select((symbol == "cash").any()).item():
+            cells = cells.with_columns(cash=pl.when(symbol == "cash").then("action"))
+            is_summary, log.headings["cash"] = is_summary | (symbol == "cash"), CASH_ROWS
+        cells = cells.with_columns(is_summary.fill_null(False).alias(SUMMARY))
+        cells = cells.with_columns(pl.when(~pl.col(SUMMARY)).then("action"))
     log.cells = cells
 
 
@@ -180,7 +184,8 @@ def _open_mappings(log: Log) -> None:
         own = [mapping or {} for mapping in mappings]
         symbols = dict.fromkeys(name for mapping in own for name in mapping)
         cash = next((own[0].get(name) for name in symbols if name.casefold() == "cash"), None)
-        opened.append((row, None, cash, None if held[row] is None else "0", *[None] * len(own[1:])))
+        if held[row] is not None:
+            opened.append((row, None, cash, *[None] * len(own)))
         names = (name for name in symbols if name.casefold() != "cash")
         opened += [(row, name, cash, *(mapping.get(name) for mapping in own)) for name in names]
     schema = {"row": pl.Int64} | dict.fromkeys(("symbol", "cash", *found), pl.String)

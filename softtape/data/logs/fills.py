@@ -152,13 +152,17 @@ def held(table: pl.DataFrame, rows: pl.DataFrame, log: Log, *, listed: bool) -> 
 
 def _lists(table: pl.DataFrame, rows: pl.DataFrame, log: Log) -> pl.DataFrame:
     """Return the number of the last list that fills at each moment."""
-    spoken = table.filter(pl.col("is_decision") | _action.is_not_null())
+    spoken = table.filter(pl.col("is_decision") | pl.col("symbol").is_null())
     lists = spoken.group_by("at").agg(pl.max("list"), pl.len()).sort("at")
     silent = (
         rows.select(_at.unique()).filter(_at < lists["at"][-1]).join(lists, on="at", how="anti")
     )
     # A daily list of one stock a row has no row at all on a date when nothing is held.
-    if log.is_lists or not 0 < len(silent) < 3 * len(lists) or (table["action"] == 0).any():
+    if (
+        table["symbol"].has_nulls()
+        or not 0 < len(silent) < 3 * len(lists)
+        or (table["action"] == 0).any()
+    ):
         return lists
     if not log.options.absent:
         may_be_empty = (lists["len"] == 1).any() and lists["len"].n_unique() > 1

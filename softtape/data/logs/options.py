@@ -32,13 +32,13 @@ _NAMES = {
     "return": "return_bps return returns ret return_pct",
     "price": "price prices fill_price execution_price trade_price filled_avg_price t_price 价格",
     "open": "open",
-    "close": "close close_price",
+    "close": "close close_price current_price last_price",
     "adjusted": "adj_close adjusted_close adjclose",
     "split": "stock_splits splits split split_ratio splitfactor split_factor split_coefficient",
     "adjustment": "adj_factor adjfactor adjustment_factor",
     "dividend": "dividends dividend divcash dividend_amount ex_dividend",
     "cash": "cash cash_balance cash_after balance",
-    "value": "portfolio_value total_value account_value equity total_equity nav total_assets",
+    "value": "portfolio_value account_value total_equity equity nav total_assets total_value",
     "arm": "arm",
 } | {name: name for name in (*OPTIONAL_NUMBERS, *OPTIONAL_TEXT, "locked")}
 NAMES = {role: names.split() for role, names in _NAMES.items()}
