@@ -87,7 +87,7 @@ def _hours(ledgers: Sequence[Ledger], steps: np.ndarray) -> str:
     clocks = [clock for step in ends if (clock := ledger.clock(step))]
     if len(clocks) == len(ends):
         return " to ".join(clocks)
-    return f"step{'s' * (len(ends) > 1)} {' to '.join(map(str, ends))}"
+    return f"steps {ends[0]} to {ends[1]}" if len(ends) > 1 else f"step {ends[0]}"
 
 
 def _by_volatility(pool: Pool, scores: np.ndarray) -> Breakdown:

@@ -24,33 +24,24 @@ class Account(NamedTuple):
 
 
 def statements(table: pl.DataFrame) -> pl.DataFrame:
-    """Return the last `cash` and `value` that the log states at each fill."""
-    blank = {name: pl.lit(None, pl.Float64) for name in ("cash", "value") if name not in table}
-    cash, at, flow, both = pl.col("cash"), pl.col("at"), pl.col("flow"), pl.col("cash", "value")
-    has_flows, is_apart = "cash" in table and "paid" in table, False
-    table = table.with_columns(**blank)
-    if has_flows and table["paid"].count():
-        table = table.with_columns(
-            flow=((before(_action).fill_null(0) - _action) * pl.col("paid")).fill_null(0)
-        )
-        # The trades tell whether the cash was noted after them, before them, or for each stock.
-        errors = [cash.diff() - flow, cash.diff() - flow.shift(), cash - before(cash) - flow]
-        usual, earlier, apart = (table.select(e.abs().sum()).item() for e in errors)
-        if earlier < usual / 10:
-            table = table.with_columns(cash + flow)
-        elif (
-            is_apart := apart < usual / 10
-            and table["cash"].count() > len(table) / 2 > table["symbol"].n_unique()
-        ):
-            table = table.with_columns((both - before(both).fill_null(0)).cum_sum())
-    value = pl.col("value")
-    if (
-        not is_apart
-        and table.select(((value.max() > 1.2 * value.min()).over("t")).mean() > 0.5).item()
-    ):
-        table = table.with_columns(value=pl.lit(None, pl.Float64))  # It is each holding's own.
-    late = (at != pl.col("t")).any()
-    return table.group_by("at").agg(both.drop_nulls().last(), is_late=late)
+    """Return the last `cash` and `value` of the whole account that the log states at each fill."""
+    cash, value, flow = map(pl.col, ("cash", "value", "flow"))
+    both, blank = pl.col("cash", "value"), pl.lit(None, pl.Float64)
+    table = table.with_columns(**{n: blank for n in ("cash", "value", "paid") if n not in table})
+    table = table.with_columns(flow=(before(_action).fill_null(0) - _action) * pl.col("paid"))
+    # The trades tell whether the cash was noted after them, before them, or for each stock apart.
+    errors = [cash.diff() - flow, cash.diff() - flow.shift(), cash - before(cash) - flow]
+    usual, earlier, apart = (table.select(e.abs().mean().fill_null(np.inf)).item() for e in errors)
+    is_worth = (value / (_action * pl.col("paid")).abs() - 1).abs() < 1e-3
+    differs = (value.max() > 1.2 * value.min()).over("t")
+    if earlier < usual / 10:
+        table = table.with_columns(cash + flow.fill_null(0))
+    elif apart < usual / 10 and len(table) > 3 * table["symbol"].n_unique():
+        table = table.with_columns((both - before(both).fill_null(0)).cum_sum())
+    elif table.select((is_worth.mean() > 0.9) | (differs.mean() > 0.5)).item():
+        table = table.with_columns(value=blank)  # It is each holding's own.
+    is_late = (pl.col("at") != pl.col("t")).any()
+    return table.group_by("at").agg(both.drop_nulls().last(), is_late=is_late)
 
 
 def with_exits(rows: pl.DataFrame, log: Log) -> tuple[pl.DataFrame, list[Note]]:

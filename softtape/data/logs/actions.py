@@ -127,6 +127,7 @@ def _held(table: pl.DataFrame, states: pl.Series, log: Log) -> pl.Series:
         # A list of holdings may show a stock once more, as sold, with the shares that it had.
         is_last = place.shift(-1).ne_missing(place + 1) & (place.diff() == 1)
         is_sold_out = ((order < 0) & (size.diff() == 0) & is_last).over(SERIES)
+        is_sold_out &= place < place.max()
         table = table.with_columns(size=pl.when(is_sold_out).then(0.0).otherwise(size))
         fits = []
         for held in (size, size.shift(-1).fill_null(size)):

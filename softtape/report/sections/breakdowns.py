@@ -63,7 +63,7 @@ def _table(arms: list[ScoredArm]) -> Table:
         "breakdowns",
         ["Arm", "By", "Part", score_label(audits)],
         rows,
-        caption + " The CSV file has every arm." * (len(arms) > 1),
+        f"{caption} The CSV file has every arm." if len(arms) > 1 else caption,
         digits=wording.decimals(audits),
         counts=True,
         most_rows=sum(len(breakdown.slices) for breakdown in audits[0].breakdowns),

@@ -20,7 +20,9 @@ def headline(reading: Reading) -> list[Block]:
         for name, fact in reading.facts.items()
     ]
     rows.append(["mean", reading.mean, *[None] * (1 + has_words)])
-    header = ["Fact", "AUC", "Inputs swapped", *["The words themselves"] * has_words]
+    header = ["Fact", "AUC", "Inputs swapped"]
+    if has_words:
+        header.append("The words themselves")
     caption = f"How {reading.model} reads its {reading.input}, on {reading.decisions} decisions."
     if reading.failed_answers:
         caption += f" {reading.failed_answers:,} failed answers are left out."
