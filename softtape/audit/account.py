@@ -113,7 +113,7 @@ def _results(daily: pl.DataFrame, episodes: Episodes) -> tuple[float, float, flo
     with np.errstate(all="ignore"):
         wealth = np.cumprod(np.r_[1, 1 + returns])
         mean = returns.sum() / days.sum()
-        variance = ((returns - mean * days) ** 2).sum() / days.mean() / np.float64(len(days) - 1)
+        variance = ((returns - mean * days) ** 2 / days).sum() / np.float64(len(days) - 1)
         sharpe = mean / np.sqrt(variance) * np.sqrt(days_a_year)
         return wealth[-1] - 1, sharpe, (1 - wealth / np.maximum.accumulate(wealth)).max()
 

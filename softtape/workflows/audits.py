@@ -65,6 +65,7 @@ def audit_files(settings: AuditSettings) -> Evaluation | Comparison:
     with RunFolder(settings) as run:
         run.check(decisions=_digest(inputs) if run.is_kept else None)
         bars = None if settings.bars is None else open_market(settings.bars, reading, settings.grid)
+        run.check(bars=bars.fingerprint if bars is not None and run.is_kept else None)
         records = _stored_runs(inputs)
         keywords, notes = _as_recorded(settings, records)
         own_pairs: Pairs | None
@@ -77,6 +78,7 @@ def audit_files(settings: AuditSettings) -> Evaluation | Comparison:
             for line in dict.fromkeys(line for arm in arms for line in arm.how_read):
                 progress.remark(line)
             arms += _played_beside(inputs, shown, settings)
+        del bars  # The scores of a large log need the room.
         arms = [replace(arm, notes=[*notes, *arm.notes]) for arm in arms]
         if len(records) == 1 and all(map(_is_in_a_run, inputs)):
             arms, own_pairs = _as_compared(arms, own_pairs, *next(iter(records.items())))
@@ -86,7 +88,7 @@ def audit_files(settings: AuditSettings) -> Evaluation | Comparison:
         compared = Comparison(findings)
         result = compared if len(shown) > 1 else compared[shown[0]]
         if run.is_kept:
-            run.claim(bars=None if bars is None else bars.fingerprint)
+            run.claim()
 
         def page() -> Page:
             from softtape.report.sections.timing import audit_page

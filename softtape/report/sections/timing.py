@@ -69,7 +69,8 @@ def _sample_summary(findings: Findings) -> str:
     if days.is_empty():
         return "No stock-day was played."
     dates = days["date"].unique().sort()
-    counts = {"stock-day": days.n_unique(), "symbol": days["symbol"].n_unique(), "date": len(dates)}
+    stock_days = days.hash_rows().n_unique()  # Far less memory than comparing the rows needs.
+    counts = {"stock-day": stock_days, "symbol": days["symbol"].n_unique(), "date": len(dates)}
     played, symbols, span = (counted(n, noun) for noun, n in counts.items())
     return f"{played} of {symbols} on {span}, {dates[0]} to {dates[-1]}."
 
