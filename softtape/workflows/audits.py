@@ -105,7 +105,8 @@ def _is_in_a_run(item: Path | Folder) -> bool:
 def _stored_runs(inputs: Sequence[Path | Folder]) -> Records:
     files = [item for item in inputs if isinstance(item, Path) and item.name == DECISIONS_FILE]
     runs = dict(filter(None, map(enclosing_run, files)))
-    return {folder: record for folder, record in runs.items() if record["command"] != "audit"}
+    # A run that only trained has no score, and an earlier audit fixed none beforehand.
+    return {at: run for at, run in runs.items() if "score" in run and run["command"] != "audit"}
 
 
 def _as_recorded(settings: AuditSettings, records: Records) -> tuple[dict[str, Any], list[Note]]:
