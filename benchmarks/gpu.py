@@ -4,6 +4,7 @@ By default the model has Qwen3.5-9B's shape and random weights, so nothing downl
 """
 
 import argparse
+import shutil
 import statistics
 import subprocess
 import tempfile
@@ -149,7 +150,7 @@ def report(runtime: Runtime, name: str, count: int, ours: Work, baseline: Work) 
 def _watching(device: torch.device) -> Iterator[dict[str, str]]:
     """Yields what will hold the GPU's mean utilisation, and the peak of torch's memory."""
     usage = {"busy": "n/a", "peak": "n/a"}
-    if device.type != "cuda":
+    if device.type != "cuda" or not shutil.which("nvidia-smi"):
         yield usage
         return
     torch.cuda.reset_peak_memory_stats()

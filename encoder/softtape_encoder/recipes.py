@@ -16,7 +16,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from softtape.errors import require
-from softtape.runtime import to_device
+from softtape.runtime import own_torch_state, to_device
 from softtape.trainer import gathered
 from softtape_encoder.feature_encoder import FeatureEncoder, at_minutes, cut_windows
 from softtape_encoder.recall import describe_past, recall_loss
@@ -154,9 +154,9 @@ class Windows(Recipe):
         stretches = batch.mine(_stretches(rng, self.most_log_stretch, (count, 2, 1)))
 
         # There is a draw for each feature of each minute, which is too many to send to a GPU.
-        generator = torch.Generator(windows.device).manual_seed(int(rng.integers(2**63)))
         shape = (count, *windows.shape[1:3], len(encoder.features) + 1)
-        uniform = torch.rand(shape, generator=generator, device=windows.device)[batch.share]
+        with own_torch_state(int(rng.integers(2**63)), windows.device):
+            uniform = torch.rand(shape, device=windows.device)[batch.share]
         noise = (uniform[..., 1:] - 0.5) * (12**0.5 * self.noise_stds * encoder.stds)
         noisy = _stretched(encoder, windows, stretches) + noise
         return torch.where(uniform[..., :1] < self.masked_share, encoder.means, noisy), lengths

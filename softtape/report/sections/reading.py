@@ -15,14 +15,12 @@ METHOD = (
 
 def headline(reading: Reading) -> list[Block]:
     has_words = any(fact.words for fact in reading.facts.values())
-    rows: list[list[Cell]] = [
-        [name, fact.auc, fact.swapped, *[fact.words] * has_words]
-        for name, fact in reading.facts.items()
+    header = ["Fact", "AUC", "Inputs swapped", "The words themselves"][: 4 if has_words else 3]
+    cells: list[list[Cell]] = [
+        [name, fact.auc, fact.swapped, fact.words] for name, fact in reading.facts.items()
     ]
-    rows.append(["mean", reading.mean, *[None] * (1 + has_words)])
-    header = ["Fact", "AUC", "Inputs swapped"]
-    if has_words:
-        header.append("The words themselves")
+    cells.append(["mean", reading.mean, None, None])
+    rows = [row[: len(header)] for row in cells]
     caption = f"How {reading.model} reads its {reading.input}, on {reading.decisions} decisions."
     if reading.failed_answers:
         caption += f" {reading.failed_answers:,} failed answers are left out."
