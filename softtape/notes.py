@@ -24,6 +24,10 @@ Code = Literal[
     "reading_unchecked",
     "low_answer_mass",
     "one_answer",
+    "understanding",
+    "not_followed",
+    "recentred",
+    "not_anonymous",
     # A log
     "missing_returns",
     "prices_end",
@@ -42,8 +46,11 @@ CAUTIONS: dict[Code, str] = {
     "chosen_afterwards": "The score was chosen after the run",
     "cannot_read": "The model could not read its input",
     "reading_unchecked": "The model's reading was not checked",
-    "low_answer_mass": "The model would seldom say Long or Flat",
+    "low_answer_mass": "The model would seldom give either answer",
     "one_answer": "The model gave one answer throughout",
+    "not_followed": "The strategy was not followed",
+    "recentred": "The offset may cancel an order in the prompt",
+    "not_anonymous": "The agent is no longer anonymous",
     "prices_end": "A held stock's prices end",
     "irregular_dates": "Decisions come at irregular dates",
     "caution": "The run gave a warning",
@@ -61,6 +68,11 @@ UNKNOWN_DATES = Note(
     "unknown_dates",
     "The encoder is your own, so softtape cannot know which dates it has seen. If it was fitted on "
     "any date that was played, the scores are no evidence of skill.",
+)
+NOT_ANONYMOUS = Note(
+    "not_anonymous",
+    "The agent was shown your context, so it is no longer anonymous. A model may know the stock "
+    "and the date from it, and recall what came next. softtape trusts each row's timestamp.",
 )
 
 

@@ -19,7 +19,7 @@ class SoftTokens(NamedTuple):
 
 
 class Adapter(nn.Module):
-    """Each token is a softmax-weighted sum of the `basis`, the words' frozen input embeddings.
+    """Each token is a weighted sum of the `basis`, the words' frozen input embeddings.
 
     With `free`, a control, the tokens are any vectors at all. Either way the last layer starts
     at zero, so that training starts from the even mix of the words.
@@ -30,6 +30,8 @@ class Adapter(nn.Module):
         tokens: How many soft tokens it makes.
         rank: The width of the bottleneck.
         free: Whether the tokens are free vectors.
+        signed: Whether the weights are linear in the state, and so may be negative. Otherwise they
+            are a softmax.
     """
 
     basis: torch.Tensor  # (word, dimension)
@@ -37,10 +39,17 @@ class Adapter(nn.Module):
     stds: torch.Tensor
 
     def __init__(
-        self, *, width: int, basis: torch.Tensor, tokens: int, rank: int, free: bool = False
+        self,
+        *,
+        width: int,
+        basis: torch.Tensor,
+        tokens: int,
+        rank: int,
+        free: bool = False,
+        signed: bool = False,
     ) -> None:
         super().__init__()
-        self.tokens, self.free = tokens, free
+        self.tokens, self.free, self.signed = tokens, free, signed
         self.register_buffer("basis", basis)
         self.register_buffer("means", torch.zeros(width))
         self.register_buffer("stds", torch.ones(width))
@@ -64,5 +73,8 @@ class Adapter(nn.Module):
             # Scaled so that a step moves a free token about as far as it moves a mix of words.
             step = self.basis.std(0).mean() / len(self.basis) ** 0.5
             return SoftTokens(self.basis.mean(0) + step * scores, None)
-        word_weights = scores.softmax(-1)
+        if self.signed:
+            word_weights = scores - scores.mean(-1, keepdim=True) + 1 / len(self.basis)
+        else:
+            word_weights = scores.softmax(-1)
         return SoftTokens(word_weights @ self.basis, word_weights)

@@ -43,6 +43,7 @@ class Batch:
             training dates for your own labels.
         forecasts: The probe's forecasts of the labels, standardised on training dates.
         facts: Each fact about the day so far, by name, standardised on training dates.
+        host_facts: The same on the host, for choosing prompts without waiting for a GPU.
         states: The encoder's states, as they were before training.
         inputs: What the encoder reads of each example's day, if the encoder trains.
         ends: Each example's completed minutes, on the host.
@@ -53,6 +54,7 @@ class Batch:
     excess: torch.Tensor
     forecasts: torch.Tensor
     facts: Mapping[str, torch.Tensor]
+    host_facts: Mapping[str, np.ndarray]
     states: torch.Tensor
     inputs: torch.Tensor | None
     ends: torch.Tensor
@@ -65,9 +67,19 @@ class Batch:
 
     def question(self, text: str, answers: tuple[str, str]) -> list[Prompt]:
         """A prompt for each example that asks `text`, with the market shown as for a decision."""
-        asked = [self._builder.ask(text, seen, [picture])[0] for seen, picture in self._shown]
-        prompts = [replace(prompt, answers=(answers[0], answers[1])) for prompt in asked]
+        prompts = [self.question_about(row, text, answers) for row in range(len(self._shown))]
         return prompts * (len(self) // len(prompts))
+
+    def question_about(self, row: int, text: str, answers: tuple[str, str]) -> Prompt:
+        """The prompt that asks `text` about one example."""
+        seen, picture = self._shown[row % len(self._shown)]
+        (prompt,) = self._builder.ask(text, seen, [picture])
+        return replace(prompt, answers=(answers[0], answers[1]))
+
+    def strategy_for(self, row: int, strategy: str) -> Prompt:
+        """The prompt that asks whether one example meets a strategy's rule, Yes or No."""
+        seen, picture = self._shown[row % len(self._shown)]
+        return self._builder.ask_if_met(strategy, seen, [picture])[0]
 
     def to(self, device: torch.device, **_: Any) -> "Batch":
         names = ("labels", "excess", "forecasts", "states", "inputs")
@@ -207,6 +219,7 @@ class AdapterDataModule(StepData):
             excess=labels - self.neutral_label,
             forecasts=self.probe(states),
             facts=dict(zip(self.facts, facts, strict=True)),
+            host_facts=dict(zip(self.facts, facts.numpy(), strict=True)),
             states=states,
             inputs=inputs,
             ends=torch.from_numpy(ends),

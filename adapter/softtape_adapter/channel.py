@@ -1,6 +1,6 @@
 """A channel: an encoder and an adapter, which turn a day's minutes into a model's soft tokens."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -20,7 +20,8 @@ from softtape.flags import settings_from
 from softtape.llm.prompt import LanguageModel
 from softtape.llm.settings import ModelIdentity, ModelSettings
 from softtape.prompts.builder import PromptBuilder
-from softtape.prompts.observation import lone_observation
+from softtape.prompts.observation import Observation, lone_observation
+from softtape.prompts.wording import require_strategy
 from softtape.runtime import Hardware, Runtime, own_torch_state
 from softtape_adapter.adapter import Adapter, SoftTokens
 from softtape_adapter.calibration import Calibration
@@ -49,6 +50,7 @@ class ChannelConfig:
     tokens: int
     rank: int
     horizon: int
+    signed: bool = False
     labels: str | None = None
     """The name of the user's function that gave the labels, if they were not returns."""
     offset: float = 0.0
@@ -83,7 +85,8 @@ class Decision(NamedTuple):
 
     Attributes:
         action: 1 for long, and 0 for flat.
-        logit: The model's logit for Long less that for Flat, before the channel's offset.
+        logit: The model's logit for Long less that for Flat, before the offset. Under a strategy,
+            it is that for Yes less that for No.
         p_long: The sigmoid of the logit after the offset.
         words: For each soft token, its heaviest words with their weights.
     """
@@ -94,8 +97,9 @@ class Decision(NamedTuple):
     words: list[dict[str, float]]
 
 
-# Each channel's loaded model. It lies outside the channel, so that no copy takes it along.
-_MODELS: "WeakKeyDictionary[Channel, LanguageModel]" = WeakKeyDictionary()
+# Each channel's loaded model, and the offset of each strategy that it has met. They lie outside the
+# channel, so that no copy takes them along.
+_MODELS: "WeakKeyDictionary[Channel, tuple[LanguageModel, dict[str, float]]]" = WeakKeyDictionary()
 
 
 class Channel(nn.Module):
@@ -125,7 +129,9 @@ class Channel(nn.Module):
         self.adapter: Adapter | None = None
         if config.method in ("words", "free"):
             sizes = {"width": encoder.hidden, "tokens": config.tokens, "rank": config.rank}
-            self.adapter = Adapter(basis=basis, free=config.method == "free", **sizes)
+            self.adapter = Adapter(
+                basis=basis, free=config.method == "free", signed=config.signed, **sizes
+            )
 
     def forward(self, prices: ArrayLike, volumes: ArrayLike | None = None) -> SoftTokens:
         """Each stock-day's soft tokens at the last minute given, with gradients for the weights.
@@ -156,7 +162,13 @@ class Channel(nn.Module):
 
     @torch.no_grad()
     def decide(
-        self, day: ArrayLike, volumes: ArrayLike | None = None, *, day_minutes: int | None = None
+        self,
+        day: ArrayLike,
+        volumes: ArrayLike | None = None,
+        *,
+        day_minutes: int | None = None,
+        strategy: str | None = None,
+        offset: float | None = None,
     ) -> Decision:
         """Decide as `eval` does. The first call loads the model, which then stays loaded.
 
@@ -165,8 +177,13 @@ class Channel(nn.Module):
                 or a frame with those columns. `eval` decides after each whole interval.
             volumes: (minute,), if the encoder reads volume or the channel was trained with a chart.
             day_minutes: The length of the whole session, if it was trained with a chart.
+            strategy: A strategy in plain words. Its first use fits its offset, in 128 passes.
+            offset: The logit above which to go long, in place of the channel's or the strategy's.
         """
-        prompts, prices = self.config.prompts, _checked_day(day, self.config.interval)
+        if strategy is not None:
+            require_strategy(strategy, offset)
+        prompts = replace(self.config.prompts, strategy=strategy)
+        prices = _checked_day(day, self.config.interval)
         traded = None if volumes is None else checked_volumes(volumes, prices)
         require(
             not prompts.shows_chart
@@ -181,12 +198,19 @@ class Channel(nn.Module):
             day_minutes=day_minutes or prices.shape[1],
         )
         tokens = self.speak(self.encoder.embed(seen.prices, traded))
-        model = _MODELS.get(self) or _MODELS[self.load_model()]
+        model, offsets = _MODELS.get(self) or _MODELS[self.load_model()]
+        if offset is None and strategy is not None:
+            if strategy not in offsets:
+                known = self.calibration.with_facts(self.encoder, prices=prompts.see != "none")
+                logits = self._logits(model, prompts, known.batches(every_time=True))
+                offsets[strategy] = float(np.median(logits))
+            offset = offsets[strategy]
         asked = prompts.build(seen, prompts.pictures(seen))
         (answer,) = model.decide(asked, tokens=tokens and tokens.embeddings)
         if answer.logit is None:
             raise SofttapeError(f"There is no decision, because {answer.failure}.")
-        margin, weights = answer.logit - self.offset, tokens and tokens.word_weights
+        margin = answer.logit - (self.offset if offset is None else offset)
+        weights = tokens and tokens.word_weights
         words = [] if weights is None else heaviest_words(weights[0].tolist(), self.words)
         return Decision(int(margin > 0), answer.logit, (1 + np.tanh(margin / 2).item()) / 2, words)
 
@@ -202,7 +226,7 @@ class Channel(nn.Module):
         own = asdict(self.model_settings(ModelSettings(model=str(model) if model else None)))
         frozen = open_model(own.pop("model"), own | loading, to_alter=self.adapter is None)
         self.bind(frozen)
-        _MODELS[self] = PrefixCachedLM(frozen)
+        _MODELS[self] = PrefixCachedLM(frozen), {}
         return self
 
     def ask(self, question: str, bars: Any, **settings: Any) -> Any:
@@ -293,13 +317,22 @@ class Channel(nn.Module):
     @torch.no_grad()
     def mean_logit(self, model: LanguageModel) -> float:
         """The model's mean logit on the calibration decisions, with the prompt of training."""
-        prompts, logits = self.config.prompts, []
-        for seen, states in self.calibration.batches(every_time=False):
+        examples = self.calibration.batches(every_time=False)
+        return float(np.mean(self._logits(model, self.config.prompts, examples)))
+
+    def _logits(
+        self,
+        model: LanguageModel,
+        prompts: PromptBuilder,
+        examples: Iterable[tuple[Observation, torch.Tensor]],
+    ) -> list[float]:
+        logits = []
+        for seen, states in examples:
             tokens, asked = self.speak(states), prompts.build(seen, prompts.pictures(seen))
             logits += [a.logit for a in model.decide(asked, tokens=tokens and tokens.embeddings)]
         known = [logit for logit in logits if logit is not None]
-        require(known, "No offset can be fitted: the model gives no logits for Long and Flat.")
-        return float(np.mean(known))
+        require(known, "No offset can be fitted: the model gives no logits for its answers.")
+        return known
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
         """Write the weights that `load_channel` opens, config.json and a model card.

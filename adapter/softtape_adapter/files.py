@@ -71,8 +71,8 @@ def load_channel(
     if days := _within(arrays, "days."):  # Versions 1 and 2 hold real days in place of states.
         calibration = Calibration.on_days(DaySample(**days, interval=config.interval), trained)
     else:
-        states = torch.from_numpy(arrays["calibration.states"])
-        calibration = Calibration.simulated(header["calibration"], states, config.interval)
+        states, facts = torch.from_numpy(arrays["calibration.states"]), arrays["calibration.facts"]
+        calibration = Calibration.simulated(header["calibration"], states, facts, config.interval)
     basis = torch.from_numpy(arrays.get("adapter.basis", np.empty(0)))
     with own_torch_state():
         channel = Channel(config, trained, basis, calibration)
@@ -105,6 +105,7 @@ def write_channel(channel: Channel, folder: str | Path, *, overwrite: bool) -> N
         own_code=", encoder=YOUR_ENCODER" if encoder.needs_own_code else "",
     )
     arrays = cpu_weights(channel) | {"calibration.states": channel.calibration.states}
+    arrays["calibration.facts"] = torch.from_numpy(channel.calibration.facts)
     base_model = None if config.model.is_local else config.model.name
     save_for_hub(
         folder, "channel", arrays, header, card, base_model=base_model, overwrite=overwrite

@@ -53,6 +53,13 @@ class Finetune(Settings):
     grounding: float = 1.0
     """The weight of the loss that keeps the words true to facts about the day. Above 0, the
     adapter first learns to say those facts, with no model. 0 trains on decisions alone."""
+    signed: bool = False
+    """Make the word weights linear in the facts, so that they may be negative, in place of a
+    softmax. Every fact then speaks in each token."""
+    questions: float = 0.0
+    """The weight of the task of answering questions about the facts, beside the decisions."""
+    instructions: float = 0.0
+    """The weight of the task of following strategies in English, beside the decisions."""
     facts: dict[str, Any] | None = None
     """The facts to ground, each with its measure, minutes, and high and low words, in place of the
     standard five. Your own words need such a table, or they are not grounded."""
@@ -68,7 +75,12 @@ class Finetune(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_at_least(0, self, "steps", "learning_rate", "exposure_penalty", group="finetune")
-        require_at_least(0, self, "grounding", group="finetune")
+        require_at_least(0, self, "grounding", "questions", "instructions", group="finetune")
+        require(
+            not (self.questions or self.instructions) or self.facts is None,
+            "--finetune.questions and --finetune.instructions speak of the standard facts, so drop "
+            "--finetune.facts.",
+        )
         sizes = ("check_every", "patience", "batch_size", "micro_batch", "tokens", "rank")
         require_at_least(1, self, *sizes, "validation_examples", "horizon", group="finetune")
         require_at_least(2, self, "probe_examples", group="finetune")

@@ -27,11 +27,14 @@ from softtape_adapter.calibration import Calibration
 from softtape_adapter.channel import Channel, ChannelConfig, open_model
 from softtape_adapter.grounding import Grounding, why_not_grounded
 from softtape_adapter.settings import Finetune
+from softtape_adapter.signed import start_signed
 from softtape_adapter.tasks import Task, phases_of
 from softtape_adapter.words import read_words
 
 WARMUP_SHARE = 0.05
 ENCODER_RATE = 0.1  # of the adapter's, if the encoder trains too
+
+PULL = 0.005  # of their distance from the start, by which signed weights go back after each step
 
 _OFFSET_EXAMPLES = 32
 
@@ -65,9 +68,13 @@ class AdapterModule(LightningModule):
         self._model = _SharedModel(frozen, self.settings)
         with own_torch_state(data.seed, frozen.device):
             self.channel = _new_channel(data, frozen)
-            self.grounding = _ground(self.channel, data)
-            self._phases = phases_of(self.settings, grounded=self.grounding is not None)
+            self.grounding = _ground(self.channel, data, frozen)
+            self._phases = phases_of(self.settings, grounded=bool(self.channel.config.facts))
             self._centre_decisions()  # so that training starts undecided
+        adapter = self.channel.adapter
+        self._signed_start = (
+            adapter.up.weight.detach().clone() if adapter and adapter.signed else None
+        )
         self._asked_decisions = False
         self._frozen: list[torch.Tensor] = []
 
@@ -106,6 +113,12 @@ class AdapterModule(LightningModule):
             measures = self(batch, self._phases[-1])
         self.log_dict({f"validation/{k}": value for k, value in measures.items()}, batch_size=1)
 
+    def on_before_zero_grad(self, optimizer: Any) -> None:
+        """Signed weights have no grounding loss. Staying near their start keeps the words true."""
+        if self._signed_start is not None and self.channel.adapter is not None:
+            weight = self.channel.adapter.up.weight
+            weight.data.lerp_(self._signed_start.to(weight), PULL)
+
     def configure_optimizers(self) -> OptimizerLRScheduler:
         channel, rate = self.channel, self.settings.peak_rate
         trained = channel.peft_weights if channel.adapter is None else channel.adapter
@@ -117,11 +130,18 @@ class AdapterModule(LightningModule):
         return with_schedule(optimizer, "linear", self._steps, int(WARMUP_SHARE * self._steps))
 
     def setup(self, stage: str) -> None:
-        """Freeze the encoder for the fit alone, so that the channel has gradients afterwards."""
-        encoder = self.channel.encoder.train(self.settings.unfreeze_encoder)
-        if stage == "fit" and not self.settings.unfreeze_encoder:
-            self._frozen = [weight for weight in encoder.parameters() if weight.requires_grad]
-            encoder.requires_grad_(False)
+        """Freeze what does not train for the fit alone, so that it has gradients afterwards.
+
+        A signed adapter's first layer gives the facts, and stays as it is.
+        """
+        encoder, adapter = self.channel.encoder, self.channel.adapter
+        encoder.train(self.settings.unfreeze_encoder)
+        frozen = [] if self.settings.unfreeze_encoder else [*encoder.parameters()]
+        frozen += [*adapter.down.parameters()] if adapter and adapter.signed else []
+        if stage == "fit":
+            self._frozen = [
+                weight.requires_grad_(False) for weight in frozen if weight.requires_grad
+            ]
 
     def on_fit_end(self) -> None:
         """Bring what the channel stores beside its weights up to date with them."""
@@ -156,6 +176,8 @@ class _SharedModel:
     def __init__(self, model: FrozenModel, settings: Finetune) -> None:
         self.device = model.device
         self.reader = PrefixCachedLM(model, keep_history=settings.method != "lora")
+        self._other_reader = PrefixCachedLM(model, keep_history=settings.method != "lora")
+        self._evens_slopes = settings.signed
         self._micro_batch = settings.micro_batch or settings.batch_size
         recomputes = settings.activation_checkpointing
         self._layers = model.recomputing_layers if recomputes else nullcontext
@@ -176,25 +198,37 @@ class _SharedModel:
         order = torch.tensor([row for part in parts for row in part])
         asked = [[prompts[row] for row in part] for part in parts]
         if tokens is None:
-            found = [self._recomputed(part, len(parts) > 1) for part in asked]
+            logits = torch.cat([self._recomputed(part, len(parts) > 1) for part in asked])
         else:
-            own = tokens[to_device(order, tokens.device)].split([len(part) for part in parts])
-            found = [self._linearised(*part) for part in zip(asked, own, strict=True)]
-        logits = torch.cat(found)[to_device(order.argsort(), found[0].device)]
+            logits = self._linearised(asked, tokens[to_device(order, tokens.device)], shared)
+        logits = logits[to_device(order.argsort(), logits.device)]
         return gathered(logits) if shared else logits
 
-    def _linearised(self, prompts: Sequence[Prompt], tokens: torch.Tensor) -> torch.Tensor:
-        """The logits with their true gradient, and with the model's activations already freed.
+    def _linearised(
+        self, asked: Sequence[Sequence[Prompt]], tokens: torch.Tensor, shared: bool
+    ) -> torch.Tensor:
+        """The logits with their gradient, and with the model's activations already freed.
 
         Each logit depends on its own tokens alone, so one backward pass gives every slope. That
         accumulates gradients exactly, at no extra cost, although the loss couples the examples.
         """
+        parts = zip(asked, tokens.detach().split([len(part) for part in asked]), strict=True)
         if not tokens.requires_grad:
-            return self._pass(prompts, tokens)
-        leaf = tokens.detach().requires_grad_()
-        logits = self._pass(prompts, leaf)
-        (slopes,) = torch.autograd.grad(logits.sum(), leaf)
-        return logits.detach().to(tokens.device) + ((tokens - tokens.detach()) * slopes).sum((1, 2))
+            return torch.cat([self._pass(*part) for part in parts])
+        values, each = [], list[torch.Tensor]()
+        for prompts, own in parts:
+            leaf = own.clone().requires_grad_()
+            logits = self._pass(prompts, leaf)
+            each += torch.autograd.grad(logits.sum(), leaf)
+            values.append(logits.detach())
+        slopes = torch.cat(each)
+        if self._evens_slopes:  # A few examples have far steeper slopes, and would lead each step.
+            sizes = slopes.norm(dim=(1, 2), keepdim=True)
+            usual = (gathered(sizes) if shared else sizes).median(dim=0).values
+            slopes = slopes * (usual / sizes.clamp_min(1e-12)).clamp(max=1)
+        return torch.cat(values).to(tokens.device) + ((tokens - tokens.detach()) * slopes).sum(
+            (1, 2)
+        )
 
     def _recomputed(self, prompts: Sequence[Prompt], is_one_of_many: bool) -> torch.Tensor:
         """For weights within the model, such as LoRA's. Micro-batches then cost a second pass."""
@@ -203,8 +237,10 @@ class _SharedModel:
         return self._pass(prompts, None)
 
     def _pass(self, prompts: Sequence[Prompt], tokens: torch.Tensor | None) -> torch.Tensor:
+        # Decisions keep a cache of their own, which other tasks' prompts would displace each step.
+        reader = self.reader if prompts[0].answers == (LONG, FLAT) else self._other_reader
         with self._layers():
-            return self.reader.logits(prompts, tokens)
+            return reader.logits(prompts, tokens)
 
 
 def _new_channel(data: AdapterDataModule, model: FrozenModel) -> Channel:
@@ -240,8 +276,11 @@ def _calibration(data: AdapterDataModule) -> Calibration:
     return Calibration.of(data.split.train, data.encoder, data.prompts.interval, data.seed)
 
 
-def _ground(channel: Channel, data: AdapterDataModule) -> Grounding | None:
-    """Teach the new adapter to say the facts, unless the settings or the words rule that out."""
+def _ground(channel: Channel, data: AdapterDataModule, model: FrozenModel) -> Grounding | None:
+    """Teach the new adapter to say the facts, unless the settings or the words rule that out.
+
+    Returns what keeps a softmax's words true while it trains.
+    """
     config, settings = channel.config, data.settings
     if channel.adapter is None or not settings.grounding:
         return None
@@ -249,10 +288,15 @@ def _ground(channel: Channel, data: AdapterDataModule) -> Grounding | None:
         progress.remark(f"Grounding is off, as {cause}.")
         return None
     config.facts, config.fact_scales = dict(data.facts), data.fact_scales
-    grounding = Grounding(data.facts, config.words, config.tokens).to(channel.adapter.basis.device)
     first = slice(settings.probe_examples)
-    facts = data.standardised(data.train.facts[first])
-    grounding.teach(channel.adapter, data.train.states[first], facts, data.seed)
+    states, values = data.train.states[first], data.standardised(data.train.facts[first])
+    if settings.signed:
+        config.signed = channel.adapter.signed = True
+        known: dict[str, Any] = {"facts": data.facts, "probe": data.probe, "words": config.words}
+        start_signed(channel.adapter, states, values, embed=model.word_embeddings, **known)
+        return None
+    grounding = Grounding(data.facts, config.words, config.tokens).to(channel.adapter.basis.device)
+    grounding.teach(channel.adapter, states, values, data.seed)
     return grounding
 
 

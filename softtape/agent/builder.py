@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from softtape.agent import policies
+from softtape.agent import policies, strategies
 from softtape.agent.policies import History, ModelPolicy, Teller
 from softtape.agent.settings import Condition
+from softtape.data.context import read_context
 from softtape.data.panel import Panel
 from softtape.data.splits import Split
 from softtape.errors import require, warn
 from softtape.llm.prompt import LanguageModel
 from softtape.llm.settings import ModelSettings, without_folders
-from softtape.notes import UNKNOWN_DATES, Note
+from softtape.notes import NOT_ANONYMOUS, UNKNOWN_DATES, Note
 from softtape.prompts.builder import DEFAULT_INTERVAL, PromptBuilder
 from softtape.prompts.observation import DaySample, Observation, Policy
 from softtape.runtime import Runtime
@@ -42,6 +43,7 @@ class PolicyBuilder:
 
     Attributes:
         channel: A copy of the condition's channel, which playing moves to the model's device.
+        context: The user's own text or numbers, if any.
         prompts: None for a rule.
         last_seen: The last date that anything in this policy was fitted on.
     """
@@ -75,6 +77,10 @@ class PolicyBuilder:
                 f"A {config.method} channel is not made of words.",
             )
             self.interval = config.interval
+        self.context = None if condition.context is None else read_context(condition.context)
+        if self.context is not None:
+            self.context.require_overlap(panel)
+        self._on_offset: list[Note] = []
         self._rule = policies.one_at_a_time(function) if function else self._build_rule(panel)
         self.prompts = None if self._rule else self._build_prompts()
         self._frozen: FrozenModel | None = None
@@ -92,9 +98,9 @@ class PolicyBuilder:
     @property
     def notes(self) -> list[Note]:
         """What a report must say of this policy, once its model has loaded."""
-        channel, notes = self.channel, []
+        channel, notes = self.channel, self._on_offset + ([NOT_ANONYMOUS] if self.context else [])
         if channel is None or self.condition.rule not in (None, "probe"):
-            return []
+            return notes
         if (config := channel.config).moved_from is not None:
             text = (
                 f"The channel was trained through {config.moved_from}, and moved to {config.model} "
@@ -110,6 +116,8 @@ class PolicyBuilder:
             from softtape_encoder.encoder import weights_fingerprint
 
             found["channel"] = weights_fingerprint(self.channel)
+        if self.context is not None:
+            found["context"] = self.context.fingerprint
         return found | (self.prompts.fingerprint() if self.prompts else {})
 
     def check_model(self, runtime: Runtime) -> dict[str, Any] | None:
@@ -126,7 +134,13 @@ class PolicyBuilder:
                 self.channel.to(runtime.device)
             return self._rule, {"rule": self.condition.rule}
         policy, facts = self.unfitted_policy(runtime, saved)
-        policy.offset = self._offset(policy)
+        if self.condition.strategy is not None:
+            facts["strategy"] = understood = self._try_strategy(self.condition.strategy, policy)
+            policy.offset = understood["offset"]
+            self._on_offset = [Note("understanding", strategies.in_words(understood))]
+        else:
+            given = self.condition.offset
+            policy.offset = self._offset(policy) if given is None else given
         return policy, facts | {"offset": policy.offset}
 
     def unfitted_policy(
@@ -162,13 +176,12 @@ class PolicyBuilder:
 
     def _build_prompts(self) -> PromptBuilder:
         switches, trained = self.condition, self.channel.config.prompts if self.channel else None
-        prompts = switches.prompts(trained)
+        prompts = switches.prompts(trained, self.context.names if self.context else ())
         if switches.tell != "none":
             see = switches.see or (trained.see if trained else "none")
             prompts = replace(prompts, see=see, soft_tokens=0, tells=True)
-        return replace(
-            prompts, account=switches.account, notes=switches.notes, directive=switches.directive
-        )
+        names = ("account", "notes", "directive", "strategy")
+        return replace(prompts, **{name: getattr(switches, name) for name in names})
 
     def _teller(self) -> Teller | None:
         if self.condition.tell == "none":
@@ -221,6 +234,8 @@ class PolicyBuilder:
             model.chat.spell_picture(self.prompts.chart.size)
         think_tokens, asked = self.condition.think_tokens, PrefixCachedLM(model)
         chat_format = list(model.chat.template.around_question(thinks=think_tokens > 0))
+        if self.condition.strategy and not think_tokens:
+            chat_format[1] = ""  # The model continues a strategy's prompt, and opens no reply.
         facts = {"model": asdict(model.identity.shareable), "chat_format": chat_format}
         return ThinkingLM(asked, think_tokens) if think_tokens else asked, facts
 
@@ -228,16 +243,17 @@ class PolicyBuilder:
         """The logit above which the policy goes long."""
         channel = self.channel
         if channel is None:
-            return float(np.median(policy.logits(self._examples()))) if self._fitted_on else 0.0
+            return float(np.nanmedian(policy.logits(self.examples()))) if self._fitted_on else 0.0
         config, is_served = channel.config, bool(self.condition.server.url)
         is_new = bool(config.moved_from or policy.teller)
         examples = channel.calibration.batches(every_time=is_new)
         if is_new or self.condition.fit_threshold:
-            return float(np.median(policy.logits(examples)))
+            return self._recentred(float(np.nanmedian(policy.logits(examples))))
         if policy.prompts != config.prompts or self.condition.think_tokens:
             # Another prompt shifts every logit, so the offset moves by as much as their mean does.
             as_trained = channel.mean_logit(self._without_thinking(policy.model))
-            return float(config.offset + policy.logits(examples).mean() - as_trained)
+            shift = np.nanmean(policy.logits(examples)) - as_trained
+            return self._recentred(float(config.offset + shift))
         if not is_served or config.mean_logit is None:
             return config.offset
         mean_logit = channel.mean_logit(policy.model)
@@ -249,8 +265,39 @@ class PolicyBuilder:
             )
         return config.offset + mean_logit - config.mean_logit
 
-    def _examples(self) -> Iterator[tuple[Observation, None]]:
-        return ((seen, None) for _, seen in self._draw(_THRESHOLD_EXAMPLES).batches())
+    def _recentred(self, offset: float) -> float:
+        """Centring cancels a shift that a user's prompt may have meant, so that is said."""
+        if self.condition.prompt and self.channel is not None:
+            text = (
+                f"For this prompt the offset was fitted anew, and is {offset:.2f} where the "
+                f"channel's own is {self.channel.offset:.2f}. That cancels any order to be long "
+                "more or less often. --offset sets it yourself."
+            )
+            self._on_offset = [Note("recentred", text)]
+        return offset
+
+    def _try_strategy(self, strategy: str, policy: ModelPolicy) -> dict[str, Any]:
+        """A model's habit differs from one wording to the next, so its median is the offset."""
+        if self.channel is None:
+            sample, states, days = self._draw(_THRESHOLD_EXAMPLES), None, "training dates"
+            facts = measure_facts(FACTS, sample.prices, np.arange(len(sample)), sample.ends)
+        else:
+            shows_prices = policy.prompts.see != "none" or self.condition.tell == "facts"
+            known = self.channel.calibration.with_facts(self.channel.encoder, prices=shows_prices)
+            sample, states, facts, days = known.sample, known.states, known.facts, known.origin
+        places, batches = zip(*sample.batches(), strict=True)
+        own = (None if states is None else states[rows] for rows in places)
+        logits = policy.logits(zip(batches, own, strict=True))
+        given, facts = ~np.isnan(logits), facts[np.concatenate(places)]
+        offset = self.condition.offset
+        offset = float(np.median(logits[given])) if offset is None else offset
+        return strategies.understanding(strategy, logits[given], facts[given], offset, days)
+
+    def examples(self, count: int = _THRESHOLD_EXAMPLES) -> Iterator[tuple[Observation, Any]]:
+        """Training decisions on which to fit an offset, with a channel's states at each."""
+        if self.channel is not None:
+            return self.channel.calibration.batches(every_time=True)
+        return ((seen, None) for _, seen in self._draw(count).batches())
 
     def _without_thinking(self, model: LanguageModel) -> LanguageModel:
         if not self.condition.think_tokens:

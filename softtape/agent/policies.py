@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -17,6 +17,7 @@ from softtape.llm.prompt import Answer, LanguageModel, Picture, Prompt, Sampling
 from softtape.prompts.builder import PromptBuilder
 from softtape.prompts.observation import Choices, Observation, Policy
 from softtape_adapter.facts import Fact
+from softtape_adapter.wordings import in_one_word
 from softtape_adapter.words import heaviest_words
 
 if TYPE_CHECKING:
@@ -87,6 +88,8 @@ class History:
     """The decision's number in the day, from 0."""
     seed: int
     """A seed for any random draw. It depends only on the run's seed, the stock-day and the step."""
+    context: Mapping[str, str]
+    """The latest text in each column of the run's `context`, which is empty before the first."""
 
 
 def one_at_a_time(decide: Callable[[History], float | None]) -> Policy:
@@ -104,9 +107,10 @@ def one_at_a_time(decide: Callable[[History], float | None]) -> Policy:
                     actions=actions.copy(),
                     step=seen.step,
                     seed=int(seed),
+                    context=seen.context[row] if seen.context else {},
                 )
             )
-            for prices, volumes, closes, actions, seed in days
+            for row, (prices, volumes, closes, actions, seed) in enumerate(days)
         ]
         return Choices(np.array([_position(answer) for answer in answers]))
 
@@ -266,13 +270,37 @@ class ModelPolicy:
         return Choices(actions, records)
 
     def logits(self, examples: Iterable[tuple[Observation, Any]]) -> np.ndarray:
-        """The model's logits, before the offset: what an offset is fitted on."""
+        """The model's logits, before the offset, with NaN for any that it does not give."""
         logits = np.concatenate([self(*example).records["logit"] for example in examples])
         require(
             np.isfinite(logits).mean() >= 0.5,
-            "No threshold can be fitted: the model gives no log-probabilities for Long and Flat.",
+            "No threshold can be fitted: the model gives no log-probabilities for its answers.",
         )
-        return logits[~np.isnan(logits)]
+        return logits
+
+    def margins(
+        self,
+        question: str,
+        answers: tuple[str, str],
+        examples: Iterable[tuple[Observation, Any]],
+        usual: Iterable[tuple[Observation, Any]],
+    ) -> tuple[list[Prompt], np.ndarray]:
+        """A question's prompts, and the first answer's logits less their median on `usual` ones.
+
+        They are NaN where the model gives no log-probabilities.
+        """
+
+        def put(cases: Iterable[tuple[Observation, Any]]) -> tuple[list[Prompt], np.ndarray]:
+            prompts, logits = [], []
+            for seen, states in cases:
+                pictures, tokens, _, told = self.show(seen, states)
+                asked = self.prompts.ask(in_one_word(question), seen, pictures, told)
+                prompts += (asked := [replace(prompt, answers=answers) for prompt in asked])
+                logits += [answer.logit for answer in self.model.decide(asked, tokens=tokens)]
+            return prompts, np.array(logits, dtype=float)
+
+        prompts, logits = put(examples)
+        return prompts, logits if np.isnan(logits).all() else logits - np.nanmedian(put(usual)[1])
 
     def _choose(self, logits: np.ndarray, seen: Observation) -> np.ndarray:
         if self.settings.decoding == "greedy":

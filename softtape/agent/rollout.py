@@ -7,11 +7,13 @@ Processes take batches in turn, and share nothing but the folder.
 import hashlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from softtape import progress
+from softtape.data.context import Context
 from softtape.data.labels import labels
 from softtape.data.panel import Panel
 from softtape.data.simulator import mirrored
@@ -38,12 +40,10 @@ def batches(panel: Panel, interval: int, size: int) -> Iterator[np.ndarray]:
         yield from np.split(rows, range(size, len(rows), size))
 
 
-def play(
-    panel: Panel, policy: Policy, *, interval: int, seed: int, replay: int | None = None
-) -> pl.DataFrame:
+def play(panel: Panel, policy: Policy, *, interval: int, **playing: Any) -> pl.DataFrame:
     """The decisions table of a policy that is quick enough to need no resuming."""
     tables = [
-        play_batch(panel.take(rows), policy, interval=interval, seed=seed, replay=replay)
+        play_batch(panel.take(rows), policy, interval=interval, **playing)
         for rows in batches(panel, interval, RULE_BATCH)
     ]
     return pl.concat(tables, how="vertical_relaxed").sort(ORDER)
@@ -56,6 +56,7 @@ def play_batch(
     interval: int,
     seed: int,
     replay: int | None = None,
+    context: Context | None = None,
     watch: Callable[[Choices], None] = lambda _: None,
 ) -> pl.DataFrame:
     """Play days of one length. With a `replay` number, play their mirrored paths instead."""
@@ -65,6 +66,7 @@ def play_batch(
     keys, steps = day_keys(days, seed), int(days.decision_counts(interval)[0])
     actions = np.full((len(days), steps), np.nan)
     notes: list[list[str]] = [[] for _ in range(len(days))]
+    known = context and context.at(days, np.arange(1, steps + 1) * interval)
     observations = [  # Their actions and notes fill up as the day goes on.
         Observation(
             prices=prices[:, : (step + 1) * interval],
@@ -74,6 +76,7 @@ def play_batch(
             actions=actions[:, :step],
             notes=notes,
             keys=keys,
+            context=known[step] if known else None,
         )
         for step in range(steps)
     ]
@@ -133,12 +136,11 @@ def play_resumably(
     folder: Path,
     *,
     interval: int,
-    seed: int,
-    replay: int | None = None,
     batch_size: int,
     max_failures: int,
     runtime: Runtime,
     description: str,
+    **playing: Any,
 ) -> pl.DataFrame:
     """Play the stock-days that `folder` lacks, and return the decisions of all of them."""
     left = panel.take(_unplayed(panel, _read_parts(folder, ["symbol", "date"])))
@@ -150,9 +152,7 @@ def play_resumably(
         watch = _Watch(advance, max_failures)
         for rows in mine:
             days = left.take(rows)
-            table = play_batch(
-                days, policy, interval=interval, seed=seed, replay=replay, watch=watch
-            )
+            table = play_batch(days, policy, interval=interval, watch=watch, **playing)
             name = hashlib.sha256(f"{days.dates[0]} {days.symbols[0]}".encode()).hexdigest()[:16]
             write_table(folder / f"{name}.parquet", "decisions", table, {})
             watch.stored(folder / f"{name}.parquet")

@@ -1,13 +1,16 @@
 """The settings that make one arm: what it sees, how it answers, and who answers. No torch here."""
 
+import math
 from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
+from softtape.data.context import read_context
 from softtape.errors import require
 from softtape.llm.served.client import ServerSettings
 from softtape.llm.settings import ModelSettings
 from softtape.prompts.builder import ViewSettings
+from softtape.prompts.wording import require_strategy
 from softtape.settings import Parsed, Settings, require_at_least, setting
 
 if TYPE_CHECKING:
@@ -28,6 +31,9 @@ Rule = Literal[
 class AgentSettings(Settings):
     """What a model remembers through the day, and how its answer becomes a decision."""
 
+    strategy: str | None = None
+    """A strategy in plain words, such as "Buy only after a fall." The model is asked whether it is
+    met, and Yes is long. It needs no training."""
     account: Literal["none", "position", "ledger", "summary"] = "none"
     """Show the position and its entry, the last 8 trades, or realised and open profit."""
     notes: int | None = None
@@ -45,6 +51,9 @@ class AgentSettings(Settings):
     fit_threshold: bool = False
     """Go long above the model's median logit on training dates, for a model that always gives
     the same answer."""
+    offset: float | None = None
+    """Go long above this logit, in place of an offset that is fitted. 0 plays the model's own
+    answers."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -56,6 +65,16 @@ class AgentSettings(Settings):
             self.directive != "consistency" or self.notes is not None,
             "--directive consistency speaks of notes, so give --notes too.",
         )
+        require(
+            self.offset is None or (math.isfinite(self.offset) and not self.fit_threshold),
+            "--offset must be a finite number, and takes the place of --fit_threshold.",
+        )
+        if self.strategy is not None:
+            require_strategy(self.strategy, self.offset)
+            require(
+                (self.account, self.notes, self.directive) == ("none", None, "none"),
+                "--strategy has its own prompt, so it takes no --account, --notes or --directive.",
+            )
 
 
 class ShownSettings(ViewSettings, ModelSettings):
@@ -97,14 +116,23 @@ class Condition(AgentSettings, ShownSettings):
     move_channel: bool = False
     """Play the adapter through another --model, with no training. Its words are embedded again,
     and its offset is fitted anew on the states that it stores."""
+    context: Any = setting(None, flag=Path | None, fingerprinted=True)
+    """A table of text or numbers to show with each decision, such as headlines. Each row has a
+    timestamp, from which on it is shown, and may have a symbol. In Python, it may be a frame."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if not isinstance(self.context, str | Path | None):
+            object.__setattr__(self, "context", read_context(self.context))
+        require(
+            self.strategy is None or self.prompt is None,
+            "--strategy has its own prompt, so drop --prompt.",
+        )
         is_switched = (
             self.part(AgentSettings) != AgentSettings()
             or self.tell != "none"
             or any([self.see, self.prompt, self.chart_size, self.think_tokens])
-            or any([self.server.url, self.move_channel])
+            or any([self.server.url, self.move_channel, self.context])
         )
         require(
             self.rule is None or not is_switched,
@@ -124,7 +152,8 @@ class Condition(AgentSettings, ShownSettings):
     @property
     def fits_on_bars(self) -> bool:
         """Whether the policy fits something on training dates. A channel brings its own."""
-        return self.adapter is None and (self.fit_threshold or self.tell == "facts")
+        fits = self.fit_threshold or self.tell == "facts" or self.strategy is not None
+        return fits and self.adapter is None
 
     def require_its_channel(self) -> None:
         """A study adds the channel to a condition only once it has been trained."""

@@ -54,7 +54,7 @@ class DecisionTrace:
                 f"{record['logit']:.3f} less an offset of {self.header['offset']:.3f}."
             )
         if record["answer_mass"] is not None:
-            words += f" Long and Flat held {record['answer_mass']:.0%} of the probability."
+            words += f" The two answers held {record['answer_mass']:.0%} of the probability."
         return f"{words} The model's own likeliest reply: {record['reply']!r}."
 
     def token_words(self) -> list[str]:

@@ -43,6 +43,8 @@ def qualified(words: str, audits: Iterable[Audit]) -> str:
     audits = list(audits)
     if any("chosen_afterwards" in audit.note_codes for audit in audits):
         words += ", by a score chosen afterwards"
+    if audits and all("not_followed" in audit.note_codes for audit in audits):
+        words += ", though the strategy was not followed"
     market = market_of(audits)
     if market:
         words = f"On {market} bars, {words[0].lower()}{words[1:]}"

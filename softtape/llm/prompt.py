@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 LONG, FLAT = "Long", "Flat"
+YES, NO = " Yes", " No"
 REQUEST_FAILED = "request failed"  # in the reason for a failure that is not the model's own
 
 # Chat formats spell their control tokens <like_this>, <|like this|> or [LIKE_THIS].
@@ -71,11 +72,21 @@ class Prompt:
     history: str
     parts: tuple[str | Picture | SoftSlot, ...] = ()
     answers: tuple[str, str] = (LONG, FLAT)
-    """The two replies that a decision compares. An `Answer`'s `is_long` means the first."""
+    """The two replies that a decision compares. An `Answer`'s `is_long` means the first.
+    Answers in lower case follow a `reply_lead`, after a space, where most words are one token.
+    Answers that start with a space are the next word of the prompt's own text: see `continues`."""
     thinks: bool = False
     """Whether the reply opens with a thought. A served model ignores this field and the next."""
     thought: str | None = None
     """The thought, once it is written. The model then continues with the answer."""
+
+    @property
+    def continues(self) -> bool:
+        """Whether a model in process goes on with the user's turn, and opens no reply.
+
+        A small model follows worked examples far better so.
+        """
+        return self.answers[0].startswith(" ") and not self.thinks
 
     @property
     def picture(self) -> Picture | None:
@@ -146,6 +157,11 @@ class StepReader(Protocol):
 def as_plain_text(text: str) -> str:
     """Break up whatever a tokenizer, ours or a server's, could take for a control token."""
     return _CONTROL_OPENING.sub(lambda opening: opening[0] + ZERO_WIDTH_SPACE, text)
+
+
+def reply_lead(answers: tuple[str, str]) -> str:
+    """The words with which a model in process is made to begin its reply."""
+    return "Answer:" if answers[0][:1].islower() or answers[0].startswith(" ") else ""
 
 
 def answer_gap(closing: str) -> str:

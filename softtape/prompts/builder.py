@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
@@ -16,9 +16,10 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from softtape.errors import SofttapeError, require
 from softtape.io.files import read_text
-from softtape.llm.prompt import Picture, Prompt, SoftSlot, as_plain_text
+from softtape.llm.prompt import FLAT, LONG, NO, YES, Picture, Prompt, SoftSlot, as_plain_text
 from softtape.prompts.charts import draw_chart
 from softtape.prompts.observation import Observation, lone_observation
+from softtape.prompts.wording import other_answers
 from softtape.settings import Settings, require_at_least, setting
 from softtape_charts import ChartConfig
 
@@ -32,6 +33,35 @@ _STANDARD_TEMPLATE = Path(__file__).with_name("prompt.jinja")
 _HISTORY_END, _CHART, _TOKENS = "\ue000", "\ue001", "\ue002"
 _MARKS = re.compile(f"([{_HISTORY_END}{_CHART}{_TOKENS}])")
 _LEGEND = "Each completed interval's return, then the change since the open, in percent:\n"
+# Asked for Long or Flat, no small model follows a strategy. It does say whether a rule is met. The
+# worked examples are about things that no channel speaks of, so they teach only the form.
+_WORKED_EXAMPLES = """Each rule says when to hold a stock. Say if it is met now: Yes or No.
+
+Rule: Buy when volume is heavy.
+The market now: heavy volume
+Rule met: Yes
+
+Rule: Buy on welcome news.
+The market now: unwelcome news
+Rule met: No
+
+Rule: Do not buy when fees are costly.
+The market now: costly fees
+Rule met: No
+
+Rule: Hold young companies with new products.
+The market now: young company, new products
+Rule met: Yes
+
+Rule: Stay out in the morning.
+The market now: afternoon
+Rule met: Yes
+
+Rule: Buy when volume is thin.
+The market now: heavy volume
+Rule met: No
+
+"""
 # Sandboxed, since a channel from someone else brings its template along.
 _JINJA = ImmutableSandboxedEnvironment(trim_blocks=True, undefined=jinja2.StrictUndefined)
 
@@ -69,10 +99,12 @@ class ViewSettings(Settings):
         require_at_least(1, self, "interval")
         require_at_least(128, self, "chart_size")
 
-    def prompts(self, base: "PromptBuilder | None" = None) -> "PromptBuilder":
+    def prompts(
+        self, base: "PromptBuilder | None" = None, context: tuple[str, ...] = ()
+    ) -> "PromptBuilder":
         """The prompts that these settings ask for. What is unset comes from any `base`."""
         chart = base.chart if base else ChartConfig()
-        return PromptBuilder(
+        prompts = PromptBuilder(
             template=base.template if base and not self.prompt else read_template(self.prompt),
             see=self.see or (base.see if base else "text"),
             interval=self.interval or (base.interval if base else DEFAULT_INTERVAL),
@@ -81,7 +113,15 @@ class ViewSettings(Settings):
             ),
             text_style=self.text_style or (base.text_style if base else "numbers"),
             soft_tokens=base.soft_tokens if base else 0,
+            context=context,
         )
+        offered = other_answers(prompts.example()) if self.prompt else None
+        require(
+            offered is None,
+            f"The prompt template offers '{offered}', and only {LONG} and {FLAT} are scored. "
+            f"Ask for {LONG} or {FLAT}.",
+        )
+        return prompts
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,16 +139,13 @@ class PromptBuilder:
     account: str = "none"
     notes: int | None = None
     directive: str = "none"
+    strategy: str | None = None
+    """A rule in plain words. The model is then asked whether it is met, and not the template."""
+    context: tuple[str, ...] = ()
+    """The names of the columns of a user's context."""
 
     def __post_init__(self) -> None:
-        flat_day = np.ones((1, self.interval, 4))
-        seen = lone_observation(
-            flat_day, flat_day[..., 0], interval=self.interval, day_minutes=self.interval
-        )
-        try:
-            text = self._render(seen, 0, notes=[], writing=False)
-        except (jinja2.TemplateError, ArithmeticError, TypeError) as error:
-            raise SofttapeError(f"The prompt template is not valid: {error}.") from error
+        text = self.example()
         for name, mark, wanted in (
             ("history", _HISTORY_END, self.shows_text),
             ("chart", _CHART, self.shows_chart),
@@ -118,6 +155,10 @@ class PromptBuilder:
                 text.count(mark) == 1 or not (wanted or mark in text),
                 f"The prompt template must hold {{{{ {name} }}}} exactly once.",
             )
+        require(
+            not self.context or {"context", "history"} & self.variables,
+            "The prompt template must hold {{ context }} or {{ history }}, to show the context.",
+        )
         for name, wanted in (
             ("account", self.account != "none"),
             ("directive", self.directive != "none"),
@@ -128,6 +169,17 @@ class PromptBuilder:
                 name in self.variables or not wanted,
                 f"The prompt template must use `{name}` for these switches.",
             )
+
+    def example(self) -> str:
+        """The template's text for a first decision."""
+        flat_day = np.ones((1, self.interval, 4))
+        seen = lone_observation(
+            flat_day, flat_day[..., 0], interval=self.interval, day_minutes=self.interval
+        )
+        try:
+            return self._render(seen, 0, notes=[], writing=False)
+        except (jinja2.TemplateError, ArithmeticError, TypeError) as error:
+            raise SofttapeError(f"The prompt template is not valid: {error}.") from error
 
     @property
     def shows_text(self) -> bool:
@@ -168,6 +220,8 @@ class PromptBuilder:
         told: Sequence[str] | None = None,
     ) -> list[Prompt]:
         """Ask each stock-day for a note if `writing`, else for a decision."""
+        if self.strategy is not None:
+            return self.ask_if_met(self.strategy, seen, pictures, told)
         prompts = []
         for row, picture in enumerate(pictures):
             notes = list(seen.notes[row][-self.notes :]) if self.notes else []
@@ -184,36 +238,63 @@ class PromptBuilder:
         told: Sequence[str] | None = None,
     ) -> list[Prompt]:
         """Put any question to each stock-day, with the market laid out as for a decision."""
-        question = as_plain_text(_MARKS.sub("", question))
+        question = _as_text(question)
         prompts = []
         for row, picture in enumerate(pictures):
-            text = f"{_LEGEND}{self._history(seen, row)}{_HISTORY_END}" if self.shows_text else ""
-            text += f"The day so far: {_CHART}\n" if self.shows_chart else ""
-            text += question
+            text = self._prices_shown(seen, row) + question
             text += f"\nThe market now:{_TOKENS}" if self.soft_tokens or self.tells else ""
             prompts.append(self._split(text, picture, told[row] if told else None))
         return prompts
+
+    def ask_if_met(
+        self,
+        strategy: str,
+        seen: Observation,
+        pictures: Sequence[Picture | None],
+        told: Sequence[str] | None = None,
+    ) -> list[Prompt]:
+        """Ask whether each stock-day meets a strategy's rule. Yes stands for long."""
+        rule = _as_text(" ".join(strategy.split()))
+        prompts = []
+        for row, picture in enumerate(pictures):
+            text = f"{_WORKED_EXAMPLES}Rule: {rule}\n{self._prices_shown(seen, row)}"
+            text += str(self._context(seen, row))
+            text += f"The market now:{_TOKENS}\n" if self.soft_tokens or self.tells else ""
+            prompt = self._split(f"{text}Rule met:", picture, told[row] if told else None)
+            prompts.append(replace(prompt, answers=(YES, NO)))
+        return prompts
+
+    def _prices_shown(self, seen: Observation, row: int) -> str:
+        text = f"{_LEGEND}{self._history(seen, row)}{_HISTORY_END}" if self.shows_text else ""
+        return text + (f"The day so far: {_CHART}\n" if self.shows_chart else "")
 
     def _history(self, seen: Observation, row: int) -> str:
         """A line for each interval, so that a longer history starts with the same tokens."""
         line, closes = _LINES[self.text_style], seen.closes[row]
         return "".join(line(close / previous, close) for previous, close in pairwise(closes))
 
+    def _context(self, seen: Observation, row: int) -> "_Lines":
+        known = seen.context[row] if seen.context else {}
+        return _Lines({name: _as_text(known.get(name, "")) for name in self.context})
+
     def _render(self, seen: Observation, row: int, notes: list[str], writing: bool) -> str:
+        history = self._history(seen, row) if self.shows_text else ""
+        context = self._context(seen, row)
         return _compiled(self.template)[0].render(
             interval=self.interval,
             directive=self.directive,
             text=self.shows_text,
-            history=(self._history(seen, row) if self.shows_text else "") + _HISTORY_END,
+            history=f"{history}{_HISTORY_END}{'' if 'context' in self.variables else context}",
+            context=context,
             chart=_CHART if self.shows_chart else "",
             account=describe_account(self.account, seen.actions[row], seen.closes[row]),
-            notes=[as_plain_text(_MARKS.sub("", note)) for note in notes],
+            notes=[_as_text(note) for note in notes],
             writing=writing,
             tokens=_TOKENS if self.soft_tokens or self.tells else "",
         )
 
     def _split(self, text: str, picture: Picture | None, told: str | None) -> Prompt:
-        if not self.shows_text and self.account == "none" and self.notes is None:
+        if not (self.shows_text or self.context) and self.account == "none" and self.notes is None:
             # Every prompt then has the same words, so the model can cache all that precede a chart
             # or the tokens.
             text = text.replace(_HISTORY_END, "")
@@ -222,6 +303,18 @@ class PromptBuilder:
         meanings = {_HISTORY_END: None, _CHART: picture, _TOKENS: market}
         parts = (meanings.get(piece, piece) for piece in rest)
         return Prompt(history, tuple(part for part in parts if part))
+
+
+class _Lines(dict[str, str]):
+    """A template may pick a text by its name, or print them all, each on a line."""
+
+    def __str__(self) -> str:
+        return "".join(f"{_as_text(name)}: {text}\n" for name, text in self.items() if text)
+
+
+def _as_text(text: str) -> str:
+    """A user's or a model's words, with nothing left that a prompt would take for a mark."""
+    return as_plain_text(_MARKS.sub("", text))
 
 
 @cache

@@ -26,11 +26,10 @@ class Observation:
     volumes: np.ndarray  # (stock_day, completed minute), over the day's first
     interval: int
     day_minutes: int
-    actions: (
-        np.ndarray
-    )  # (stock_day, earlier step): the positions, or NaN where the decision failed
+    actions: np.ndarray  # (stock_day, earlier step): positions, or NaN for a failed decision
     notes: Sequence[Sequence[str]]  # each stock-day's earlier notes
     keys: np.ndarray  # (stock_day,) uint64, for random draws
+    context: Sequence[Mapping[str, str]] | None = None  # a user's own, for each stock-day
 
     def __len__(self) -> int:
         return len(self.prices)
@@ -58,9 +57,7 @@ class Observation:
 
 @dataclass(frozen=True, eq=False)
 class Choices:
-    actions: (
-        np.ndarray
-    )  # (stock_day,): the positions, such as 1 for long and 0 for flat; NaN if failed
+    actions: np.ndarray  # (stock_day,): positions, such as 1 for long and 0 for flat, or NaN
     records: Mapping[str, Any] = field(default_factory=dict)  # further columns of the table
 
 

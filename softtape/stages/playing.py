@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
+from softtape import progress
 from softtape.agent.builder import PolicyBuilder
 from softtape.agent.policies import History, ModelPolicy
 from softtape.agent.rollout import play, play_resumably
 from softtape.agent.settings import Condition
+from softtape.agent.strategies import check_play
 from softtape.agent.trace import PROMPT_COLUMNS, PROMPTS_FILE
 from softtape.audit.decisions import (
     DECISIONS_FILE,
@@ -180,12 +182,15 @@ class Playing:
     def _play(self, builder: PolicyBuilder, folder: Path, runtime: Runtime) -> None:
         policy, facts = builder.policy(runtime, folder / _ANSWERS)
         is_rule = builder.prompts is None
+        for text in texts_of(builder.notes, "understanding"):
+            progress.remark(f"{self.name}: {text}")
 
         def rollout(days: Panel, part: str, about: str, replay: int | None = None) -> pl.DataFrame:
             common: dict[str, Any] = {
                 "interval": builder.interval,
                 "seed": self.seed,
                 "replay": replay,
+                "context": builder.context,
             }
             if is_rule and (builder.channel is None or runtime.size == 1):
                 return play(days, policy, **common)
@@ -273,6 +278,9 @@ class Playing:
 
     def _cautions(self, builder: PolicyBuilder, table: pl.DataFrame) -> list[Note]:
         cautions = []
+        if builder.condition.strategy and not builder.context:  # A rule may speak of the context.
+            actions = table["action"].cast(pl.Float64).to_numpy()
+            cautions += check_play(actions, self.days, builder.interval)
         if builder.last_seen is not None and str(self.days.dates[0]) <= builder.last_seen:
             text = (
                 f"In sample: the policy was fitted on dates up to {builder.last_seen}, and earlier "
@@ -284,7 +292,7 @@ class Playing:
         mass = table.select(pl.mean("answer_mass")).item()
         if mass is not None and mass < _LOW_ANSWER_MASS:
             text = (
-                f"Long and Flat held only {mass:.0%} of the model's next-token probability, so "
+                f"The two answers held only {mass:.0%} of the model's next-token probability, so "
                 "its decisions compare two answers that it would seldom give."
             )
             cautions.append(Note("low_answer_mass", text))
@@ -343,5 +351,5 @@ def _describe_answers(records: Mapping[str, Any]) -> str:
     failures, masses = records["failure"], records["answer_mass"]
     text = f"{failures.null_count()} of {len(failures)} trial decisions were read."
     if np.isfinite(masses).any():
-        text += f" Long and Flat held {np.nanmean(masses):.0%} of the probability."
+        text += f" The two answers held {np.nanmean(masses):.0%} of the probability."
     return text

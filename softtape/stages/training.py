@@ -240,12 +240,19 @@ class Finetuning(_Training):
         settings = self.settings
         if not (settings.labels or settings.loss or settings.tasks):
             return None
-        small = replace(settings, steps=0, probe_examples=256, unfreeze_encoder=False)
+        small = replace(
+            settings,
+            steps=0,
+            probe_examples=256,
+            unfreeze_encoder=False,
+            questions=0,
+            instructions=0,
+        )
         encoder = self.encoder or (lambda prices: prices[:, -1])
         data = self._data(encoder, small, Runtime(Hardware(accelerator="cpu")))
         batch, found = data.first_examples(16), []
         logits = torch.linspace(-2, 3, len(batch), requires_grad=True)
-        for task in phases_of(settings, grounded=False)[-1]:
+        for task in phases_of(small, grounded=False)[-1]:
             prompts, targets = task.ask(batch, np.random.default_rng(0))
             loss = (settings.loss or task.loss)(logits, targets)
             require(

@@ -1,14 +1,17 @@
 """One stock-day at a time: put any question to the model, or show one stored decision."""
 
 import datetime
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from html import escape
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy.special import expit
 
 from softtape.agent.builder import PolicyBuilder
+from softtape.agent.policies import ModelPolicy
 from softtape.agent.settings import ShownSettings
 from softtape.agent.trace import DecisionTrace, read_trace, token_lines
 from softtape.data.grid import EVERY_DAY, build_panel
@@ -16,16 +19,19 @@ from softtape.data.panel import Panel
 from softtape.data.read_options import ReadOptions
 from softtape.data.reading import read_bars
 from softtape.data.splits import SplitSettings, split_by_date
-from softtape.errors import printable, require
+from softtape.errors import SofttapeError, printable, require
 from softtape.io.files import write_bytes
-from softtape.llm.prompt import Picture
+from softtape.llm.prompt import Picture, Prompt
 from softtape.prompts.charts import draw_chart
-from softtape.prompts.observation import lone_observation
+from softtape.prompts.observation import Observation, lone_observation
+from softtape.prompts.wording import two_answers
 from softtape.runtime import Hardware, Runtime
 from softtape.settings import Parsed, Settings, require_at_least, setting
 from softtape.workflows import workflow
 from softtape.workflows.common import PanelSettings
 from softtape.workflows.experiments.stored import find_arm
+
+_OFFSET_EXAMPLES = 32
 
 
 class AskSettings(PanelSettings, ShownSettings, Hardware, kw_only=False):
@@ -43,8 +49,11 @@ class AskSettings(PanelSettings, ShownSettings, Hardware, kw_only=False):
     """The date to ask about. By default it is the stock's last."""
     minute: int | None = None
     """How many of the day's minutes have been completed. By default all have."""
+    answers: Sequence[str] | None = setting(None, flag=list[str] | None)
+    """The two answers to choose between, if the question does not name them as "rising or
+    falling" does."""
     max_tokens: int = 32
-    """The most tokens that the answer may have."""
+    """The most tokens that a free reply may have."""
     chart: Parsed[Path | None, str] = setting(None)
     """Write the day's chart to this PNG file."""
 
@@ -53,6 +62,18 @@ class AskSettings(PanelSettings, ShownSettings, Hardware, kw_only=False):
         require_at_least(1, self, "minute", "max_tokens")
         require(isinstance(self.question, str) and self.question.strip(), "Ask a question.")
         require(self.shows_something, "Give --adapter or --see, or the model is shown nothing.")
+        named = ["yes", "no"] if self.answers is None else self.answers
+        require(
+            len(named) == len({str(answer).strip().lower() for answer in named} - {""}) == 2,
+            f"--answers takes two different answers, not {self.answers!r}.",
+        )
+
+    @property
+    def offered(self) -> tuple[str, str] | None:
+        if self.answers is None:
+            return two_answers(self.question)
+        first, second = (str(answer).strip().lower() for answer in self.answers)
+        return first, second
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -60,6 +81,8 @@ class Reply:
     """A model's answer, beside what it was shown.
 
     Attributes:
+        confidence: The model's probability of this answer against the other, after the question's
+            offset. It is None for a free reply, which nothing checks.
         about: The stock-day and the minute, in words.
         words: A line for each soft token with its heaviest words, or the words that were told.
         chart: The day so far, (size, size, 3) uint8. The model saw it only if `see` says so.
@@ -71,6 +94,7 @@ class Reply:
 
     question: str
     answer: str
+    confidence: float | None
     about: str
     words: list[str]
     prompt: str
@@ -78,6 +102,10 @@ class Reply:
 
     def __repr__(self) -> str:
         lines = [self.about, *self.words, f"Question: {self.question}", f"Answer: {self.answer}"]
+        if self.confidence is None:
+            lines.append("This is a free reply, and unchecked: small models answer from habit.")
+        else:
+            lines.append(f"Confidence: {self.confidence:.0%}, where 50% is a usual training day.")
         return printable("\n".join(lines))
 
     def _repr_html_(self) -> str:
@@ -89,28 +117,37 @@ class Reply:
 def ask(settings: AskSettings) -> Reply:
     """Put any question to the model about a stock-day at a given minute.
 
+    A question that offers two answers gets one of them. A model favours one by habit, so its median
+    logit on training days is taken off first. Any other question gets a free reply.
+
     An adapter with another `model` is moved to that model, as its words allow.
 
     Returns:
         The answer, the tokens' words and the chart.
 
     Example:
-        >>> softtape.ask("Is it calm?", bars, adapter=channel, symbol="AAPL", minute=120)
+        >>> softtape.ask("Is it calm or volatile?", bars, adapter=channel, minute=120)
     """
     panel, row = _stock_day(settings)
     length = int(panel.lengths[row])
     minute = settings.minute or length
     require(minute <= length, f"--minute is {minute}, and this day has {length} minutes.")
     condition = settings.condition()
-    fitted_on = split_by_date(panel, SplitSettings()) if condition.fits_on_bars else None
+    offered, fitted_on = settings.offered, None
+    if condition.fits_on_bars or (offered and condition.adapter is None):
+        try:
+            fitted_on = split_by_date(panel, SplitSettings())
+        except SofttapeError:  # With too few dates for an offset, the reply is a free one.
+            if condition.fits_on_bars or settings.answers:
+                raise
+            offered = None
     builder = PolicyBuilder(condition, panel, fitted_on=fitted_on)
     policy, _ = builder.unfitted_policy(Runtime(settings.part(Hardware)))
     so_far = panel.prices[row, None, :minute], panel.volumes[row, None, :minute]
     seen = lone_observation(*so_far, interval=builder.interval, day_minutes=length)
     shown = policy.show(seen)
-    prompts = policy.prompts.ask(settings.question, seen, shown.pictures, shown.told)
-    (answer,) = policy.model.write(prompts, max_tokens=settings.max_tokens, tokens=shown.tokens)
-    require(not answer.failure, f"The model gave no answer: {answer.failure}.")
+    chosen = offered and _choose(settings.question, offered, seen, builder, policy)
+    prompt, answer, confidence = chosen or _write(settings, seen, policy)
     chart = draw_chart(policy.prompts.chart, seen.prices[0], seen.volumes[0], length)
     if settings.chart is not None:
         write_chart(settings.chart, Picture(chart).png())
@@ -121,12 +158,38 @@ def ask(settings: AskSettings) -> Reply:
     about = f"{day}, after {minute} minutes."
     return Reply(
         question=settings.question,
-        answer=(answer.text or "").strip(),
+        answer=answer,
+        confidence=confidence,
         about=f"{about} The bars are simulated." if panel.simulation else about,
         words=words,
-        prompt=str(prompts[0]),
+        prompt=str(prompt),
         chart=chart,
     )
+
+
+def _choose(
+    question: str,
+    offered: tuple[str, str],
+    seen: Observation,
+    builder: PolicyBuilder,
+    policy: ModelPolicy,
+) -> tuple[Prompt, str, float] | None:
+    """The prompt, the answer and its confidence. None if the model gives no log-probabilities."""
+    usual = builder.examples(_OFFSET_EXAMPLES)
+    (prompt,), (margin,) = policy.margins(question, offered, [(seen, None)], usual)
+    if np.isnan(margin):
+        return None
+    return prompt, offered[0] if margin > 0 else offered[1], float(expit(abs(margin)))
+
+
+def _write(
+    settings: AskSettings, seen: Observation, policy: ModelPolicy
+) -> tuple[Prompt, str, None]:
+    shown = policy.show(seen)
+    prompts = policy.prompts.ask(settings.question, seen, shown.pictures, shown.told)
+    (answer,) = policy.model.write(prompts, max_tokens=settings.max_tokens, tokens=shown.tokens)
+    require(not answer.failure, f"The model gave no answer: {answer.failure}.")
+    return prompts[0], (answer.text or "").strip(), None
 
 
 def _stock_day(settings: AskSettings) -> tuple[Panel, int]:

@@ -74,6 +74,7 @@ def evaluate_policy(
     calendar: str | None = None,
     dates: str = "all",
     split: SplitSettings | Mapping[str, Any] | None = None,
+    context: Any = None,
     limit: int | None = None,
     sampling: SymbolSampling = "same_symbols",
     interval: int = 10,
@@ -91,6 +92,7 @@ def evaluate_policy(
         calendar: The exchange's calendar, such as XNYS. By default it is inferred.
         dates: The dates to play: "all", "test", or a span "FROM:TO".
         split: Which dates are the test dates, as `evaluate` takes it.
+        context: A file or a frame of timestamped text or numbers, which the policy then sees.
         limit: Play a seeded sample of this many stock-days, spread evenly over the dates.
         sampling: Whether that sample has the "same_symbols" on every date, or "rotating" ones.
         interval: The minutes between decisions.
@@ -106,7 +108,7 @@ def evaluate_policy(
     require(callable(decide), f"A policy is a function of a History, not {decide!r}.")
     given = {"bars": bars, "calendar": calendar, "dates": dates, "split": split or {}}
     given |= {"limit": limit, "sampling": sampling, "interval": interval, "mirror": mirror}
-    given |= {"seed": seed, "score": score, "cost_bps": cost_bps}
+    given |= {"seed": seed, "score": score, "cost_bps": cost_bps, "context": context}
     return _evaluate(settle(EvaluateSettings, given), decide).audit
 
 

@@ -38,6 +38,23 @@ def test_cached_and_batched_logits_match_plain_passes(tiny_model, name, picture,
         torch.testing.assert_close(fast, plain, atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_histories_that_share_only_an_opening_read_it_once(tiny_model, name):
+    model = tiny_model(name)
+    reader = PrefixCachedLM(model)
+    opening = "You trade one stock through the day.\n" * 20
+    for rule in ("Buy it.", "Sell it all.", "Wait.", "Buy it."):
+        prompts, lengths = [Prompt(f"{opening}{rule}", (" Now:",))], []
+        embeddings = model.network.get_input_embeddings()
+        with embeddings.register_forward_hook(
+            lambda _, ids, __, n=lengths: n.append(ids[0].numel())
+        ):
+            (answer,) = reader.decide(prompts)
+        plain = plain_answer_logits(model, model.network, prompts)
+        assert answer.logit == pytest.approx(plain.item(), abs=1e-4)
+    assert 0 < sum(lengths) < len(model.chat.encode(prompts[0]).ids) / 2
+
+
 @pytest.mark.parametrize("recompute", [False, True])
 @pytest.mark.parametrize(("name", "picture"), CASES)
 def test_gradients_match_plain_passes(tiny_model, name, picture, recompute):

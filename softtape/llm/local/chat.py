@@ -11,7 +11,16 @@ import numpy as np
 from softtape.errors import AlikeAnswers, SofttapeError
 from softtape.llm.local.templates import ChatTemplate
 from softtape.llm.local.vision import SLOT, OwnProcessor, Vision
-from softtape.llm.prompt import FLAT, LONG, ZERO_WIDTH_SPACE, Picture, Prompt, SoftSlot, answer_gap
+from softtape.llm.prompt import (
+    FLAT,
+    LONG,
+    ZERO_WIDTH_SPACE,
+    Picture,
+    Prompt,
+    SoftSlot,
+    answer_gap,
+    reply_lead,
+)
 
 
 @dataclass(frozen=True)
@@ -78,7 +87,11 @@ class ChatFormat:
                 text = (text.rstrip() if trim else text) + self.spell_picture(len(picture))
             else:
                 text, trim = text + self._plain(part.lstrip() if trim else part), False
-        ids += self._ids(text + closing + self._thought(prompt))
+        if prompt.continues:
+            text += self._bare_space(prompt.answers)
+        else:
+            text += self._with_lead(closing + self._thought(prompt), prompt)
+        ids += self._ids(text)
         # The history's last token may have merged with what follows it.
         return Tokenised(ids, shared_length([history, ids]), slot, picture)
 
@@ -125,7 +138,9 @@ class ChatFormat:
         assert prompt.picture is not None
         pixels, (before, after) = prompt.picture.pixels, texts
         text = processor.render(before, after, self.template, thinks=prompt.thinks)
-        ids, processed = processor.encode(text + self._thought(prompt), pixels)
+        ids, processed = processor.encode(
+            self._with_lead(text + self._thought(prompt), prompt), pixels
+        )
         first = ids.index(processor.slot_id) if count else 0
         ids[first : first + count] = self.slot_ids(count)
         return Tokenised(ids, 0, range(first, first + count), pixels, processed)
@@ -136,6 +151,17 @@ class ChatFormat:
             return ""
         return self._plain(prompt.thought) + marks.closing
 
+    def _with_lead(self, closing: str, prompt: Prompt) -> str:
+        lead, is_thinking = reply_lead(prompt.answers), prompt.thinks and prompt.thought is None
+        if not lead or is_thinking:
+            return closing
+        return closing + answer_gap(closing) + lead + self._bare_space(prompt.answers)
+
+    def _bare_space(self, answers: tuple[str, str]) -> str:
+        """A space, if the tokenizer splits it off both answers. It then belongs to the prompt."""
+        firsts = [self._ids(f": {word.strip()}")[len(self._ids(":"))] for word in answers]
+        return "" if self.tokenizer.decode(firsts).strip() else " "
+
     def _tokenise(self, text: str) -> tuple[int, ...]:
         return tuple(self.tokenizer.encode(text, add_special_tokens=False))
 
@@ -143,8 +169,9 @@ class ChatFormat:
         return self._control_tokens.sub(lambda m: m[0][0] + ZERO_WIDTH_SPACE + m[0][1:], text)
 
     def _answer_ids(self, answers: tuple[str, str]) -> list[int]:
-        asked = self._ids(self.closing)
-        replies = [self._ids(self.closing + answer_gap(self.closing) + word) for word in answers]
+        before = self._with_lead(self.closing, Prompt("", answers=answers))
+        asked = self._ids(before)
+        replies = [self._ids(before + answer_gap(before) + word.strip()) for word in answers]
         place = shared_length(replies)
         if any(reply[:place] != asked for reply in replies):
             raise AlikeAnswers(

@@ -22,6 +22,8 @@ from softtape.runtime import to_device
 
 # Matrix products gain little from more rows than this, and activations would only take memory.
 _MOST_TOKENS_AT_ONCE = 4096
+# An opening that several histories share, such as worked examples, is kept from this length on.
+_SHORTEST_OPENING, _OPENINGS_KEPT = 64, 4
 
 
 class PrefixCachedLM:
@@ -36,6 +38,7 @@ class PrefixCachedLM:
         self._keep_history = keep_history
         self._cache: Any
         self._ids: np.ndarray  # (row, token): what the cache holds
+        self._openings: list[tuple[np.ndarray, Any]] = []  # each with its ids and its cache
         self._forget()
 
     def logits(self, prompts: Sequence[Prompt], tokens: torch.Tensor | None = None) -> torch.Tensor:
@@ -218,11 +221,23 @@ class PrefixCachedLM:
             or held_rows not in (1, len(rows))
             or (histories[:, :held] != self._ids).any()
         ):
-            self._forget()
+            self._start_again(rows, histories)
         if len(self._ids) == 1:
             self._extend(rows[:1], histories[:1, : shared_length(histories.tolist())])
         self._extend(rows, histories)
         return end
+
+    def _start_again(self, rows: list[Tokenised], histories: np.ndarray) -> None:
+        """Go back to an opening that these histories share with earlier ones, or to nothing."""
+        shared = shared_length([self._ids[0].tolist(), *histories.tolist()])
+        self._forget()
+        for ids, cache in self._openings:
+            if np.array_equal(histories[:, : ids.shape[1]], ids.repeat(len(rows), axis=0)):
+                self._cache, self._ids = fork(cache, 1), ids
+                return
+        if shared >= _SHORTEST_OPENING and all(row.picture is None for row in rows):
+            self._extend(rows[:1], histories[:1, :shared])
+            self._openings = [(self._ids, fork(self._cache, 1)), *self._openings][:_OPENINGS_KEPT]
 
     def _extend(self, rows: list[Tokenised], ids: np.ndarray) -> None:
         start, end = self._ids.shape[1], ids.shape[1]

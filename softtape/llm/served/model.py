@@ -69,7 +69,8 @@ class ServedModel:
         by_id = tokens is not None and dialect.gives_logprobs and not dialect.think_tokens
 
         def ask(row: int) -> Answer:
-            answers = prompts[row].answers
+            first, second = prompts[row].answers
+            answers = first.strip(), second.strip()
             fields = {"sampling": sampling, "row": row, **dialect.decision_fields(answers)}
             if by_id and (ids := self._answer_ids(answers)):
                 return vllm.read_ids(

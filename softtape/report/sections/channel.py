@@ -75,8 +75,20 @@ def answers_table(arms: Sequence[Arm]) -> list[Block]:
         for arm in arms
         if "answer_mass" in arm.decisions.columns
     ]
-    caption = "Answer mass is the model's probability that its next token is Long or Flat."
+    caption = "Answer mass is the model's probability that its next token is either answer."
     return [Table("answers", ["Arm", *measures], rows, caption, digits=3)] if rows else []
+
+
+def understood_strategy(understood: Mapping[str, Any] | None) -> list[Block]:
+    if understood is None:
+        return []
+    rows: list[list[Cell]] = [[name, *shares] for name, shares in understood["shares"].items()]
+    caption = "How often the model went long, in {decisions} decisions of {days}."
+    header = ["Fact", "When it is high", "When it is low"]
+    return [
+        Preformatted(understood["text"], "The strategy."),
+        Table("strategy", header, rows, caption.format(**understood), digits=2),
+    ]
 
 
 def tokens_as_words(decisions: pl.DataFrame, words: Sequence[str], grounded: bool) -> list[Block]:

@@ -42,6 +42,7 @@ def model_blocks(name: str, folder: Path, findings: Findings, days: Panel) -> li
     """One stock-day of a model's arm, one of its decisions in full, and its tokens as words."""
     seen, decisions = read_trace(folder), findings.scored[name].arm.decisions
     return [
+        *channel.understood_strategy(seen.header.get("strategy")),
         *channel.stock_day(decisions, seen),
         *decision_blocks(name, seen, days),
         *channel.tokens_as_words(

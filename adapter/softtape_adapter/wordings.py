@@ -1,0 +1,154 @@
+"""The questions and the strategies that a channel is trained on. No torch here.
+
+None of them is ever scored: the reading test and the benchmark of strategies have their own.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+T = TypeVar("T")
+
+# For each fact, the questions that offer two answers, and pairs of answers for high and for low.
+_QUESTIONS: dict[str, tuple[list[str], str]] = {
+    "direction": (
+        ["Is the stock {} or {}?", "Lately, is the price {} or {}?", "Is the last move {} or {}?"],
+        "rising/falling up/down higher/lower increasing/decreasing upward/downward "
+        "climbing/dropping improving/declining growing/shrinking gaining/losing positive/negative "
+        "strong/weak advancing/retreating",
+    ),
+    "volatility": (
+        ["Is the market {} or {}?", "Is trading {} or {} now?", "Are the price swings {} or {}?"],
+        "volatile/calm active/quiet wild/steady turbulent/stable large/small nervous/relaxed "
+        "stormy/peaceful violent/mild rough/smooth risky/safe fast/slow sharp/gentle",
+    ),
+    "place": (
+        [
+            "Is the price near the day's {} or its {}?",
+            "Within today's range, is the price {} or {}?",
+            "Where does the price stand in its range: {} or {}?",
+        ],
+        "high/low top/bottom maximum/minimum peak/valley ceiling/floor upper/lower "
+        "expensive/cheap elevated/depressed above/below best/worst",
+    ),
+    "day_direction": (
+        [
+            "Since the open, is the stock {} or {}?",
+            "Over the whole day, is the price {} or {}?",
+            "Is today's return {} or {}?",
+        ],
+        "up/down gain/loss positive/negative higher/lower better/worse winning/losing "
+        "increasing/decreasing rising/falling good/bad",
+    ),
+    "range": (
+        ["Is today's price range {} or {}?", "Is the gap from the day's low to its high {} or {}?"],
+        "wide/narrow broad/tight large/small big/tiny stretched/compressed extensive/limited "
+        "long/short",
+    ),
+}
+
+# For each fact, clauses that say that it is high, each with its opposite.
+_CONDITIONS: dict[str, list[tuple[str, str]]] = {
+    "direction": [
+        ("the price is rising", "the price is falling"),
+        ("the stock has been going up", "the stock has been going down"),
+        ("the price has just moved higher", "the price has just moved lower"),
+        ("the last move was upward", "the last move was downward"),
+        ("the stock is gaining", "the stock is losing ground"),
+        ("there is an uptrend", "there is a downtrend"),
+        ("there has been a rise", "there has been a decline"),
+        ("the price is increasing", "the price is decreasing"),
+    ],
+    "volatility": [
+        ("the market is volatile", "the market is calm"),
+        ("trading is active", "trading is quiet"),
+        ("the price swings are large", "the price swings are small"),
+        ("the market is turbulent", "the market is stable"),
+        ("volatility is high", "volatility is low"),
+        ("the price is moving wildly", "the price is steady"),
+    ],
+    "place": [
+        ("the price is near the day's high", "the price is near the day's low"),
+        ("the stock is at the top of its range", "the stock is at the bottom of its range"),
+        ("the stock is expensive for today", "the stock is cheap for today"),
+    ],
+    "day_direction": [
+        ("the stock is up on the day", "the stock is down on the day"),
+        ("the day shows a gain", "the day shows a loss"),
+    ],
+    "range": [("the day's range is wide", "the day's range is narrow")],
+}
+_PLAIN = [
+    "Buy when {}.",
+    "Go long if {}.",
+    "Hold the stock only while {}.",
+    "If {}, buy.",
+    "Be in the market whenever {}.",
+    "You are a trader who buys when {}.",
+    "Buy if {}, and otherwise wait.",
+]
+_NEGATED = ["Do not buy if {}.", "Stay out when {}.", "Buy unless {}.", "Never buy when {}."]
+_BOTH = ["Buy when {} and {}.", "Go long only if {}, and also {}."]
+_NEGATED_SHARE, _BOTH_SHARE = 0.15, 0.25
+
+
+class Question(NamedTuple):
+    """A question that offers two answers. Answers in lower case are scored as whole words."""
+
+    text: str
+    high: str
+    """The answer when the fact is high."""
+    low: str
+
+
+class Instruction(NamedTuple):
+    """A strategy in English, and its exact rule: long while each named fact is on its side."""
+
+    text: str
+    sides: dict[str, int]  # 1 for high, and -1 for low
+
+    def margins(self, facts: Mapping[str, np.ndarray]) -> np.ndarray:
+        """How clearly the rule is met, from standardised facts. It is met above zero."""
+        return np.min([side * facts[name] for name, side in self.sides.items()], axis=0)
+
+
+def in_one_word(question: str) -> str:
+    return f"{question} Answer with one word."
+
+
+def answer_pairs(fact: str) -> list[tuple[str, str]]:
+    return [(high, low) for high, _, low in (p.partition("/") for p in _QUESTIONS[fact][1].split())]
+
+
+def draw_question(rng: np.random.Generator) -> tuple[str, Question]:
+    """A fact, and a question about it that names its two answers in either order."""
+    fact = _one_of(list(_QUESTIONS), rng)
+    answers = _one_of(answer_pairs(fact), rng)
+    named = answers if rng.random() < 0.5 else answers[::-1]
+    return fact, Question(_one_of(_QUESTIONS[fact][0], rng).format(*named), *answers)
+
+
+def draw_opposite_instructions(rng: np.random.Generator) -> list[Instruction]:
+    """Two strategies that differ only in the side of one fact, so no habit can satisfy both."""
+    clauses = [(fact, pair) for fact, pairs in _CONDITIONS.items() for pair in pairs]
+    (fact, pair), kind = _one_of(clauses, rng), rng.random()
+    sided = list(zip(pair, (1, -1), strict=True))
+    if kind < _NEGATED_SHARE:
+        text = _one_of(_NEGATED, rng)
+        return [Instruction(text.format(clause), {fact: -side}) for clause, side in sided]
+    if kind > _NEGATED_SHARE + _BOTH_SHARE:
+        text = _one_of(_PLAIN, rng)
+        return [Instruction(text.format(clause), {fact: side}) for clause, side in sided]
+    # The second fact is of the other kind, since two of one kind seldom take opposite sides.
+    other = "direction" if fact in ("volatility", "range") else "volatility"
+    text, which, order = _one_of(_BOTH, rng), int(rng.integers(2)), _one_of([1, -1], rng)
+    also = _one_of(_CONDITIONS[other], rng)[which]
+    return [
+        Instruction(text.format(*[clause, also][::order]), {fact: side, other: 1 - 2 * which})
+        for clause, side in sided
+    ]
+
+
+def _one_of(options: list[T], rng: np.random.Generator) -> T:
+    return options[rng.integers(len(options))]
