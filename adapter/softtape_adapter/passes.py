@@ -4,89 +4,92 @@ Every device holds the whole batch and takes the whole loss. Only these passes a
 neither devices nor micro-batches change a gradient.
 """
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from functools import partial
 
 import torch
 from torch.utils.checkpoint import checkpoint
 
 from softtape.llm.local.frozen import FrozenModel
-from softtape.llm.local.prefix_cache import PrefixCachedLM
 from softtape.llm.prompt import FLAT, LONG, Prompt
 from softtape.runtime import to_device
 from softtape.trainer import gathered, own_share
+from softtape_adapter.micro_batches import MicroBatches
 from softtape_adapter.settings import Finetune
+
+_Pass = Callable[[torch.Tensor | None], torch.Tensor]  # from a micro-batch's tokens to its logits
 
 
 class SharedModel:
     """The frozen model, with a batch's prompts shared out over devices and micro-batches."""
 
     def __init__(self, model: FrozenModel, settings: Finetune) -> None:
-        self.device = model.device
-        self.reader = PrefixCachedLM(model, keep_history=settings.method != "lora")
-        self._other_reader = PrefixCachedLM(model, keep_history=settings.method != "lora")
+        self._frozen, self.device = model, model.device
         self._evens_slopes = settings.signed
-        self._micro_batch = settings.micro_batch or settings.batch_size
-        recomputes = settings.activation_checkpointing
-        self._layers = model.recomputing_layers if recomputes else nullcontext
+        self._micro_batches = MicroBatches(model, settings)
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
+        """Drop what the model has cached, which affects rounding, as resuming a run does."""
+        self.reader, self._other_reader = (self._micro_batches.new_reader() for _ in range(2))
 
     def logits(
         self, prompts: Sequence[Prompt], tokens: torch.Tensor | None, *, shared: bool = True
     ) -> torch.Tensor:
         """Each prompt's first answer less its second, with gradients."""
-        rows = range(len(prompts))[own_share(len(prompts)) if shared else slice(None)]
-        # Histories of one length go together, so that none of them needs padding or gradients.
-        alike = defaultdict(list)
-        for row in rows:
-            alike[len(prompts[row].history), prompts[row].answers].append(row)
-        size = self._micro_batch
-        parts = [
-            group[at : at + size] for group in alike.values() for at in range(0, len(group), size)
+        share = own_share(len(prompts)) if shared else slice(None)
+        prompts, tokens = prompts[share], None if tokens is None else tokens[share]
+        parts = self._micro_batches(prompts, tokens)
+        order = torch.tensor([row for part in parts for row in part.rows])
+        passes = [
+            partial(self._pass, [prompts[row] for row in part.rows], part.recomputes)
+            for part in parts
         ]
-        order = torch.tensor([row for part in parts for row in part])
-        asked = [[prompts[row] for row in part] for part in parts]
-        if tokens is None:
-            logits = torch.cat([self._recomputed(part, len(parts) > 1) for part in asked])
+        if tokens is not None:
+            tokens = tokens[to_device(order, tokens.device)]
+            logits = self._linearised(passes, tokens, [len(part.rows) for part in parts], shared)
+        elif len(parts) > 1 and torch.is_grad_enabled():
+            # For weights within the model, such as LoRA's, micro-batches cost a second pass.
+            logits = torch.cat([checkpoint(each, None, use_reentrant=False) for each in passes])
         else:
-            logits = self._linearised(asked, tokens[to_device(order, tokens.device)], shared)
+            logits = torch.cat([each(None) for each in passes])
         logits = logits[to_device(order.argsort(), logits.device)]
         return gathered(logits) if shared else logits
 
     def _linearised(
-        self, asked: Sequence[Sequence[Prompt]], tokens: torch.Tensor, shared: bool
+        self, passes: Sequence[_Pass], tokens: torch.Tensor, sizes: list[int], shared: bool
     ) -> torch.Tensor:
         """The logits with their gradient, and with the model's activations already freed.
 
         Each logit depends on its own tokens alone, so one backward pass gives every slope. That
         accumulates gradients exactly, at no extra cost, although the loss couples the examples.
         """
-        parts = zip(asked, tokens.detach().split([len(part) for part in asked]), strict=True)
+        parts = zip(passes, tokens.detach().split(sizes), strict=True)
         if not tokens.requires_grad:
-            return torch.cat([self._pass(*part) for part in parts])
+            return torch.cat([through(own) for through, own in parts])
         values, each = [], list[torch.Tensor]()
-        for prompts, own in parts:
+        for through, own in parts:
             leaf = own.clone().requires_grad_()
-            logits = self._pass(prompts, leaf)
+            logits = through(leaf)
             each += torch.autograd.grad(logits.sum(), leaf)
             values.append(logits.detach())
         slopes = torch.cat(each)
         if self._evens_slopes:  # A few examples have far steeper slopes, and would lead each step.
-            sizes = slopes.norm(dim=(1, 2), keepdim=True)
-            usual = (gathered(sizes) if shared else sizes).median(dim=0).values
-            slopes = slopes * (usual / sizes.clamp_min(1e-12)).clamp(max=1)
+            norms = slopes.norm(dim=(1, 2), keepdim=True)
+            usual = (gathered(norms) if shared else norms).median(dim=0).values
+            slopes = slopes * (usual / norms.clamp_min(1e-12)).clamp(max=1)
         return torch.cat(values).to(tokens.device) + ((tokens - tokens.detach()) * slopes).sum(
             (1, 2)
         )
 
-    def _recomputed(self, prompts: Sequence[Prompt], is_one_of_many: bool) -> torch.Tensor:
-        """For weights within the model, such as LoRA's. Micro-batches then cost a second pass."""
-        if is_one_of_many and torch.is_grad_enabled():
-            return checkpoint(self._pass, prompts, None, use_reentrant=False)
-        return self._pass(prompts, None)
-
-    def _pass(self, prompts: Sequence[Prompt], tokens: torch.Tensor | None) -> torch.Tensor:
+    def _pass(
+        self, prompts: Sequence[Prompt], recomputes: bool, tokens: torch.Tensor | None
+    ) -> torch.Tensor:
         # Decisions keep a cache of their own, which other tasks' prompts would displace each step.
         reader = self.reader if prompts[0].answers == (LONG, FLAT) else self._other_reader
-        with self._layers():
-            return reader.logits(prompts, tokens)
+        try:
+            with self._frozen.recomputing_layers() if recomputes else nullcontext():
+                return reader.logits(prompts, tokens)
+        finally:  # A checkpoint ends its second pass by raising.
+            reader.release()

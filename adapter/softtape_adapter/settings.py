@@ -23,7 +23,8 @@ class Finetune(Settings):
     batch_size: int = 32
     """How many decisions make a step, over all devices."""
     micro_batch: int | None = setting(None, resume_safe=True)
-    """How many decisions a device passes through the model at once. Gradients accumulate."""
+    """How many decisions a device passes through the model at once. By default they are sized
+    by their tokens and a GPU's free memory. Gradients accumulate."""
     learning_rate: float | None = None
     """AdamW's peak learning rate. By default it is 0.01, or 0.0003 for LoRA."""
     method: Literal["words", "free", "static", "lora"] = "words"
@@ -66,7 +67,8 @@ class Finetune(Settings):
     unfreeze_encoder: bool = False
     """Train the encoder too, at a tenth of the learning rate."""
     activation_checkpointing: bool = setting(False, resume_safe=True)
-    """Recompute the frozen model's layers in the backward pass, to save memory."""
+    """Recompute the frozen model's layers in the backward pass, to save memory. Without
+    micro_batch, a GPU does so by itself where it must."""
     probe_examples: int = 50_000
     """The probe is fitted on a seeded sample of at most this many training decisions."""
     validation_examples: int = 192

@@ -105,6 +105,9 @@ class AdapterModule(LightningModule):
             measures = self(batch, self._phases[-1])
         self.log_dict({f"validation/{k}": value for k, value in measures.items()}, batch_size=1)
 
+    def on_train_epoch_start(self) -> None:
+        self._model.start_afresh()
+
     def on_before_zero_grad(self, optimizer: Any) -> None:
         """Signed weights have no grounding loss. Staying near their start keeps the words true."""
         if self._signed_start is not None and self.channel.adapter is not None:

@@ -96,7 +96,7 @@ def test_a_whole_step_fetches_no_number_from_the_device(tiny_model, monkeypatch)
     """On a GPU, each fetch would make the host wait. tests/test_gpu.py asks CUDA itself."""
     module, batch = new_module(tiny_model("llama"), "none", grounding=1)
     module(batch, [DecisionTask()])  # This fills the model's cache.
-    monkeypatch.setattr(module._model, "_pass", lambda prompts, tokens: tokens.sum((1, 2)))
+    monkeypatch.setattr(module._model, "_pass", lambda prompts, _, tokens: tokens.sum((1, 2)))
     for name in ("item", "tolist", "numpy", "__float__", "__bool__"):
         monkeypatch.setattr(torch.Tensor, name, None)
     module(batch, [DecisionTask()])["loss"].backward()

@@ -1,14 +1,14 @@
-import os
 from contextlib import nullcontext
 
 import pytest
 import torch
 import transformers
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from softtape.errors import SofttapeError
 from softtape.llm.local.loading import load_model
 from softtape.llm.local.prefix_cache import PrefixCachedLM
-from softtape.llm.prompt import Picture, Prompt
+from softtape.llm.prompt import Picture, Prompt, SoftSlot
 from softtape.llm.settings import DEFAULT_MODEL, ModelSettings
 from tests.llm.plain import growing_prompts, plain_answer_logits, plain_logits
 from tests.tiny import ARCHITECTURES, WIDTH
@@ -117,9 +117,50 @@ def test_steps_that_are_asked_together_match_plain_passes(tiny_model, name, step
         torch.testing.assert_close(fast, plain, atol=1e-4, rtol=1e-4)
 
 
-def test_llamas_last_layer_computes_one_position_of_each_prompt(tiny_model):
-    model, shapes = tiny_model("llama"), []
-    last = model.network.get_decoder().layers[-1].mlp
+@pytest.mark.parametrize("recompute", [False, True])
+@pytest.mark.parametrize("name", [*ARCHITECTURES, "gemma3"])
+def test_prompts_with_their_own_histories_and_answers_share_a_pass(tiny_model, name, recompute):
+    model, read = tiny_model(name), []
+    answers = [("Long", "Flat"), ("Flat", "Long"), ("high", "low")]
+    prompts = [
+        Prompt(f"Is it {rule}?\n", (note, SoftSlot(2)), answers=pair)
+        for note in ("", "It rose.")
+        for rule, pair in zip(("up", "near its high today", "calm"), answers, strict=True)
+    ]
+    tokens, embeddings = soft(6).requires_grad_(), model.network.get_input_embeddings()
+    with (
+        model.recomputing_layers() if recompute else nullcontext(),
+        embeddings.register_forward_hook(lambda _, ids, __: read.append(len(ids[0]))),
+    ):
+        fast = PrefixCachedLM(model).logits(prompts, tokens)
+    assert read == ([1, 3, 6] if name in ("llama", "idefics3") else [1, 6, 6])
+    each = [
+        plain_logits(model, model.network, prompt, own)[model.chat.ids_of_answers(prompt.answers)]
+        for prompt, own in zip(prompts, tokens, strict=True)
+    ]
+    plain = torch.stack([first - second for first, second in each])
+    found, expected = ((x, *torch.autograd.grad(x.sum(), tokens)) for x in (fast, plain))
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-3)
+
+
+def test_a_short_remainder_is_not_padded_to_the_recurrent_kernels_chunk(tiny_model, monkeypatch):
+    model, sizes, solve = tiny_model("qwen3_5"), set(), torch.linalg.solve_triangular
+
+    def noted(system, *args, **kwargs):
+        sizes.add(system.shape[-1])
+        return solve(system, *args, **kwargs)
+
+    monkeypatch.setattr(torch.linalg, "solve_triangular", noted)
+    prompt = growing_prompts(1)[0]
+    PrefixCachedLM(model).logits([prompt])
+    row = model.chat.encode(prompt)
+    assert sizes == {row.history, len(row.ids) - row.history}
+
+
+@pytest.mark.parametrize("name", ["llama", "qwen3_5"])
+def test_the_last_layer_computes_one_position_of_each_prompt(tiny_model, name):
+    model, shapes = tiny_model(name), []
+    last = model.network.get_decoder().layers[-1].mlp.up_proj
     with last.register_forward_pre_hook(lambda _, inputs: shapes.append(inputs[0].shape)):
         PrefixCachedLM(model).decide(growing_prompts(2))
     assert set(shapes) == {(1, WIDTH), (3, WIDTH)}
@@ -201,8 +242,8 @@ def test_the_real_model_matches_its_own_processor_and_a_plain_pass():
     )
 
 
-def test_on_a_cpu_cached_keys_are_not_copied_for_each_head(tiny_model, monkeypatch):
+def test_cached_keys_are_not_copied_for_each_head(tiny_model, monkeypatch):
     reader = PrefixCachedLM(tiny_model("qwen3_5"))
     monkeypatch.setattr("transformers.integrations.sdpa_attention.repeat_kv", None)
     assert reader.logits(growing_prompts(2)).isfinite().all()
-    assert "TRANSFORMERS_SDPA_FORCE_GQA" not in os.environ
+    assert transformers.modeling_utils.ALL_ATTENTION_FUNCTIONS["sdpa"] is sdpa_attention_forward

@@ -1,22 +1,20 @@
 """The network's text decoder, run on embeddings and a cache, and the forks of such a cache."""
 
 import copy
-import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import torch
 from torch.utils.checkpoint import checkpoint
-from transformers import DynamicCache
+from transformers import DynamicCache, DynamicLayer
 from transformers.modeling_layers import GradientCheckpointingLayer
 
+from softtape.llm.local import shortcuts
 from softtape.llm.local.vision import SeenPictures, Vision
 from softtape.runtime import to_device
-
-_FORCE_GROUPED_ATTENTION = "TRANSFORMERS_SDPA_FORCE_GQA"
 
 
 @dataclass(frozen=True)
@@ -44,90 +42,125 @@ class Span:
 
 
 class Decoder:
-    """Runs any family's decoder by its own forward pass. A subclass may run one family faster.
+    """Runs any family's decoder by its own forward pass.
 
     Args:
         network: The whole model, as transformers loads it.
         device: Where states are returned.
         vision: How the family takes a picture on the fast path, if it does.
-    """
 
-    takes_several_spans = False
-    """Whether `states_at` takes several spans, each after a beginning of the cache of its own."""
+    Attributes:
+        branches: Whether several remainders can follow one row of the cache, each after a
+            beginning of its own. A mask keeps them apart, so every layer must be plain attention.
+    """
 
     def __init__(self, network: Any, device: torch.device, vision: Vision | None) -> None:
         self.module = network.get_decoder()
         self._config = network.config.get_text_config()
         self._device, self._vision = device, vision
+        modules = self.module.modules()
+        self._layers = [each for each in modules if isinstance(each, GradientCheckpointingLayer)]
+        self._last_layer = self._layers[-1] if self._layers else None
+        self._pads_to_chunks = shortcuts.pads_to_chunks(network)
+        self._read_at: torch.Tensor | None = None  # during a pass
+        self.branches = (
+            getattr(self.module, "_supports_attention_backend", False)
+            and self._config._attn_implementation == "sdpa"
+            and {type(layer) for layer in self.new_cache().layers} == {DynamicLayer}
+        )
 
     def new_cache(self) -> Any:
         return DynamicCache(config=self._config)
 
     def read(self, span: Span, cache: Any) -> torch.Tensor:
         """Add the span to the cache, and return its last token's state, (row, dimension)."""
-        return self._hidden(span, cache)[:, -1]
+        rows, width = span.ids.shape
+        return self._hidden(span, torch.full((rows,), width - 1), cache)
 
-    def states_at(self, spans: Sequence[Span], places: torch.Tensor, cache: Any) -> torch.Tensor:
-        """Each row's state at its place in its span, (row, dimension). The cache stays as it is.
+    def states_at(self, span: Span, places: torch.Tensor, cache: Any) -> torch.Tensor:
+        """Each row's state at its place in the span, (row, dimension). The cache stays as it is.
 
-        The cache has a row for each of a span's rows, or one for them all.
+        The cache has a row for each of the span's rows, or one for them all.
         """
-        (span,) = spans
-        hidden = self._hidden(span, ReadOnlyCache(cache, len(places)))
-        rows = torch.arange(len(places), device=self._device)
-        return hidden[rows, to_device(places, self._device)]
+        return self._hidden(span, places, ReadOnlyCache(cache, len(places)))
+
+    def branch_states_at(
+        self, span: Span, places: torch.Tensor, cache: Any, together: int
+    ) -> torch.Tensor:
+        """As `states_at`, where each `together` rows in turn follow one row of the cache.
+
+        A row sees the cache only up to its own first position.
+        """
+        lanes, width = len(places) // together, span.ids.shape[1]
+        held = torch.arange(cache.get_seq_length(), device=self._device)
+        sees_held = held < span.positions[:, :1, None].expand(-1, width, 1)
+        own = torch.arange(together * width, device=self._device)
+        sees_own = (own <= own[:, None]) & (own // width == own[:, None] // width)
+        seen = [sees_held.view(lanes, len(own), len(held)), sees_own.expand(lanes, -1, -1)]
+        mask = torch.cat(seen, dim=-1)[:, None]
+        return self._hidden(span, places, ReadOnlyCache(cache, lanes), together, mask)
 
     @contextmanager
     def recomputing_layers(self) -> Iterator[None]:
         """Activation checkpointing of our own, as transformers' would drop the cached prefix."""
-        layers = [m for m in self.module.modules() if isinstance(m, GradientCheckpointingLayer)]
+
+        def contexts() -> tuple[Any, Any]:
+            # The backward pass runs a layer again, and must take the same shortcuts.
+            return nullcontext(), self._shortcuts(self._read_at)
+
         # Under a device map a layer already has a `forward` of its own, which moves its inputs.
-        forwards = {layer: layer.forward for layer in layers}
+        forwards = {layer: layer.forward for layer in self._layers}
         for layer, forward in forwards.items():
-            # The backward pass runs the layer again, and must choose the same attention.
-            repeatable = _grouped_attention(self._device)(forward)
-            layer.forward = partial(checkpoint, repeatable, use_reentrant=False)
+            layer.forward = partial(checkpoint, forward, use_reentrant=False, context_fn=contexts)
         try:
             yield
         finally:
             for layer, forward in forwards.items():
                 layer.forward = forward
 
-    def _hidden(self, span: Span, cache: Any) -> torch.Tensor:
-        """The last layer's states, (row, token, dimension)."""
-        more = {}
+    def _hidden(
+        self,
+        span: Span,
+        places: torch.Tensor,
+        cache: Any,
+        together: int = 1,
+        mask: torch.Tensor | None = None,
+    ) -> torch.Tensor:
+        """Each row's last state at its place. Each `together` rows are joined end to end."""
+        rows, width = span.ids.shape
+        joined = (rows // together, together * width)
+        more: dict[str, Any] = {} if mask is None else {"attention_mask": mask}
         if self._vision is not None and span.pictures is not None and span.is_image is not None:
             more = self._vision.decoder_inputs(span.pictures, span.is_image, span.embeddings, cache)
         if getattr(self._config, "hidden_size_per_layer_input", None):
             # Gemma's E models also embed each id for each layer. There, a soft token takes the
             # embedding of the id that stands in for it.
-            more["per_layer_inputs"] = self.module.get_per_layer_inputs(span.ids)
-        with _grouped_attention(self._device):
+            more["per_layer_inputs"] = self.module.get_per_layer_inputs(span.ids.reshape(joined))
+        if self._pads_to_chunks:
+            more["chunk_size"] = shortcuts.chunk_size(width)
+        places = to_device(places + width * torch.arange(rows), self._device)
+        with self._shortcuts(places):
             outputs = self.module(
-                inputs_embeds=span.embeddings,
-                position_ids=span.positions,
+                inputs_embeds=span.embeddings.reshape(*joined, -1),
+                position_ids=span.positions.reshape(*span.positions.shape[:-2], *joined),
                 cache=cache,
                 use_cache=True,
                 **more,
             )
-        return outputs.last_hidden_state.to(self._device)
+        return outputs.last_hidden_state.to(self._device).flatten(0, 1).index_select(0, places)
 
-
-@contextmanager
-def _grouped_attention(device: torch.device) -> Iterator[None]:
-    """On a CPU, let the heads of a group read the same cached keys.
-
-    After a cached prefix, transformers otherwise copies the keys for each head. On a GPU that
-    copy pays, as it allows a faster kernel.
-    """
-    if device.type != "cpu" or _FORCE_GROUPED_ATTENTION in os.environ:
-        yield
-        return
-    os.environ[_FORCE_GROUPED_ATTENTION] = "1"
-    try:
-        yield
-    finally:
-        os.environ.pop(_FORCE_GROUPED_ATTENTION, None)
+    @contextmanager
+    def _shortcuts(self, places: torch.Tensor | None) -> Iterator[None]:
+        """For a pass that is read at these places. The plain path has none, and takes none."""
+        if places is None:
+            yield
+            return
+        self._read_at = places
+        try:
+            with shortcuts.folded_attention(), shortcuts.only_at(places, self._last_layer):
+                yield
+        finally:
+            self._read_at = None
 
 
 def fork(cache: Any, rows: int) -> Any:

@@ -6,6 +6,7 @@ the network's own merging, which keeps state between calls in Qwen3.5, never run
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -15,8 +16,8 @@ from torch import nn
 from torch.nn import functional
 
 from softtape.errors import require
+from softtape.llm.local import memory
 from softtape.llm.local.chat import ChatFormat, Tokenised
-from softtape.llm.local.cpu_llama import CpuLlama
 from softtape.llm.local.decoder import Decoder, Span
 from softtape.llm.local.vision import OwnProcessor, Vision
 from softtape.llm.prompt import Prompt
@@ -46,9 +47,8 @@ class FrozenModel:
             network, "is_quantized", False
         )
         self.has_fast_path = True
-        kind = CpuLlama if CpuLlama.fits(network, device) else Decoder
         vision = chat.vision if isinstance(chat.vision, Vision) else None
-        self.decoder: Decoder = kind(network, device, vision)
+        self.decoder = Decoder(network, device, vision)
         self._text_config = network.config.get_text_config()
         self._answer_rows = cache(self._rows_of_head)
 
@@ -102,10 +102,30 @@ class FrozenModel:
             return Span(start, ids, embeddings, positions)
         return Span(start, ids, embeddings, positions, seen, to_device(is_image, self.device))
 
-    def answer_logit(self, hidden: torch.Tensor, answers: tuple[str, str]) -> torch.Tensor:
-        """The logit of the first answer less that of the second."""
-        first, second = self._finish(self.head_of_answers(hidden, answers)).unbind(-1)
-        return first - second
+    def embed_remainders(
+        self, rows: Sequence[Tokenised], starts: Sequence[int], tokens: torch.Tensor | None
+    ) -> Span:
+        """Each row's tokens from a start of its own to its end. No row may have a picture."""
+        self.require_room(max(len(row.ids) for row in rows))
+        rests = [
+            replace(
+                row, ids=row.ids[start:], slot=range(row.slot.start - start, row.slot.stop - start)
+            )
+            for row, start in zip(rows, starts, strict=True)
+        ]
+        span = self.embed(rests, 0, max(len(rest.ids) for rest in rests), tokens)
+        positions = span.positions + to_device(torch.tensor(starts), self.device)[:, None]
+        return replace(span, start=min(starts), positions=positions)
+
+    def answer_logit(
+        self, hidden: torch.Tensor, answers: Sequence[tuple[str, str]]
+    ) -> torch.Tensor:
+        """For each row, the logit of its first answer less that of its second."""
+        pairs = {pair: number for number, pair in enumerate(dict.fromkeys(answers))}
+        logits = torch.stack([self.head_of_answers(hidden, pair) for pair in pairs], dim=1)
+        first, second = self._finish(logits).unbind(-1)
+        own = to_device(torch.tensor([[pairs[pair]] for pair in answers]), self.device)
+        return (first - second).gather(1, own)[:, 0]
 
     def head_of_answers(self, hidden: torch.Tensor, answers: tuple[str, str]) -> torch.Tensor:
         """The head's outputs for the two answers, in float32, since in bfloat16 they often tie."""
@@ -117,6 +137,10 @@ class FrozenModel:
     def recomputing_layers(self) -> AbstractContextManager[None]:
         """Within this block, layers keep no activations, and the backward pass runs them again."""
         return self.decoder.recomputing_layers()
+
+    def room(self) -> float | None:
+        """The bytes that a pass may take now, or None off a CUDA GPU."""
+        return memory.room(self.device, len(getattr(self.network, "hf_device_map", ())) > 1)
 
     def attach_peft(self, method: str, *, tokens: int, rank: int) -> nn.ParameterList:
         """Add a control's static tokens or LoRA for good, and return their weights in float32."""
@@ -148,10 +172,13 @@ class FrozenModel:
 
     def _rows_of_head(self, answers: tuple[str, str]) -> tuple[torch.Tensor, torch.Tensor | None]:
         head, ids = self.network.get_output_embeddings(), self.chat.ids_of_answers(answers)
+
+        def rows(table: torch.Tensor) -> torch.Tensor:  # A list as an index would wait for a GPU.
+            return torch.stack([table[each] for each in ids]).to(self.device).float()
+
         # The rows are cached, and later training cannot use tensors made in inference mode.
         with torch.inference_mode(False), torch.no_grad():
-            bias = None if head.bias is None else head.bias[ids].to(self.device).float()
-            return head.weight[ids].to(self.device).float(), bias
+            return rows(head.weight), None if head.bias is None else rows(head.bias)
 
     def _finish(self, logits: torch.Tensor) -> torch.Tensor:
         """Scale or cap the head's output, as Granite, Cohere, Falcon-H1 and Gemma do."""

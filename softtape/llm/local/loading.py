@@ -169,12 +169,17 @@ def _thinks_unasked(model: FrozenModel) -> bool:
 @torch.no_grad()
 def _choose_path(model: FrozenModel) -> None:
     """Keep the fast path only if it gives the answers of the model's own forward pass."""
-    try:
-        model.has_fast_path = fast_path_gap(model, [TRIAL]).is_small
-    except torch.OutOfMemoryError:
-        raise
-    except MISFITS:
-        model.has_fast_path = False
+
+    def agrees(prompts: list[Prompt]) -> bool:
+        try:
+            return fast_path_gap(model, prompts).is_small
+        except torch.OutOfMemoryError:
+            raise
+        except MISFITS:
+            return False
+
+    model.decoder.branches = model.decoder.branches and agrees([TRIAL] * 2)
+    model.has_fast_path = model.decoder.branches or agrees([TRIAL])
     if not model.has_fast_path:
         with _refusing_misfits(model):
             plain_path.next_token_logits(model, [TRIAL], trial_tokens(model, 1))

@@ -1,9 +1,12 @@
 """The fast path: read each history once, keep its cache, and run only the rest of each prompt.
 
-The cache never holds padding. It ends where the batch's shortest history ends, and has one row
-for as long as all rows agree. So one method serves attention and recurrent layers alike.
+The cache ends where the batch's shortest history ends, and has one row for as long as all rows
+agree. It needs no padding, so one method serves attention and recurrent layers alike. Where the
+decoder branches, prompts with the same history also share a row of it, whatever its length.
 """
 
+import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -24,6 +27,8 @@ from softtape.runtime import to_device
 _MOST_TOKENS_AT_ONCE = 4096
 # An opening that several histories share, such as worked examples, is kept from this length on.
 _SHORTEST_OPENING, _OPENINGS_KEPT = 64, 4
+# Branches save copies of the cache, but their masked attention to each other is wasted work.
+_MOST_BRANCH_TOKENS = 64
 
 
 class PrefixCachedLM:
@@ -42,10 +47,11 @@ class PrefixCachedLM:
         self._forget()
 
     def logits(self, prompts: Sequence[Prompt], tokens: torch.Tensor | None = None) -> torch.Tensor:
-        """Long less flat for each prompt, differentiable in whatever follows the history."""
+        """Each prompt's first answer less its second, differentiable after the history."""
         if not self._is_fast(prompts):
             return self._plain_logits(prompts, tokens)[0]
-        return self.model.answer_logit(self.last_hidden(prompts, tokens), _answers(prompts))
+        answers = [prompt.answers for prompt in prompts]
+        return self.model.answer_logit(self.last_hidden(prompts, tokens), answers)
 
     @torch.no_grad()
     def decide(
@@ -61,11 +67,7 @@ class PrefixCachedLM:
 
     @property
     def reads_steps_together(self) -> bool:
-        return (
-            self.model.decoder.takes_several_spans
-            and self.model.has_fast_path
-            and self._keep_history
-        )
+        return self.model.decoder.branches and self.model.has_fast_path and self._keep_history
 
     @torch.no_grad()
     def decide_steps(
@@ -75,30 +77,28 @@ class PrefixCachedLM:
 
         Each prompt is handed only the part of the cache that holds its own history.
         """
-        rows = [self._encode(prompts) for prompts in steps]
-        ends = [self._history_end(step) for step in rows]
-        lengths = torch.tensor([[len(row.ids) for row in step] for step in rows])
-        places = (lengths - 1 - torch.tensor(ends)[:, None]).flatten()
-        width = int(places.max()) + 1
-        histories_nest = all(
-            end <= ends[-1] and row.ids[:end] == last.ids[:end] and row.picture is None
-            for step, end in zip(rows, ends, strict=True)
-            for row, last in zip(step, rows[-1], strict=True)
+        rows = [self.encode(prompts) for prompts in steps]
+        ends = [self.history_end(step) for step in rows]
+        days = list(zip(*rows, strict=True))
+        asked = [row for day in days for row in day]
+        starts = [min(self.history_end([row]), ends[-1]) for row in asked]
+        histories_nest = max(ends) == ends[-1] and all(
+            row.ids[:start] == days[number // len(steps)][-1].ids[:start] and row.picture is None
+            for number, (row, start) in enumerate(zip(asked, starts, strict=True))
         )
-        fits = len(places) * width <= _MOST_TOKENS_AT_ONCE
+        width = max(len(row.ids) - start for row, start in zip(asked, starts, strict=True))
+        fits = len(asked) * width <= _MOST_TOKENS_AT_ONCE
         if not (self.reads_steps_together and histories_nest and fits):
             return [self.decide(step, tokens=own) for step, own in zip(steps, tokens, strict=True)]
         self._catch_up(rows[-1])
-        spans = [
-            self.model.embed(step, end, end + width, own)
-            for step, end, own in zip(rows, ends, tokens, strict=True)
-        ]
-        hidden = self.model.decoder.states_at(spans, places, self._cache)
-        answers = iter(self._answers_from(hidden, _answers([p for step in steps for p in step])))
-        return [[next(answers) for _ in step] for step in steps]
+        given = [own for own in tokens if own is not None]
+        joined = torch.stack(given, dim=1).flatten(0, 1) if given else None
+        hidden = self._branch(asked, starts, joined, len(steps))
+        answers = self._answers_from(hidden, _answers([p for step in steps for p in step]))
+        return [answers[step :: len(steps)] for step in range(len(steps))]
 
     def _answers_from(self, hidden: torch.Tensor, answers: tuple[str, str]) -> list[Answer]:
-        logits = self.model.answer_logit(hidden, answers)
+        logits = self.model.answer_logit(hidden, [answers] * len(hidden))
         return self._replies(logits, self.model.next_token_logits(hidden), answers)
 
     def _replies(
@@ -136,11 +136,54 @@ class PrefixCachedLM:
 
     def last_hidden(self, prompts: Sequence[Prompt], tokens: torch.Tensor | None) -> torch.Tensor:
         """The state from which each prompt's next token is read, by the fast path."""
-        rows = self._encode(prompts)
+        rows = self.encode(prompts)
+        if (hidden := self._by_history(rows, tokens)) is not None:
+            return hidden
         start = self._catch_up(rows)
         lengths = torch.tensor([len(row.ids) for row in rows])
         span = self.model.embed(rows, start, int(lengths.max()), tokens)
-        return self.model.decoder.states_at([span], lengths - 1 - start, self._cache)
+        return self.model.decoder.states_at(span, lengths - 1 - start, self._cache)
+
+    def _by_history(
+        self, rows: list[Tokenised], tokens: torch.Tensor | None
+    ) -> torch.Tensor | None:
+        """The last states, if every history has several rows that can branch from it."""
+        if not self.reads_steps_together or any(row.picture is not None for row in rows):
+            return None
+        starts, sharing = [self.history_end([row]) for row in rows], defaultdict(list)
+        for number, (row, start) in enumerate(zip(rows, starts, strict=True)):
+            sharing[tuple(row.ids[:start])].append(number)
+        width = max(len(row.ids) - start for row, start in zip(rows, starts, strict=True))
+        common = math.gcd(*map(len, sharing.values()))
+        sizes = [n for n in range(2, _MOST_BRANCH_TOKENS // width + 1) if common % n == 0]
+        if not sizes:
+            return None
+        order, together = [number for own in sharing.values() for number in own], sizes[-1]
+        # No row sees the cache beyond its own history, so anything may pad the shorter ones.
+        end, padding = max(starts), self.model.chat.answer_ids[:1] * (max(starts) + 2)
+        lanes = [
+            Tokenised(rows[first].ids[: starts[first]] + padding, end, range(0), None)
+            for first in order[::together]
+        ]
+        self._catch_up(lanes)
+        moved = to_device(torch.tensor(np.stack([order, np.argsort(order)])), self.model.device)
+        tokens = None if tokens is None else tokens.to(self.model.device).index_select(0, moved[0])
+        hidden = self._branch(
+            [rows[n] for n in order], [starts[n] for n in order], tokens, together
+        )
+        return hidden.index_select(0, moved[1])
+
+    def _branch(
+        self, rows: list[Tokenised], starts: list[int], tokens: torch.Tensor | None, together: int
+    ) -> torch.Tensor:
+        places = torch.tensor([len(row.ids) for row in rows]) - 1 - torch.tensor(starts)
+        span = self.model.embed_remainders(rows, starts, tokens)
+        return self.model.decoder.branch_states_at(span, places, self._cache, together)
+
+    def release(self) -> None:
+        """Free a cache of several rows, if their histories will not come again."""
+        if len(self._ids) > 1:
+            self._forget()
 
     def _is_fast(self, prompts: Sequence[Prompt]) -> bool:
         return all(map(self.model.takes_fast_path, prompts))
@@ -150,8 +193,9 @@ class PrefixCachedLM:
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """The first answer less the second, and every token's logit."""
         every = plain_path.next_token_logits(self.model, prompts, tokens)
-        first, second = self.model.chat.ids_of_answers(_answers(prompts))
-        return every[:, first] - every[:, second], every
+        ids = torch.tensor([self.model.chat.ids_of_answers(prompt.answers) for prompt in prompts])
+        first, second = every.gather(1, to_device(ids, every.device)).unbind(1)
+        return first - second, every
 
     def _write(
         self,
@@ -162,7 +206,7 @@ class PrefixCachedLM:
         stops: set[int],
     ) -> list[list[int]]:
         """All rows advance together: one with a longer prompt still reads while others write."""
-        rows = self._encode(prompts)
+        rows = self.encode(prompts)
         start = self._catch_up(rows)
         lengths = [len(row.ids) for row in rows]
         if self._shows_picture_after(rows, min(lengths)):  # A picture cannot be read in parts.
@@ -203,21 +247,22 @@ class PrefixCachedLM:
             vision.image_token_id in row.ids[length:] for row in rows
         )
 
-    def _encode(self, prompts: Sequence[Prompt]) -> list[Tokenised]:
+    def encode(self, prompts: Sequence[Prompt]) -> list[Tokenised]:
         distinct = {prompt: self.model.chat.encode(prompt) for prompt in set(prompts)}
         return [distinct[prompt] for prompt in prompts]
 
-    def _history_end(self, rows: Sequence[Tokenised]) -> int:
+    def history_end(self, rows: Sequence[Tokenised]) -> int:
+        """How many leading tokens of each row the cache may hold."""
         return min(min(row.history, len(row.ids) - 2) for row in rows) if self._keep_history else 0
 
     @torch.no_grad()
     def _catch_up(self, rows: list[Tokenised]) -> int:
         """Bring the cache up to the rows' histories, and return its length."""
-        end = self._history_end(rows)
+        end = self.history_end(rows)
         histories = np.array([row.ids[:end] for row in rows], dtype=np.int64)
         held_rows, held = self._ids.shape
         if (
-            held > end
+            not 0 < held <= end
             or held_rows not in (1, len(rows))
             or (histories[:, :held] != self._ids).any()
         ):
@@ -228,8 +273,10 @@ class PrefixCachedLM:
         return end
 
     def _start_again(self, rows: list[Tokenised], histories: np.ndarray) -> None:
-        """Go back to an opening that these histories share with earlier ones, or to nothing."""
+        """Go back to an opening that several histories share, here or before, or to nothing."""
         shared = shared_length([self._ids[0].tolist(), *histories.tolist()])
+        if shared < _SHORTEST_OPENING and (histories != histories[0]).any():
+            shared = shared_length(histories.tolist())
         self._forget()
         for ids, cache in self._openings:
             if np.array_equal(histories[:, : ids.shape[1]], ids.repeat(len(rows), axis=0)):
