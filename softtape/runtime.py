@@ -6,23 +6,30 @@ torch and Lightning are imported only once a device is asked for, so a rule play
 import copy
 import logging
 import os
+import shutil
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-from softtape.errors import require
+from softtape import progress
+from softtape.errors import require, warn
 from softtape.settings import Settings, require_at_least, setting
 
 if TYPE_CHECKING:
     import torch
     from lightning.fabric import Fabric
 
+Piece = TypeVar("Piece")
+
 # Lightning starts further processes by running the program again, which only a command can bear.
 IN_COMMAND = ContextVar("in_command", default=False)
+# CUDA may make the host wait for a larger copy, unless it starts from pinned memory.
+_MOST_UNPINNED_BYTES = 1 << 16
+_WRITING, _WRITTEN = "writing", "written"
 
 
 class Hardware(Settings):
@@ -53,10 +60,13 @@ class Hardware(Settings):
 class Runtime:
     """This process's device, and its place among the processes of one run.
 
-    Training and rollouts share one process group, which starts when it is first needed.
+    Training and rollouts share one process group, which starts when it is first needed. A
+    workflow's runtime `announces` its device when that is first needed, before any work on it.
     """
 
-    def __init__(self, hardware: Hardware | None = None) -> None:
+    def __init__(self, hardware: Hardware | None = None, *, announces: bool = False) -> None:
+        # The copies that `with_hardware` makes share this cache, so the device is named once.
+        self._announce = cache(_announce) if announces else None
         self.hardware = hardware = hardware or Hardware()
         self.workers = hardware.workers
         self._launcher = launcher_variables()
@@ -124,7 +134,18 @@ class Runtime:
         self.barrier()
         if self.rank == 0:
             writer()
-        self.barrier()
+        while self.size > 1 and self._fabric.broadcast(_WRITTEN) != _WRITTEN:
+            pass
+
+    def with_heartbeat(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
+        """For a slow writer in `write`: the other processes hear from it at each of these pieces.
+
+        They would otherwise give up waiting after 30 minutes, as they do for any collective.
+        """
+        for piece in pieces:
+            if self.size > 1:
+                self._fabric.broadcast(_WRITING)
+            yield piece
 
     def require_shareable(self, count: int, flag: str) -> None:
         require(
@@ -150,6 +171,8 @@ class Runtime:
         )
         require(kind != "mps" or has_mps, "--accelerator mps needs an Apple GPU, and --devices 1.")
         require(kind == "cuda" or not self.hardware.device_map, "--device_map needs CUDA GPUs.")
+        if self._announce:
+            self._announce(kind, gpus if self.hardware.device_map else self.size, asked == "auto")
         return kind
 
     @cached_property
@@ -168,6 +191,22 @@ class Runtime:
             )
             fabric.launch()  # This also divides the machine's threads among the processes.
         return fabric
+
+
+def _announce(kind: str, count: int, by_default: bool) -> None:
+    import torch
+
+    name = torch.cuda.get_device_name() if kind == "cuda" else {"cpu": "CPU"}.get(kind, "Apple GPU")
+    progress.remark(f"Device: {name}." if count == 1 else f"Devices: {count} x {name}.")
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if kind == "cpu" and by_default and not is_hidden and shutil.which("nvidia-smi"):
+        cause = "torch was built without CUDA"
+        if torch.version.cuda:
+            cause = f"torch finds no GPU that runs CUDA {torch.version.cuda}: see nvidia-smi"
+        warn(
+            f"This machine has NVIDIA's driver, but {cause}. The work goes to the CPU, which "
+            "--accelerator cpu chooses without this warning."
+        )
 
 
 def launcher_variables() -> dict[str, str]:
@@ -220,6 +259,8 @@ def cluster_environment() -> Any:
 
 def to_device(tensor: "torch.Tensor", device: "torch.device") -> "torch.Tensor":
     """Copy without waiting for the GPU's queue to empty. Only CUDA makes that safe."""
+    if device.type == "cuda" and tensor.is_cpu and tensor.nbytes > _MOST_UNPINNED_BYTES:
+        tensor = tensor.contiguous().pin_memory()
     return tensor.to(device, non_blocking=device.type == "cuda")
 
 

@@ -4,12 +4,14 @@ import multiprocessing
 import os
 import socket
 import sys
+import time
+from datetime import timedelta
 
 import lightning.fabric  # noqa: F401
 import pytest
 import torch
 
-from softtape.errors import SofttapeError
+from softtape.errors import SofttapeError, SofttapeWarning
 from softtape.progress import is_rank_zero
 from softtape.runtime import Hardware, Runtime, launcher_variables
 
@@ -61,31 +63,66 @@ def test_uneven_nodes_and_hidden_gpus_are_explained(under, monkeypatch):
         Runtime().start()
 
 
-def join_and_sum(variables, results):
-    os.environ.update(variables)
-    rank = Runtime(Hardware(accelerator="cpu")).rank
-    total = torch.tensor(rank + 1)
-    torch.distributed.all_reduce(total)
-    results.put((rank, int(total)))
-
-
-def test_two_tasks_of_srun_join_one_group():
+def in_two_tasks(work):
+    """What `work(runtime)` returns in each of two tasks of srun."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         shared = {"MASTER_PORT": str(free.getsockname()[1])}
     shared["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     context = multiprocessing.get_context("fork")  # so that neither imports Lightning again
     results = context.Queue()
-    tasks = [
-        context.Process(target=join_and_sum, args=(shared | task(rank, 2, 1), results))
-        for rank in (0, 1)
-    ]
+
+    def join(rank):
+        os.environ.update(shared | task(rank, 2, 1))
+        try:
+            results.put(work(Runtime(Hardware(accelerator="cpu"))))
+        except RuntimeError as error:
+            results.put(str(error))
+
+    tasks = [context.Process(target=join, args=(rank,)) for rank in (0, 1)]
     try:
         for each in tasks:
             each.start()
-        assert {results.get(timeout=120) for _ in tasks} == {(0, 3), (1, 3)}
+        return {results.get(timeout=120) for _ in tasks}
     finally:
         for each in tasks:
             each.kill()
+
+
+def test_two_tasks_of_srun_join_one_group():
+    def add_up(runtime):
+        total = torch.tensor(runtime.rank + 1)
+        torch.distributed.all_reduce(total)
+        return runtime.rank, int(total)
+
+    assert in_two_tasks(add_up) == {(0, 3), (1, 3)}
+
+
+def test_a_slow_writer_outlasts_the_time_for_which_processes_wait(tmp_path):
+    def write_slowly(runtime):
+        def writer():
+            for seconds in runtime.with_heartbeat([0.1] * 40):
+                time.sleep(seconds)
+            (tmp_path / "written").touch()
+
+        runtime.barrier()
+        torch.distributed.distributed_c10d._set_pg_timeout(timedelta(seconds=2.5))
+        runtime.write(writer)
+        return runtime.rank, (tmp_path / "written").exists()
+
+    assert in_two_tasks(write_slowly) == {(0, True), (1, True)}
+
+
+def test_a_gpu_that_torch_cannot_use_is_warned_of(under, monkeypatch, tmp_path, capsys):
+    (tmp_path / "nvidia-smi").touch(0o755)
+    under({"PATH": str(tmp_path)})
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    with pytest.warns(SofttapeWarning, match="no GPU that runs CUDA 13.0") as warned:  # noqa: PT031
+        Runtime(announces=True).start()
+        Runtime(Hardware(accelerator="cpu"), announces=True).start()
+    assert len(warned) == 1
+    assert capsys.readouterr().err == 2 * "Device: CPU.\n"
 
 
 def test_a_mac_takes_its_gpu_in_float32(monkeypatch):

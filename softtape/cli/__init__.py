@@ -73,11 +73,11 @@ def parse(arguments: list[str]) -> tuple[str, dict[str, Any]]:
     words = 2 if arguments[0] == "train" else 1
     command = " ".join(arguments[:words])
     require(command in COMMANDS, f"No command '{command}'. Choose from: {', '.join(COMMANDS)}.")
-    kind, flags = workflow_of(command).settings, _with_presets(command, arguments[words:])
+    kind, flags = workflow_of(command).settings, _configs_first(command, arguments[words:])
     parser = _CommandParser(f"softtape {command}", COMMANDS[command].summary)
     or_preset = f", or a preset: {', '.join(names)}" if (names := presets(command)) else ""
     parser.add_argument(
-        "--config", action="config", help=f"A YAML file of these settings{or_preset}."
+        "--config", action="config", help=f"A YAML file of these settings{or_preset}. Flags win."
     )
     parser.add_settings(kind)
     parser.unused = kind.unused
@@ -111,19 +111,24 @@ def _overview() -> str:
     return "\n".join(["usage: softtape COMMAND [options]", "", *lines, "", closing])
 
 
-def _with_presets(command: str, arguments: list[str]) -> list[str]:
-    known = presets(command)
-    spelt: list[str] = []
-    for argument in arguments:
-        spelt += argument.split("=", 1) if argument.startswith("--config=") else [argument]
-    for place, name in enumerate(spelt):
-        if place and spelt[place - 1] == "--config":
-            spelt[place] = os.path.expanduser(name)  # noqa: PTH111
-            if not Path(spelt[place]).is_file():
-                unknown = f"No config file or preset '{name}'. Presets: {list(known)}."
-                require(name in known, unknown)
-                spelt[place] = str(known[name])
-    return spelt
+def _configs_first(command: str, arguments: list[str]) -> list[str]:
+    """The parser lets later arguments win, and a flag beats a config wherever it stands."""
+    configs, others, words = [], [], iter(arguments)
+    for word in words:
+        flag, equals, name = word.partition("=")
+        if flag == "--config":
+            configs += [flag, _config_path(command, name if equals else next(words, ""))]
+        else:
+            others += [word, *words] if word == "--" else [word]
+    return configs + others
+
+
+def _config_path(command: str, name: str) -> str:
+    path, known = os.path.expanduser(name), presets(command)  # noqa: PTH111
+    if Path(path).is_file():
+        return path
+    require(name in known, f"No config file or preset '{name}'. Presets: {list(known)}.")
+    return str(known[name])
 
 
 def _shorten_warnings() -> None:

@@ -142,7 +142,7 @@ def ask(settings: AskSettings) -> Reply:
                 raise
             offered = None
     builder = PolicyBuilder(condition, panel, fitted_on=fitted_on)
-    policy, _ = builder.unfitted_policy(Runtime(settings.part(Hardware)))
+    policy, _ = builder.unfitted_policy(Runtime(settings.part(Hardware), announces=True))
     so_far = panel.prices[row, None, :minute], panel.volumes[row, None, :minute]
     seen = lone_observation(*so_far, interval=builder.interval, day_minutes=length)
     shown = policy.show(seen)

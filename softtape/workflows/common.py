@@ -33,7 +33,7 @@ class RunSettings(Settings):
 
     def runtime(self) -> Runtime:
         """For a command whose settings also have the `Hardware` group."""
-        runtime = Runtime(self.part(Hardware))
+        runtime = Runtime(self.part(Hardware), announces=True)
         require(self.out or runtime.size == 1, "Several processes need an `out` folder to share.")
         require(
             self.out or getattr(self, "wandb", None) != "offline",

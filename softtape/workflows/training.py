@@ -147,7 +147,8 @@ def _pretraining_days(settings: TrainEncoderSettings, run: RunFolder, runtime: R
         return None
     runtime.start()
     run.claim()
-    runtime.write(lambda: write_corpus(run.path / _CORPUS, sources.panels(settings.grid)))
+    panels = runtime.with_heartbeat(sources.panels(settings.grid))
+    runtime.write(lambda: write_corpus(run.path / _CORPUS, panels))
     return split_by_date(open_corpus(run.path / _CORPUS), settings.split)
 
 
@@ -217,7 +218,7 @@ def embed(settings: EmbedSettings) -> pl.DataFrame:
     """
     from softtape_encoder.loading import load_encoder
 
-    encoder = copy.deepcopy(load_encoder(settings.encoder)).to(Runtime(Hardware()).device)
+    encoder = copy.deepcopy(load_encoder(settings.encoder)).to(Runtime(announces=True).device)
     panel = settings.open_panel(settings.bars)
     grid = np.arange(settings.interval, panel.lengths.max() + 1, settings.interval)
     require(len(grid), f"No day is as long as --interval {settings.interval}.")

@@ -48,6 +48,27 @@ def test_every_flag_is_explained(command):
     assert [action.dest for action in parser._actions if not (action.help or "").strip()] == []
 
 
+@pytest.mark.parametrize("config", [["--config", "paper"], ["--config=paper"]])
+def test_a_flag_beats_a_config_wherever_it_stands(config):
+    flags = ["--model", "mine", "--pretrain.hidden=8"]
+    for parsed in (options("study", *flags, *config), options("study", *config, *flags)):
+        assert (parsed.model, parsed.pretrain.hidden, parsed.pretrain.layers) == ("mine", 8, 2)
+
+
+def test_of_two_configs_the_later_wins(tmp_path):
+    (tmp_path / "own.yaml").write_text("model: mine")
+    own, paper = f"--config={tmp_path / 'own.yaml'}", "--config=paper"
+    assert options("study", paper, own).model == "mine" != options("study", own, paper).model
+
+
+def test_a_command_names_its_device_once_before_it_trains(bars, tmp_path, capsys):
+    run("train", "encoder", "--bars", bars, "--steps=1", "--accelerator=cpu", "--out", tmp_path)
+    before, _, after = capsys.readouterr().err.partition("Device: CPU.")
+    assert "Pretraining" in after
+    assert "Pretraining" not in before
+    assert "Device" not in after
+
+
 def test_split_dates_are_read_from_flags_and_from_yaml(bars, tmp_path):
     (tmp_path / "split.yaml").write_text("split: {validation_from: 2016-01-06}")
     dates = ["--config", tmp_path / "split.yaml", "--split.test_from=2016-01-18", "--dates=test"]
