@@ -11,6 +11,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -61,8 +62,12 @@ class StepData(LightningDataModule):
     def validation_batches(self) -> Sequence[Any]:
         return ()
 
+    @property
+    def needs_workers(self) -> bool:
+        return True
+
     def train_dataloader(self) -> "_Batches":
-        return _Batches(self.batch, self._next_steps, self.workers)
+        return _Batches(self.batch, self._next_steps, self.workers if self.needs_workers else 0)
 
     def val_dataloader(self) -> "_Batches":
         batches = self.validation_batches()
@@ -162,6 +167,19 @@ def with_schedule(
     return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
 
+def log_step(module: LightningModule, measures: Mapping[str, torch.Tensor | float]) -> None:
+    """Log a training step's measures as `train/...`, under `fit` or under any other Trainer.
+
+    Lightning's own logging takes the host over a millisecond a value, so `fit` does without it.
+    """
+    named = {f"train/{name}": value for name, value in measures.items()}
+    for callback in module.trainer.callbacks:  # type: ignore[attr-defined]
+        if isinstance(callback, Supervisor):
+            callback.measures |= {name: torch.as_tensor(v).detach() for name, v in named.items()}
+            return
+    module.log_dict(named, batch_size=1)
+
+
 @quiet("lightning")
 def fit(
     module: LightningModule,
@@ -181,12 +199,14 @@ def fit(
     """Train `module`, resuming from `folder`, and leave it with its best weights.
 
     The module logs `train/...` on each step and, if the data has validation batches,
-    `validation/loss`, with the same values on every rank. Gradients are clipped to norm 1.
+    `validation/loss`, with the same values on every rank. Gradients are clipped to norm 1. With
+    `autocast`, a runtime in bfloat16 trains in mixed precision. Otherwise even TF32 is off.
     """
     if steps == 0:
         return
     checkpoint, data.epoch_steps = folder / CHECKPOINT, check_every
     validates = type(data).validation_batches is not StepData.validation_batches
+    is_mixed = autocast and runtime.dtype == torch.bfloat16
     with progress.bar(description, steps) as advance, own_torch_state(seed, runtime.device):
         supervisor = Supervisor(folder, patience, seed, advance, wandb)
         trainer = Trainer(
@@ -194,7 +214,7 @@ def fit(
             devices=runtime.size // runtime.nodes,
             num_nodes=runtime.nodes,
             strategy="ddp" if runtime.size > 1 else "auto",
-            precision="bf16-mixed" if autocast and runtime.dtype == torch.bfloat16 else "32-true",
+            precision="bf16-mixed" if is_mixed else "32-true",
             max_steps=steps,
             reload_dataloaders_every_n_epochs=1,
             limit_val_batches=None if validates else 0,
@@ -210,7 +230,7 @@ def fit(
         )
         on_interrupt = signal.getsignal(signal.SIGINT)
         try:
-            with memory_advice("the stage's micro_batch"):
+            with memory_advice("the stage's micro_batch"), _tf32(allowed=is_mixed):
                 trainer.fit(
                     module, datamodule=data, ckpt_path=checkpoint if checkpoint.exists() else None
                 )
@@ -219,6 +239,18 @@ def fit(
             # It also ignores every later Ctrl-C, which would leave a notebook unstoppable.
             signal.signal(signal.SIGINT, on_interrupt)
             raise KeyboardInterrupt from stop
+
+
+@contextmanager
+def _tf32(*, allowed: bool) -> Iterator[None]:
+    """By default cuDNN rounds the factors of a float32 product to 11 bits, which is called TF32."""
+    cudnn: Any = torch.backends.cudnn
+    before = cudnn.rnn.fp32_precision == "tf32"
+    cudnn.allow_tf32 = before and allowed  # Setting only the RNNs' flag makes this one unreadable.
+    try:
+        yield
+    finally:
+        cudnn.allow_tf32 = before
 
 
 class Supervisor(Callback):
@@ -243,6 +275,7 @@ class Supervisor(Callback):
         self._wandb = wandb
         self.rows: list[dict[str, float]] = []
         self.best_weights: dict[str, torch.Tensor] | None = None
+        self.measures: dict[str, torch.Tensor] = {}  # of the step in progress
         self._unread: list[tuple[int, dict[str, torch.Tensor]]] = []
 
     def state_dict(self) -> dict[str, Any]:
@@ -275,10 +308,11 @@ class Supervisor(Callback):
         self, trainer: Trainer, pl_module: LightningModule, *args: Any
     ) -> None:
         gradients = [weight.grad for weight in pl_module.parameters() if weight.grad is not None]
-        pl_module.log("train/gradient_norm", torch.nn.utils.get_total_norm(gradients), batch_size=1)
+        log_step(pl_module, {"gradient_norm": torch.nn.utils.get_total_norm(gradients)})
 
     def on_train_batch_end(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
-        self._unread.append((trainer.global_step, _logged(trainer, validation=False)))
+        measures, self.measures = _logged(trainer, validation=False) | self.measures, {}
+        self._unread.append((trainer.global_step, measures))
         if len(self._unread) == _STEPS_UNREAD or trainer.is_last_batch:
             self._read_curves()
         self._advance(1)

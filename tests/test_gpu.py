@@ -1,12 +1,14 @@
 """The GPU checks: `pytest -m gpu`. They use tiny random models, so nothing downloads."""
 
 import socket
+from contextlib import ExitStack
 
 import polars as pl
 import pytest
 import torch
 from lightning.pytorch import Callback, Trainer
 from polars.testing import assert_frame_equal
+from torch.overrides import TorchFunctionMode
 
 import softtape
 from benchmarks import gpu as benchmark
@@ -16,6 +18,8 @@ from softtape.llm.local.loading import load_model
 from softtape.llm.local.prefix_cache import PrefixCachedLM
 from softtape.llm.prompt import Sampling
 from softtape.llm.settings import ModelSettings
+from softtape.runtime import Hardware, Runtime
+from softtape.trainer import fit
 from tests.commands import TINY_ADAPTER, TINY_ENCODER, refusal, results, run
 from tests.families import FAMILIES, WITH_EXPERTS
 from tests.llm.plain import growing_prompts, plain_answer_logits
@@ -38,10 +42,18 @@ def soft(device=GPU):
     return tokens.to(device).requires_grad_()
 
 
+@pytest.fixture(autouse=True)
+def _brief(monkeypatch):
+    """A few steps of grounding try its device, and writing a report's files needs none."""
+    monkeypatch.setattr("softtape_adapter.grounding._STEPS", 3)
+    monkeypatch.setattr("softtape.report.page.write_report", lambda page, out: None)
+
+
 @pytest.fixture
 def study(tiny_folder):
-    market = ["--simulation.symbols=2", "--simulation.dates=12", "--mirror=0"]
-    return ["study", "--model", tiny_folder("qwen3_5"), *market, *TINY_ENCODER, *TINY_ADAPTER]
+    market = ["--simulation.symbols=2", "--simulation.dates=12", "--mirror=0", "--limit=3"]
+    brief = [*TINY_ENCODER, *TINY_ADAPTER, "--finetune.steps=2", "--interval=80"]
+    return ["study", "--model", tiny_folder("idefics3"), *market, *brief]
 
 
 @cuda
@@ -104,6 +116,65 @@ def test_a_whole_step_never_waits_for_the_gpu(tiny_folder, stage):
 
 
 @cuda
+@pytest.mark.parametrize("recipe", ["days", "windows"])
+def test_under_fit_a_step_of_pretraining_neither_waits_nor_sends_features(tmp_path, recipe):
+    """With the paper's batch, and with the clipping, the curves and any workers of `fit`."""
+    sizes = {"days": {}, "windows": {"batch_size": 1024, "window": 4}}[recipe]
+    pretrain = {"hidden": 4, "expander": 4, "steps": 6, **sizes}
+    data = softtape.EncoderDataModule(market(2, 12), pretrain=pretrain, workers=1)
+    sent = []
+
+    class Sending(TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **(kwargs or {}))
+            if function is torch.Tensor.to and result.is_cuda and args[0].is_cpu:
+                sent.append(result.nbytes)
+            return result
+
+    class Watch(Callback):
+        def on_train_batch_end(self, trainer, *_):
+            if trainer.global_step == 1:
+                watching.enter_context(Sending())
+                watching.callback(torch.cuda.set_sync_debug_mode, "default")
+                torch.cuda.set_sync_debug_mode("error")
+            elif trainer.global_step == 5:  # The last step reads the curves.
+                watching.close()
+
+    runtime, more = Runtime(Hardware(accelerator="cuda")), {"folder": tmp_path, "description": ""}
+    module = softtape.EncoderModule(data)
+    with ExitStack() as watching:
+        more |= {"autocast": not module.recipe.needs_float32, "callbacks": [Watch()]}
+        fit(module, data, steps=6, check_every=6, runtime=runtime, **more)
+    assert 0 < sum(sent) / 4 < 50_000
+
+
+@cuda
+def test_features_that_do_not_fit_stream_and_train_alike(monkeypatch):
+    bars, curves = softtape.simulate(symbols=2, dates=12), []
+    for share, workers in ((0.25, 0), (0, 0), (0, 1)):
+        monkeypatch.setattr("softtape_encoder.batches.HELD_SHARE", share)
+        pretrain = {"hidden": 4, "window": 8, "batch_size": 16, "steps": 3}
+        curves.append(softtape.train_encoder(bars, pretrain=pretrain, workers=workers).metrics)
+    assert_frame_equal(curves[0], curves[1], rel_tol=1e-3)
+    assert_frame_equal(curves[0], curves[2], rel_tol=1e-3)
+
+
+@cuda
+def test_a_users_recurrent_encoder_gives_gradients_in_eval_mode_without_dropout():
+    class Own(torch.nn.GRU):
+        def forward(self, prices):
+            return super().forward(prices)[0][:, -1]
+
+    module, days = Own(4, 3, 2, batch_first=True, dropout=0.5).eval(), market(2, 2).prices[:, :9]
+    expected = module(torch.tensor(days / days[:, :1, :1]).float())
+    states = softtape.load_encoder(module).to(GPU)(days)
+    states.sum().backward()
+    torch.testing.assert_close(states.cpu(), expected, atol=1e-2, rtol=0)
+    assert module.weight_hh_l0.grad.any()
+    assert (module.training, module.dropout) == (False, 0.5)
+
+
+@cuda
 def test_a_channel_gives_tokens_and_gradients_on_the_gpu(study, tmp_path):
     run(*study, "--accelerator=cpu", "--out", tmp_path)
     channel, days = softtape.load_channel(tmp_path / "adapter"), market(2, 2).prices[:, :80]
@@ -113,6 +184,8 @@ def test_a_channel_gives_tokens_and_gradients_on_the_gpu(study, tmp_path):
     assert channel.encoder.network.weight_hh_l0.grad.is_cuda
     torch.testing.assert_close(tokens.word_weights.cpu(), expected, atol=1e-2, rtol=0)
     assert channel.to(torch.bfloat16).decide(days[0]).action in (0, 1)
+    narrow = channel.soft_tokens(torch.tensor(days, device=GPU))
+    torch.testing.assert_close(narrow.float().cpu(), tokens.embeddings.cpu(), atol=5e-2, rtol=0)
 
 
 @cuda
@@ -135,10 +208,11 @@ def test_charts_and_notes_are_those_of_the_cpu(tiny_folder):
 
 @cuda
 @pytest.mark.parametrize("bits", ["4bit", "8bit"])
-def test_a_quantized_model_passes_the_check_and_trains(study, tmp_path, bits):
+def test_a_quantized_model_passes_the_check_and_trains(study, tiny_folder, tmp_path, bits):
     pytest.importorskip("bitsandbytes", reason="needs the quantize extra")
-    run("check", *study[1:], "--quantize", bits)
-    run(*study, "--quantize", bits, "--out", tmp_path)
+    flags = [*study[1:], "--model", tiny_folder("qwen3_5"), "--quantize", bits]
+    run("check", *flags)
+    run("study", *flags, "--out", tmp_path)
     assert read_metrics(tmp_path / "adapter")["train/gradient_norm"].min() > 0
 
 
@@ -152,7 +226,7 @@ def test_a_model_on_two_gpus_gives_the_answers_of_one(tiny_folder, study, tmp_pa
         logits = PrefixCachedLM(model).logits(growing_prompts(3, tokens=True), tokens)
         found.append((logits, *torch.autograd.grad(logits.sum(), tokens)))
     torch.testing.assert_close(*found, atol=1e-4, rtol=1e-3)
-    run(*study, "--device_map=auto", "--out", tmp_path)
+    run(*study, "--model", tiny_folder("llama"), "--device_map=auto", "--out", tmp_path)
 
 
 @cuda

@@ -19,6 +19,7 @@ from softtape.errors import SofttapeError, require
 from softtape.io.weights import save_for_hub
 from softtape.runtime import to_device
 from softtape_encoder.features import trial_days
+from softtape_encoder.gru import differentiable
 
 _MOMENTS_AT_ONCE = 4096
 _PRICE_COLUMNS = ("open", "high", "low", "close")
@@ -204,7 +205,8 @@ class OwnEncoder(Encoder):
 
     def _call(self, prices: torch.Tensor) -> torch.Tensor:
         dtype = _first_weight(self).dtype
-        with torch.autocast(prices.device.type, dtype, enabled=dtype.itemsize == 2):
+        narrow = torch.autocast(prices.device.type, dtype, enabled=dtype.itemsize == 2)
+        with narrow, differentiable(self.module):
             vectors = self.module(prices)
         shape = tuple(vectors.shape) if isinstance(vectors, torch.Tensor) else None
         require(

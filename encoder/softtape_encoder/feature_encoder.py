@@ -19,7 +19,7 @@ from softtape_encoder.features import (
     compute_features,
     own_feature_values,
 )
-from softtape_encoder.gru import GRU
+from softtape_encoder.gru import GRU, differentiable
 
 # A limit move or a bad tick lies hundreds of standard deviations out, and would jam the gates.
 CLIP_STDS = 8.0
@@ -218,7 +218,8 @@ def cut_windows(
 
 
 def _states_of(network: nn.Module, inputs: torch.Tensor) -> torch.Tensor:
-    states = network(inputs)
+    with differentiable(network):
+        states = network(inputs)
     return states[0] if isinstance(states, tuple) else states  # as torch's LSTM and GRU return
 
 

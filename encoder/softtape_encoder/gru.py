@@ -1,6 +1,8 @@
-"""The network that softtape pretrains unless it is given another."""
+"""The network that softtape pretrains unless it is given another, and how cuDNN must run it."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import nn
@@ -20,9 +22,9 @@ class GRU(nn.GRU):
             self._start_long_memories()
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:  # type: ignore[override]
-        # cuDNN refuses a backward pass in eval mode. Without dropout, the modes agree.
-        self.train(torch.is_grad_enabled())
-        return super().forward(features)[0]
+        # Under autocast, cuDNN would run it in float16, where small gradients round to zero.
+        with torch.autocast(features.device.type, enabled=False):
+            return super().forward(features.to(next(self.parameters()).dtype))[0]
 
     @torch.no_grad()
     def _start_long_memories(self) -> None:
@@ -32,3 +34,24 @@ class GRU(nn.GRU):
         for layer in range(self.num_layers):
             getattr(self, f"bias_ih_l{layer}")[update_gate] = biases
             getattr(self, f"bias_hh_l{layer}")[update_gate] = 0
+
+
+@contextmanager
+def differentiable(network: nn.Module) -> Iterator[None]:
+    """Let gradients pass recurrent layers in eval mode, whose backward pass cuDNN refuses.
+
+    For the block they are in training mode, without dropout, which computes the same.
+    """
+    recurrent = [layer for layer in network.modules() if isinstance(layer, nn.RNNBase)]
+    dropouts = {
+        layer: layer.dropout
+        for layer in recurrent
+        if torch.is_grad_enabled() and not layer.training
+    }
+    try:
+        for layer in dropouts:
+            layer.training, layer.dropout = True, 0.0
+        yield
+    finally:
+        for layer, dropout in dropouts.items():
+            layer.training, layer.dropout = False, dropout

@@ -29,15 +29,26 @@ Terms = dict[str, torch.Tensor]
 class DayBatch(NamedTuple):
     """Some training stock-days. The tensors hold this device's share of them."""
 
-    features: torch.Tensor  # (stock_day, minute, feature)
-    closes: torch.Tensor  # (stock_day, minute), logs over the open
+    values: torch.Tensor  # (stock_day, minute, feature + 1): the features, and then the close
     lengths: np.ndarray  # the minutes in each stock-day of the whole batch
     share: slice  # this device's rows of the whole batch
     seed: tuple[int, ...]  # for the recipe's draws
 
+    @property
+    def features(self) -> torch.Tensor:
+        return self.values[..., :-1]
+
+    @property
+    def closes(self) -> torch.Tensor:
+        """(stock_day, minute), as logs over the open."""
+        return self.values[..., -1]
+
+    def to(self, device: torch.device, **_: Any) -> "DayBatch":
+        return self._replace(values=to_device(self.values, device))
+
     def mine(self, drawn: np.ndarray) -> torch.Tensor:
         """This device's share of what was drawn for the whole batch."""
-        return to_device(torch.from_numpy(drawn[self.share]), self.features.device)
+        return to_device(torch.from_numpy(drawn[self.share]), self.values.device)
 
 
 class Recipe(nn.Module, ABC):
@@ -46,10 +57,12 @@ class Recipe(nn.Module, ABC):
     Attributes:
         defaults: What the `pretrain` settings that depend on the recipe become when they are unset.
         squashed: Whether its encoder reads the features on a logarithmic scale.
+        needs_float32: Whether it trains in float32, whatever `precision` says.
     """
 
     defaults: ClassVar[Mapping[str, Any]]
     squashed: ClassVar[bool]
+    needs_float32: ClassVar = False
 
     def __init__(self, encoder: FeatureEncoder, settings: Pretrain) -> None:
         super().__init__()
@@ -72,6 +85,7 @@ class Days(Recipe):
     """
 
     defaults, squashed = RECIPE_DEFAULTS["days"], True
+    needs_float32 = True  # In bfloat16, its gradients are off by about a third.
     future_minutes = 10  # and the minutes between anchors
     # Each day's moves are scaled at random, so that calmer or wilder dates later are nothing new.
     most_log_stretch = 0.7

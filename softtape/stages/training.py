@@ -38,10 +38,11 @@ from softtape_adapter.settings import Finetune
 from softtape_adapter.tasks import phases_of
 from softtape_adapter.train import AdapterModule
 from softtape_adapter.words import read_words
+from softtape_encoder.batches import EncoderDataModule
 from softtape_encoder.encoder import Encoder
 from softtape_encoder.loading import load_encoder
 from softtape_encoder.settings import Pretrain
-from softtape_encoder.train import EncoderDataModule, EncoderModule
+from softtape_encoder.train import EncoderModule
 
 _TRIAL_STEPS = 3
 _TRIAL_EXAMPLES = 1024
@@ -102,7 +103,8 @@ class Pretraining(_Training):
         )
         module = EncoderModule(data, network=self.network, encoder=self.start)
         with wandb_run(self.logging, folder, as_json(self.settings) | {"seed": self.seed}) as run:
-            more = {"autocast": True, "wandb": run, "callbacks": callbacks}
+            autocast = not module.recipe.needs_float32
+            more = {"autocast": autocast, "wandb": run, "callbacks": callbacks}
             self._fit(module, data, folder, runtime, description="Pretraining encoder", **more)
         return self._keep(module.encoder, folder, runtime)
 

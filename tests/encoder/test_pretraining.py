@@ -8,6 +8,7 @@ from torch.testing import assert_close
 
 import softtape as st
 from softtape.data.splits import Split
+from softtape_encoder import batches
 from softtape_encoder.feature_encoder import cut_windows
 from softtape_encoder.features import SEVEN_FEATURES
 from softtape_encoder.gru import GRU
@@ -57,12 +58,48 @@ def test_the_padding_after_a_short_day_reaches_no_scale_and_no_loss(recipe):
 
 
 @every_recipe
-def test_features_computed_once_give_the_batches_of_features_computed_each_time(recipe):
+def test_held_features_give_the_batches_of_streamed_ones(recipe, monkeypatch):
     data = new_data(recipe)
     each_time = data.batch(3)
     data.setup("fit")
-    assert data._computed is not None
-    assert torch.equal(data.batch(3).features, each_time.features)
+    monkeypatch.setattr(batches, "compute_features", None)
+    assert torch.equal(data.batch(3).values, each_time.values)
+
+
+@pytest.mark.parametrize(("free", "held"), [(4 * 128_000, True), (4 * 128_000 - 1, False)])
+def test_features_take_at_most_a_quarter_of_the_free_memory(monkeypatch, free, held):
+    """A hundred days of 40 minutes, at 32 bytes a minute, take 128,000 bytes."""
+    monkeypatch.setattr(batches, "free_bytes", lambda: free)
+    data = new_data("days")
+    data.setup("fit")
+    assert data.needs_workers != held
+    data.teardown("fit")
+    assert data.needs_workers
+
+
+def test_the_gru_keeps_float32_under_autocast():
+    gru, inputs = GRU(7, 8, 1, long_memories=True), torch.randn(2, 40, 7)
+    with torch.autocast("cpu", torch.bfloat16):
+        states = gru(inputs)
+    assert torch.equal(states, gru(inputs))
+
+
+@pytest.mark.parametrize(("recipe", "narrow"), [("days", False), ("windows", True)])
+def test_only_the_windows_recipe_takes_bfloat16_and_tf32(recipe, narrow):
+    seen = set()
+
+    class Watched(torch.nn.GRU):
+        def forward(self, features):
+            if self.training and len(features) > 3:  # A network is first tried on three rows.
+                seen.add((torch.is_autocast_enabled("cpu"), torch.backends.cudnn.allow_tf32))
+            return super().forward(features)
+
+    pretrain = {"steps": 1, **SIZES[recipe]}
+    hardware = {"accelerator": "cpu", "precision": "bfloat16"}
+    bars, network = st.simulate(symbols=2, dates=8), Watched(7, 8, batch_first=True)
+    st.train_encoder(bars, network=network, pretrain=pretrain, **hardware)
+    assert seen == {(narrow, narrow)}
+    assert torch.backends.cudnn.allow_tf32
 
 
 def test_stretching_features_equals_stretching_the_prices():
@@ -103,7 +140,7 @@ def test_windows_depend_on_the_seed_alone_and_the_shares_of_a_batch_are_the_batc
     assert (whole[:, 0] != whole[:, 1]).float().mean() > 0.9
     assert 0.08 < (whole == recipe.encoder.means).all(dim=-1).float().mean() < 0.12
     shares = [slice(start, start + 16) for start in range(0, 64, 16)]
-    parts = [batch._replace(features=batch.features[share], share=share) for share in shares]
+    parts = [batch._replace(values=batch.values[share], share=share) for share in shares]
     assert torch.equal(torch.cat([views_of(recipe, part)[0] for part in parts]), whole)
 
 
@@ -111,7 +148,7 @@ def test_no_window_passes_its_end_or_turns_a_move_round(windows):
     recipe, batch = windows
     ends = torch.from_numpy(np.random.default_rng(0).integers(1, batch.lengths + 1))[:, None]
     later = torch.arange(40) >= ends
-    changed = batch._replace(features=batch.features + later[..., None])
+    changed = batch._replace(values=batch.values + later[..., None])
     assert later.any()
     assert torch.equal(views_of(recipe, changed)[0], views_of(recipe, batch)[0])
 

@@ -56,7 +56,7 @@ def test_two_exchanges_share_one_date_cut_and_a_killed_run_resumes_exactly(bars,
 
     run(*command("unbroken"))
     killed = command("killed", last_close=1.05)  # Only test dates differ.
-    run_until_killed("softtape_encoder.train.EncoderDataModule.batch", 4, *killed)
+    run_until_killed("softtape_encoder.batches.EncoderDataModule.batch", 4, *killed)
     run(*killed, "--workers=1")
     unbroken, resumed = (st.load_encoder(tmp_path / name) for name in ("unbroken", "killed"))
     assert weights_fingerprint(unbroken) == weights_fingerprint(resumed)

@@ -20,7 +20,7 @@ def test_a_study_killed_at_each_stage_ends_with_the_same_weights_and_results(
     study_arguments, study, tmp_path
 ):
     arguments = [*study_arguments, "--out", tmp_path]
-    run_until_killed("softtape_encoder.train.EncoderDataModule.batch", 4, *arguments)
+    run_until_killed("softtape_encoder.batches.EncoderDataModule.batch", 4, *arguments)
     assert len(read_metrics(tmp_path / "encoder")) == 2
     run_until_killed("softtape_adapter.grounding.divergence", 300, *arguments)
     run_until_killed("softtape_adapter.batches.AdapterDataModule.batch", 6, *arguments)

@@ -132,7 +132,7 @@ def stopped(bars, tmp_path_factory):
         ["train", "encoder", "--bars", bars, *TINY_ENCODER],
         tmp_path_factory.mktemp("half"),
     )
-    run_until_killed("softtape_encoder.train.EncoderDataModule.batch", 4, *flags, "--out", out)
+    run_until_killed("softtape_encoder.batches.EncoderDataModule.batch", 4, *flags, "--out", out)
     return flags, out
 
 
