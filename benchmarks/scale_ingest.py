@@ -1,6 +1,6 @@
 """Ingest and open 300,000 stock-days of 240 minutes: `python -m benchmarks.scale_ingest`.
 
-It needs about 13 GB of temporary disk space. It fails if ingesting takes 2 GB of memory.
+It needs about 13 GB of temporary disk space. It fails if a stage takes too much memory.
 """
 
 import resource
@@ -18,12 +18,11 @@ import polars as pl
 
 from benchmarks.ingest import random_walks
 from softtape.data.calendars import session_minutes
-from softtape.data.grid import build_panel
-from softtape.data.reading import read_bars
 from softtape.workflows.bars import ingest
+from softtape.workflows.common import PanelSettings
 
 SYMBOLS, DATES = 500, 600
-MOST_INGEST_GB = 2
+MOST_GB = {"ingesting": 2, "opening": 3.4}
 
 
 def write_export(folder: Path) -> None:
@@ -41,7 +40,7 @@ def ingesting(folder: Path) -> None:
 
 
 def opening(folder: Path) -> None:
-    panel = build_panel(read_bars(folder / "bars.parquet"))
+    panel = PanelSettings().open_panel(folder / "bars.parquet")  # as every command opens --bars
     assert panel.prices.shape == (SYMBOLS * DATES, 240, 4)
 
 
@@ -58,12 +57,11 @@ def measure(stage: Callable[[Path], None], folder: Path) -> float:
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         write_export(Path(scratch))
-        peaks_gb = []
         for stage in (ingesting, opening):
             with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as process:
-                peaks_gb.append(process.submit(measure, stage, Path(scratch)).result())
-    if peaks_gb[0] >= MOST_INGEST_GB:
-        sys.exit(f"Ingesting must take under {MOST_INGEST_GB} GB.")
+                peak_gb = process.submit(measure, stage, Path(scratch)).result()
+            if peak_gb >= (most := MOST_GB[stage.__name__]):
+                sys.exit(f"{stage.__name__.capitalize()} must take under {most} GB.")
 
 
 if __name__ == "__main__":

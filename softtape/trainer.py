@@ -28,7 +28,7 @@ from softtape import progress
 from softtape.curves import METRICS, require_own_metrics, write_metrics
 from softtape.data.grid import build_panel
 from softtape.data.panel import Panel
-from softtape.data.reading import read_bars
+from softtape.data.reading import open_bars
 from softtape.data.splits import Split, SplitSettings, split_by_date
 from softtape.errors import SofttapeError, memory_advice, require
 from softtape.flags import settings_from
@@ -122,7 +122,7 @@ def as_split(bars: Any, split: SplitSettings | Mapping[str, Any] | None) -> Spli
     """Any source of bars, cut into training, validation and test dates."""
     if isinstance(bars, Split):
         return bars
-    panel = bars if isinstance(bars, Panel) else build_panel(read_bars(bars))
+    panel = bars if isinstance(bars, Panel) else build_panel(open_bars(bars))
     return split_by_date(panel, settings_from(SplitSettings, split))
 
 

@@ -163,6 +163,30 @@ def open_stored(path: Path) -> Bars:
     return bars if "doubts" in header else checked(bars)
 
 
+class StoredBars:
+    """Stored bars that are left on disk. They have all of `Bars` that a panel is built from."""
+
+    from_frame = False
+
+    def __init__(self, path: Path) -> None:
+        header = _required_header(path)
+        self.path, self.doubts = path, stored_doubts(path)
+        self.calendar: str = header["calendar"]
+        self.simulation: Mapping[str, Any] | None = header.get("simulation")
+
+
+def slices(bars: Bars | StoredBars, rows: int, *columns: str) -> Iterator[pl.DataFrame]:
+    """Yield the bars in order, so many `rows` at a time, with these columns or else with all."""
+    names = columns or COLUMNS
+    if isinstance(bars, Bars):
+        yield from bars.frame.select(names).iter_slices(rows)
+        return
+    with _naming_damage(bars.path):
+        stored = _scan(bars.path).select(names)
+        for start in range(0, stored.select(pl.len()).collect().item(), rows):
+            yield stored.slice(start, rows).collect(engine="streaming")
+
+
 def stored_pieces(path: Path, rows: int = PIECE_ROWS) -> Iterator[Bars]:
     """Yield stored bars in order, in pieces of whole symbols, without holding the whole file.
 

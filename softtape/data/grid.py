@@ -5,12 +5,12 @@ that are left out can therefore be kept aside, for an audit to say what they cha
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 
 import numpy as np
 import polars as pl
 
-from softtape.data.bars import PRICES, Bars
+from softtape.data.bars import PRICES, Bars, StoredBars, slices
 from softtape.data.calendars import MINUTE_US, Sessions, sessions_around
 from softtape.data.panel import CLOSE, OPEN, Panel
 from softtape.data.splits import sample_over_dates
@@ -21,7 +21,7 @@ from softtape.settings import Settings
 EARLY_CLOSE, SUSPENDED, TOO_GAPPY = "early close", "suspended", "too gappy"
 _SHORTEST_IDLE = 15  # minutes
 
-# Work goes in slices of this many minutes, so that only the bars and the panel are ever large.
+# Work goes in slices of this many minutes, so that only the panel, and any frame, is ever large.
 _SLICE = 1 << 19
 
 
@@ -50,11 +50,11 @@ class NoUsableDay(SofttapeError):
     """The grid's settings leave out every stock-day of these bars."""
 
 
-def build_panel(bars: Bars, settings: GridSettings | None = None) -> Panel:
+def build_panel(bars: Bars | StoredBars, settings: GridSettings | None = None) -> Panel:
     settings = settings or GridSettings()
     sessions = sessions_of(bars)
     counted = StockDayTally()
-    counted.add(bars)
+    counted.add(bars, sessions)
     days = counted.left_out(settings)
     left_out = count_left_out(days)
     days = days.filter(pl.col("left_out").is_null())
@@ -66,7 +66,7 @@ def build_panel(bars: Bars, settings: GridSettings | None = None) -> Panel:
             "(--grid.keep_suspensions)."
         )
     session = np.searchsorted(sessions.dates, days["date"].to_numpy())
-    prices, volumes = _scatter(bars.frame, sessions, days.with_columns(session=session))
+    prices, volumes = _scatter(bars, sessions, days.with_columns(session=session))
     step = max(1, _SLICE // prices.shape[1])
     for start in range(0, len(prices), step):
         _fill_gaps(prices[start : start + step])
@@ -86,11 +86,12 @@ def build_panel(bars: Bars, settings: GridSettings | None = None) -> Panel:
     )
 
 
-def sessions_of(bars: Bars) -> Sessions:
-    require(len(bars.frame), "There are no bars.")
+def sessions_of(bars: Bars | StoredBars) -> Sessions:
     stamps = pl.col("timestamp")
-    ends = bars.frame.select(first=_epoch_minutes(stamps.min()), last=_epoch_minutes(stamps.max()))
-    return sessions_around(bars.calendar, *ends.row(0))
+    first, last = _epoch_minutes(stamps.min()), _epoch_minutes(stamps.max())
+    ends = [rows.select(a=first, b=last).row(0) for rows in slices(bars, _SLICE, "timestamp")]
+    require(ends, "There are no bars.")
+    return sessions_around(bars.calendar, np.min(ends), np.max(ends))
 
 
 class StockDayTally:
@@ -101,9 +102,9 @@ class StockDayTally:
         # The bars in each minute of the session, for each length that a session has.
         self._seen: dict[int, np.ndarray] = {}
 
-    def add(self, bars: Bars) -> None:
-        sessions, pieces = sessions_of(bars), []
-        for rows, minutes, runs in _slices(bars.frame, sessions):
+    def add(self, bars: Bars | StoredBars, sessions: Sessions | None = None) -> None:
+        sessions, pieces = sessions_of(bars) if sessions is None else sessions, []
+        for rows, minutes, runs in _slices(bars, sessions, "high", "low", "volume"):
             starts, session = runs["start"].to_numpy(), runs["session"].to_numpy()
             pieces.append(
                 runs.with_columns(
@@ -174,10 +175,10 @@ def _volumes(rows: pl.DataFrame) -> np.ndarray:
 
 
 def _slices(
-    frame: pl.DataFrame, sessions: Sessions
+    bars: Bars | StoredBars, sessions: Sessions, *values: str
 ) -> Iterator[tuple[pl.DataFrame, np.ndarray, pl.DataFrame]]:
     """Slices of the bars, with their epoch minutes and their runs of one symbol and session."""
-    for rows in frame.iter_slices(_SLICE):
+    for rows in slices(bars, _SLICE, "symbol", "timestamp", *values):
         minutes = rows.select(_epoch_minutes(pl.col("timestamp"))).to_series().to_numpy()
         session, symbols = sessions.session_of(minutes), rows["symbol"]
         changes = (session[1:] != session[:-1]) | (symbols[1:] != symbols[:-1]).to_numpy()
@@ -192,7 +193,7 @@ def _slices(
 
 
 def _scatter(
-    frame: pl.DataFrame, sessions: Sessions, days: pl.DataFrame
+    bars: Bars | StoredBars, sessions: Sessions, days: pl.DataFrame
 ) -> tuple[np.ndarray, np.ndarray]:
     """Prices (stock_day, minute, 4) and volumes (stock_day, minute); zero where no bar is."""
     longest = int(sessions.lengths[days["session"].to_numpy()].max())
@@ -204,7 +205,7 @@ def _scatter(
     prices = np.zeros((len(days), longest, len(PRICES)))
     volumes = np.zeros((len(days), longest), np.float32)
     days = days.with_row_index("day")
-    for rows, minutes, runs in _slices(frame, sessions):
+    for rows, minutes, runs in _slices(bars, sessions, *PRICES, "volume"):
         found = runs.join(days, on=["session", "symbol"], how="left", maintain_order="left")
         day = np.repeat(found["day"].cast(pl.Int64).fill_null(-1).to_numpy(), runs["minutes"])
         used = day >= 0
@@ -234,19 +235,20 @@ class PanelWithDropped(Panel):
     kept_dates: np.ndarray  # (stock_day,) of the whole panel
 
 
-def with_dropped(panel: Panel, bars: Bars) -> Panel:
+def with_dropped(panel: Panel, bars: Bars | StoredBars) -> Panel:
     """Attach the stock-days of `bars` that `panel` lacks."""
     if not any(panel.left_out.values()):
         return panel
     sessions, pieces = sessions_of(bars), []
     kept = pl.DataFrame({"symbol": panel.symbols, "date": panel.dates})
     kept = kept.cast({"symbol": pl.Categorical})
-    for rows in bars.frame.iter_slices(_SLICE):
+    for rows in slices(bars, _SLICE):
         minutes = rows["timestamp"].dt.epoch("us").to_numpy() // MINUTE_US
         dated = rows.with_columns(date=sessions.dates[sessions.session_of(minutes)])
         others = dated.join(kept, on=["symbol", "date"], how="anti", maintain_order="left")
         pieces.append(others.drop("date"))
-    dropped = build_panel(replace(bars, frame=pl.concat(pieces)), EVERY_DAY)
+    marks = {name: getattr(bars, name) for name in ("simulation", "from_frame", "doubts")}
+    dropped = build_panel(Bars(frame=pl.concat(pieces), calendar=bars.calendar, **marks), EVERY_DAY)
     own = {member.name: getattr(panel, member.name) for member in fields(Panel)}
     return PanelWithDropped(**own, dropped=dropped, kept_dates=panel.dates)
 

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from softtape import progress
 from softtape.data.bars import (
     Bars,
+    StoredBars,
     checked,
     open_stored,
     require_room,
@@ -35,7 +36,7 @@ from softtape.io.tables.reader import Frame, SourceTable, frame_table, open_tabl
 from softtape.io.tables.sources import PACKED, find_files
 from softtape.io.tables.times import zone_name
 
-__all__ = ["BarsReader", "BarsSource", "ReadOptions", "read_bars", "read_with_quality"]
+__all__ = ["BarsReader", "BarsSource", "ReadOptions", "open_bars", "read_bars", "read_with_quality"]
 
 _SMALL_BYTES = 10**7
 _MOST_WARNINGS = 10  # of those that reading gives, to keep as doubts
@@ -46,12 +47,27 @@ BarsSource: TypeAlias = str | os.PathLike[str] | _Input | Sequence[str | os.Path
 
 def read_bars(source: BarsSource, options: ReadOptions | None = None) -> Bars:
     """The bars of regular hours. What was decided and left out is remarked on stderr."""
-    bars, quality = read_with_quality(source, options)
+    return _read_with_remarks(BarsReader(source, options or ReadOptions()))
+
+
+def _read_with_remarks(reader: "BarsReader") -> Bars:
+    bars, quality = reader.whole(), reader.quality
     if quality.files:
         counts = quality.rows() | quality.besides()
         summary = "; ".join(f"{count:,} {label}" for label, count in counts.items() if count)
         for line in (*quality.decisions(), f"Rows: {summary}."):
             progress.remark(line)
+    return bars
+
+
+def open_bars(source: BarsSource, options: ReadOptions | None = None) -> Bars | StoredBars:
+    """Bars to build a panel from. A stored file stays on disk, as its frame outweighs the panel."""
+    reader = BarsReader(source, options or ReadOptions())
+    if reader.stored_file is None:
+        return _read_with_remarks(reader)
+    bars = StoredBars(reader.stored_file)
+    for doubt in bars.doubts:
+        warn(doubt)
     return bars
 
 
@@ -93,6 +109,11 @@ class BarsReader:
             timezone=options.timezone and zone_name(options.timezone),
         )
 
+    @property
+    def stored_file(self) -> Path | None:
+        """The file, if the bars are one stored file that is read as it is."""
+        return self._inputs[0] if self._as_stored and isinstance(self._inputs[0], Path) else None
+
     def whole(self) -> Bars:
         if self._as_stored:
             (item,) = self._inputs
@@ -113,8 +134,8 @@ class BarsReader:
         """
         if not self._as_stored:
             yield from self._merged(scratch, whole=False)
-        elif isinstance(self._inputs[0], Path):
-            for piece in stored_pieces(self._inputs[0]):
+        elif self.stored_file:
+            for piece in stored_pieces(self.stored_file):
                 self.quality.kept += len(piece.frame)
                 yield piece
         else:

@@ -7,11 +7,11 @@ from typing import Any
 from softtape import progress
 from softtape.audit.arms import DRAWS, MINIMUM_DRAWS
 from softtape.audit.scores import ScoreChoice
-from softtape.data.bars import Bars
+from softtape.data.bars import Bars, StoredBars
 from softtape.data.grid import GridSettings, build_panel, with_dropped
 from softtape.data.panel import Panel
 from softtape.data.read_options import ReadOptions
-from softtape.data.reading import BarsSource, read_bars
+from softtape.data.reading import BarsSource, open_bars
 from softtape.data.splits import SplitSettings
 from softtape.errors import require
 from softtape.runtime import Hardware, Runtime
@@ -68,9 +68,9 @@ class PanelSettings(ReadOptions):
     """Which stock-days are used."""
 
     def open_panel(self, source: BarsSource) -> Panel:
-        return self.lay_out(read_bars(source, self.part(ReadOptions)))
+        return self.lay_out(open_bars(source, self.part(ReadOptions)))
 
-    def lay_out(self, bars: Bars) -> Panel:
+    def lay_out(self, bars: Bars | StoredBars) -> Panel:
         panel = with_dropped(build_panel(bars, self.grid), bars)
         progress.remark(describe_panel(panel))
         return panel

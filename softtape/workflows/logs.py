@@ -15,7 +15,7 @@ from softtape.data.logs.files import log_of, logs_in_folder, tables_in
 from softtape.data.logs.options import LogOptions
 from softtape.data.logs.reading import Market, read_log
 from softtape.data.panel import Panel
-from softtape.data.reading import BarsSource, ReadOptions, read_bars
+from softtape.data.reading import BarsSource, ReadOptions, open_bars
 from softtape.errors import require, warn
 from softtape.io.formats import read_table_header
 from softtape.io.run_folder import RECORD
@@ -50,7 +50,7 @@ def open_market(source: BarsSource, reading: ReadOptions, grid: GridSettings | N
     """Read the bars that price a log, whether they are of minutes, hours or days."""
     if (slow := read_slow_bars(source, reading)) is not None:
         return slow
-    bars = read_bars(source, reading)
+    bars = open_bars(source, reading)
     return with_dropped(build_panel(bars, grid), bars)
 
 

@@ -4,13 +4,16 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
 
+from softtape.data import grid
 from softtape.data.bars import Bars, stored_pieces
-from softtape.data.reading import read_bars
+from softtape.data.reading import open_bars, read_bars
 from softtape.errors import SofttapeError, SofttapeWarning
 from softtape.io import memory
+from softtape.workflows.common import PanelSettings
 from tests.commands import refusal, run
 from tests.data.market import VALUES, assert_same, make_bars, plain_csv
 
@@ -28,6 +31,26 @@ def test_pieces_hold_whole_symbols_and_all_the_bars(tmp_path, rows, pieces):
     for piece, symbols in zip(found, pieces, strict=True):
         assert_same(piece, STOCKS.filter(pl.col("symbol").is_in([*symbols])))
         assert piece.calendar == "XNYS"
+
+
+def test_a_stored_file_is_laid_out_a_slice_at_a_time(tmp_path, monkeypatch):
+    """Only C has whole days. The slices of 250 bars end within days, and span symbols."""
+    Bars(frame=STOCKS, calendar="XNYS").save(tmp_path / "bars.parquet")
+    sizes, collect = [], pl.LazyFrame.collect
+
+    def counted(*args, **kwargs):
+        sizes.append(len(frame := collect(*args, **kwargs)))
+        return frame
+
+    monkeypatch.setattr(grid, "_SLICE", 250)
+    monkeypatch.setattr(pl.LazyFrame, "collect", counted)
+    panel = PanelSettings().open_panel(tmp_path / "bars.parquet")
+    assert max(sizes) <= 700  # the bars that are left out
+    expected = make_bars("C").select(VALUES).to_numpy().reshape(2, 390, 5)
+    assert np.array_equal(panel.prices, expected[..., :4])
+    assert np.array_equal(panel.volumes, expected[..., 4])
+    assert list(panel.dropped.symbols) == ["A", "B", "D", "E"]
+    assert np.array_equal(panel.dropped.prices[1, :200, 3], make_bars("B")["close"][:200])
 
 
 def with_tick(bars, row):
@@ -64,6 +87,7 @@ def test_bars_of_the_first_release_and_bars_made_by_hand_are_checked(tmp_path):
     by_hand = Bars(frame=frame, calendar="XNYS")
     for read in (
         lambda: read_bars(path),
+        lambda: open_bars(path),
         lambda: next(stored_pieces(path)),
         lambda: read_bars(by_hand),
     ):
@@ -86,10 +110,11 @@ def test_version_2_opens_with_its_doubts():
 def test_what_cannot_fit_is_refused_with_its_need_and_a_way_on(tmp_path, monkeypatch, capsys):
     stored, large = tmp_path / "bars.parquet", tmp_path / "large.csv"
     Bars(frame=STOCKS, calendar="XNYS").save(stored)
-    monkeypatch.setattr(memory, "free_bytes", lambda: 10**5)
+    monkeypatch.setattr(memory, "free_bytes", lambda: 10**4)
     message = refusal(capsys, "eval", "--rule=coin", "--bars", stored, "--out", tmp_path / "out")
-    assert "1,480 bars" in message
-    assert "needs about 0.000141 GB of memory, and 0.0001 GB is free" in message
+    assert "2 stock-days on the minute grid needs about 2.81e-05 GB of memory" in message
+    with pytest.raises(SofttapeError, match=r"1,480 bars .* 0.000141 GB of memory, and 1e-05 GB"):
+        read_bars(stored)
     # Nothing here is a bar, so only an estimate that comes before reading can give this message.
     large.write_text(("x" * 49 + "\n") * 300_000)
     with pytest.raises(SofttapeError, match=r"300,000 or so rows.*`softtape ingest`"):
