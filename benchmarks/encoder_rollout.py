@@ -1,4 +1,8 @@
-"""Every decision's state from one pass over each day, against a window for each decision."""
+"""Every decision's state from one pass over each day, against a window for each decision.
+
+These are two designs, and not two ways to one answer: the first remembers the whole day, and the
+second its last two hours. So the ratio is what the default recipe saves over the paper's windows.
+"""
 
 import numpy as np
 import torch
@@ -41,7 +45,8 @@ def compare() -> Comparison:
         ours=ours,
         baseline=baseline,
         check=check,
-        setting=f"{len(ends)} steps of {len(prices):,} stock-days, features included",
+        setting=f"{len(ends)} steps of {len(prices):,} stock-days, features included. The two "
+        f"designs give the same states only in the first {(ends <= WINDOW).sum()}",
         floor=4,
         repeats=5,
     )

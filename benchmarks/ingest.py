@@ -1,4 +1,7 @@
-"""`softtape ingest` against a pandas script, on ten million rows of generated CSV."""
+"""`softtape ingest` against a pandas script, on ten million rows of generated CSV.
+
+On one thread the two are about level. Our lead comes from further cores, which pandas leaves idle.
+"""
 
 import contextlib
 import io
@@ -87,6 +90,7 @@ def compare() -> Comparison:
         ours=lambda: with_softtape(source, Path(scratch.name, "ours.parquet")),
         baseline=lambda: with_pandas(source, Path(scratch.name, "pandas.parquet")),
         check=check,
-        setting=f"{ROWS:,} rows of CSV, newest first, with extended hours and duplicates",
+        setting=f"{ROWS:,} rows of CSV, newest first, with extended hours and duplicates. "
+        "We use every core, and pandas one",
         floor=1.8,
     )
