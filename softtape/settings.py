@@ -172,10 +172,15 @@ def default_of(member: Field) -> Any:
 @cache
 def helps(kind: type) -> dict[str, str]:
     """Each field's docstring, on one line."""
+    bases = filter(is_dataclass, reversed(kind.__mro__))
+    return {name: text for base in bases for name, text in _own_helps(base).items()}
+
+
+@cache  # Finding a class's docstrings parses its whole file, and commands share their groups.
+def _own_helps(kind: type) -> dict[str, str]:
     return {
         entry.arg_name: " ".join(entry.description.split())
-        for base in filter(is_dataclass, reversed(kind.__mro__))
-        for entry in parse_from_object(base).params
+        for entry in parse_from_object(kind).params
         if entry.description
     }
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import polars as pl
-from scipy.special import expit
+import scipy
 
 from softtape.agent.settings import AgentSettings
 from softtape.data.simulator import filtered_drift
@@ -259,7 +259,7 @@ class ModelPolicy:
         actions = np.where(np.isnan(logits), parsed, self._choose(logits - self.offset, seen))
         records |= {
             "logit": logits,
-            "p_long": expit(logits - self.offset),
+            "p_long": scipy.special.expit(logits - self.offset),
             "answer_mass": np.array([answer.mass for answer in answers], dtype=float),
             "reply": _texts(answer.text for answer in answers),
             "failure": _texts(answer.failure for answer in answers),
@@ -305,7 +305,7 @@ class ModelPolicy:
     def _choose(self, logits: np.ndarray, seen: Observation) -> np.ndarray:
         if self.settings.decoding == "greedy":
             return logits > 0
-        chances = expit(logits / self.settings.temperature)
+        chances = scipy.special.expit(logits / self.settings.temperature)
         # With two answers, the nucleus is the likelier one alone once that reaches top_p.
         settled = np.maximum(chances, 1 - chances) >= self.settings.top_p
         return np.where(settled, logits > 0, seen.uniforms() < chances)

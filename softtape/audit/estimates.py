@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import special
+import scipy
 
 ALPHA = 0.05
 POWER = 0.8
@@ -170,17 +170,20 @@ class TTest:
 
     def estimate(self, n: int) -> Estimate:
         """Return the mean with the interval that this test inverts."""
-        reach = float(special.stdtrit(self.degrees_of_freedom, 1 - ALPHA / 2)) * self.standard_error
+        reach = (
+            float(scipy.special.stdtrit(self.degrees_of_freedom, 1 - ALPHA / 2))
+            * self.standard_error
+        )
         return Estimate(self.mean, self.mean - reach, self.mean + reach, n)
 
     @property
     def p_value(self) -> float:
         statistic = abs(self.mean) / max(self.standard_error, _ROUNDING_BPS)
-        return float(2 * special.stdtr(self.degrees_of_freedom, -statistic))
+        return float(2 * scipy.special.stdtr(self.degrees_of_freedom, -statistic))
 
     def detectable(self, alpha: float) -> float:
         """The true mean that a two-sided test at level `alpha` finds four times in five."""
-        quantiles = special.stdtrit(self.degrees_of_freedom, [1 - alpha / 2, POWER])
+        quantiles = scipy.special.stdtrit(self.degrees_of_freedom, [1 - alpha / 2, POWER])
         return float(quantiles.sum() * self.standard_error)
 
 

@@ -1,5 +1,6 @@
 """The command line: flags in, text out. Only the chosen workflow is imported, and no torch yet."""
 
+import gc
 import os
 import pkgutil
 import re
@@ -88,7 +89,11 @@ def parse(arguments: list[str]) -> tuple[str, dict[str, Any]]:
 
 
 def workflow_of(command: str) -> Any:
-    return pkgutil.resolve_name(COMMANDS[command].workflow)
+    gc.disable()  # Imports leave little garbage, and seeking it takes a sixth of their time.
+    try:
+        return pkgutil.resolve_name(COMMANDS[command].workflow)
+    finally:
+        gc.enable()
 
 
 def presets(command: str) -> dict[str, Path]:

@@ -1,15 +1,19 @@
-"""An exchange's sessions and their regular minutes, from exchange_calendars."""
+"""An exchange's sessions and their regular minutes, from exchange_calendars.
+
+That library and pandas take most of a second to import, so they load when a calendar is needed.
+"""
 
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import exchange_calendars
 import numpy as np
-import pandas as pd
 
 from softtape.errors import require
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 MINUTE_US = 60_000_000
 _EDGES = ["open", "break_start", "break_end", "close"]
@@ -70,6 +74,8 @@ class Sessions:
 
 def calendar_name(calendar: str) -> str:
     """Resolve a calendar's name or alias, in any letter case: nasdaq gives XNYS."""
+    import exchange_calendars
+
     known = {name.upper(): name for name in exchange_calendars.get_calendar_names()}
     require(
         calendar.upper() in known,
@@ -87,7 +93,7 @@ def session_minutes(calendar: str, first: date, last: date) -> Sessions:
     """
     name = calendar_name(calendar)
     zone, schedule = _schedule(name, first.year, last.year)
-    schedule = schedule.loc[pd.Timestamp(first) : pd.Timestamp(last)]
+    schedule = schedule.loc[str(first) : str(last)]
     edges = schedule[_EDGES].apply(lambda edge: edge.fillna(schedule["close"]))
     return Sessions(
         calendar=name,
@@ -107,12 +113,15 @@ def sessions_around(calendar: str, first_minute: int, last_minute: int) -> Sessi
 def first_guessed_date(calendar: str, first: date, last: date) -> date | None:
     """Return the first session between two dates that lies beyond the calendar's known years."""
     _, schedule = _schedule(calendar_name(calendar), first.year, last.year)
-    days = schedule.loc[pd.Timestamp(first) : pd.Timestamp(last)]
+    days = schedule.loc[str(first) : str(last)]
     return next((day.date() for day in days.index[days["guessed"].astype(bool)]), None)
 
 
 @lru_cache(maxsize=32)
-def _schedule(name: str, first_year: int, last_year: int) -> tuple[str, pd.DataFrame]:
+def _schedule(name: str, first_year: int, last_year: int) -> tuple[str, "pd.DataFrame"]:
+    import exchange_calendars
+    import pandas as pd
+
     # Whole years, so that nearby requests share one calendar: building it is slow.
     start, end = pd.Timestamp(first_year, 1, 1), pd.Timestamp(last_year, 12, 31)
     try:
@@ -122,12 +131,17 @@ def _schedule(name: str, first_year: int, last_year: int) -> tuple[str, pd.DataF
     return str(exchange.tz), _marked(exchange)
 
 
-def _marked(exchange: Any) -> pd.DataFrame:
+def _marked(exchange: Any) -> "pd.DataFrame":
     early = exchange.schedule.index.isin(exchange.early_closes)
     return exchange.schedule.assign(early=early, guessed=False)
 
 
-def _beyond_bounds(name: str, start: pd.Timestamp, end: pd.Timestamp) -> tuple[str, pd.DataFrame]:
+def _beyond_bounds(
+    name: str, start: "pd.Timestamp", end: "pd.Timestamp"
+) -> tuple[str, "pd.DataFrame"]:
+    import exchange_calendars
+    import pandas as pd
+
     kind = type(exchange_calendars.get_calendar(name))
     lowest, highest = kind.bound_min() or start, kind.bound_max() or end
     year = pd.Timedelta(days=365)

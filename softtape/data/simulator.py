@@ -13,8 +13,7 @@ from typing import Any, Literal
 
 import numpy as np
 import polars as pl
-from scipy.signal import lfilter
-from scipy.special import softmax
+import scipy
 
 from softtape.data.bars import Bars
 from softtape.data.calendars import session_minutes
@@ -127,7 +126,9 @@ def _drift_moves(truth: Simulation, market: np.ndarray, rng: np.random.Generator
     # Each day's drift starts afresh from its stationary distribution.
     innovations = rng.standard_normal(market.shape[:2])
     innovations[:, 1:] *= np.sqrt(1 - truth.persistence**2)
-    drift = lfilter([DRIFT_SHARE * truth.signal], [1, -truth.persistence], innovations)
+    drift = DRIFT_SHARE * truth.signal * innovations
+    for minute in range(1, MINUTES):
+        drift[:, minute] += truth.persistence * drift[:, minute - 1]
     return level * (noise + drift[..., None] / _TICKS)
 
 
@@ -188,7 +189,9 @@ def _regime_filter(returns: np.ndarray, truth: Simulation, interval: int) -> np.
     for minute, profile in enumerate(noise_profile()[: returns.shape[1]]):
         stds = truth.minute_noise * profile * REGIME_NOISE
         surprises = (returns[:, minute, None] - trend[:, None] * truth.responses) / stds
-        chances = softmax(np.log(chances / stds) - surprises**2 / 2, axis=1) @ switching
+        chances = (
+            scipy.special.softmax(np.log(chances / stds) - surprises**2 / 2, axis=1) @ switching
+        )
         trend += truth.trend_weight * (returns[:, minute] - trend)
         drifts[:, minute] = trend * (chances @ multiples) / interval
     return drifts

@@ -1,14 +1,14 @@
 """The study's charts, drawn from the content of results.json."""
 
 from collections.abc import Mapping
-from typing import Any
-
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from typing import TYPE_CHECKING, Any
 
 from softtape.audit.estimates import Estimate
 from softtape.report.forest import forest_plot
 from softtape.report.style import BLUE, GREEN, GREY, INK, ORANGE, PURPLE, RED, SKY, new_figure
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 Contrast = Mapping[str, Any]
 
@@ -37,7 +37,7 @@ def estimate(comparison: Contrast) -> Estimate:
     return Estimate(comparison["median"], comparison["low"], comparison["high"], comparison["n"])
 
 
-def by_family(comparisons: Mapping[str, Mapping[str, Contrast]], axis_label: str) -> Figure:
+def by_family(comparisons: Mapping[str, Mapping[str, Contrast]], axis_label: str) -> "Figure":
     """A row for each family, and in it a dot for each arm or rule."""
     names = next(iter(comparisons.values()))
     series = {name: [estimate(row[name]) for row in comparisons.values()] for name in names}
@@ -45,7 +45,9 @@ def by_family(comparisons: Mapping[str, Mapping[str, Contrast]], axis_label: str
     return forest_plot(list(comparisons), series, axis_label=axis_label, colours=colours)
 
 
-def loss_by_round(losses: Mapping[str, Mapping[str, list[float]]]) -> Figure:
+def loss_by_round(losses: Mapping[str, Mapping[str, list[float]]]) -> "Figure":
+    from matplotlib.ticker import MaxNLocator
+
     figure, grid = new_figure(3, 3, height=6.2, sharex=True, sharey=True)
     for axes, (family, arms) in zip(grid.flat, losses.items(), strict=True):
         for arm, style in _LINES.items():
@@ -60,7 +62,7 @@ def loss_by_round(losses: Mapping[str, Mapping[str, list[float]]]) -> Figure:
     return figure
 
 
-def budget(rows: list[dict[str, Any]]) -> Figure:
+def budget(rows: list[dict[str, Any]]) -> "Figure":
     figure, axes = new_figure(height=3.4)
     samples = [row["samples"] for row in rows]
     parts = {

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
+import scipy
 
 from softtape.dealer.exact import backup
 from softtape.dealer.market import Markets
@@ -50,7 +50,7 @@ class State:
 
 
 def exact_actor(log_policy: np.ndarray, q: np.ndarray, step_size: Any) -> np.ndarray:
-    return softmax(log_policy + step_size * q, axis=-1)
+    return scipy.special.softmax(log_policy + step_size * q, axis=-1)
 
 
 def sample_average(experience: DealerExperience) -> np.ndarray:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import softmax
+import scipy
 
 from softtape.dealer.settings import NOMINAL, PARAMETERS, STRESSES, DealerMarket
 
@@ -45,7 +45,8 @@ def build(parameters: Mapping[str, np.ndarray], discount: float) -> Markets:
         np.zeros_like(tilt),
         np.where(inventory < 2, level - tilt, -np.inf),
     ]
-    sells, waits, buys = softmax(np.stack(log_odds), axis=0)  # each (market, state, action)
+    # Each is (market, state, action).
+    sells, waits, buys = scipy.special.softmax(np.stack(log_odds), axis=0)
 
     change = INVENTORY - inventory[..., None]  # (state, 1, next state)
     inventory_moves = sum(

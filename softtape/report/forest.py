@@ -1,15 +1,17 @@
 """A forest plot: a row for each arm, and in it a dot and an interval for each measure."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from softtape.audit.estimates import Estimate
 from softtape.report.blocks import short_names
 from softtape.report.style import INK, PALETTE, legend_above, new_figure
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 _MARKERS = "osD^v"
 
@@ -21,7 +23,7 @@ def forest_plot(
     axis_label: str,
     colours: Sequence[str] = PALETTE,
     null: float = 0,
-) -> Figure:
+) -> "Figure":
     """Each series holds one estimate for each label. A line marks `null`."""
     figure, axes = new_figure(height=1.1 + len(labels) * (0.16 + 0.13 * len(series)))
     gap = 0.72 / len(series)
@@ -38,7 +40,7 @@ def forest_plot(
     return figure
 
 
-def draw_estimates(axes: Axes, rows: Mapping[Any, Estimate], colour: str, **look: Any) -> None:
+def draw_estimates(axes: "Axes", rows: Mapping[Any, Estimate], colour: str, **look: Any) -> None:
     """Draw a dot and an interval at each height. `look` styles the dots."""
     values = np.array([(e.mean, e.low, e.high) for e in rows.values()], dtype=float)
     means, lows, highs = values.reshape(-1, 3).T
@@ -47,7 +49,7 @@ def draw_estimates(axes: Axes, rows: Mapping[Any, Estimate], colour: str, **look
     axes.plot(means, list(rows), color=colour, zorder=4, **dots)
 
 
-def label_rows(axes: Axes, labels: Sequence[str], *, shaded: bool = True) -> None:
+def label_rows(axes: "Axes", labels: Sequence[str], *, shaded: bool = True) -> None:
     """Name the rows at y = 0, 1, ... from the top down, and shade every other one."""
     for row in range(1, len(labels), 2) if shaded else ():
         axes.axhspan(row - 0.5, row + 0.5, color=INK, alpha=0.035, linewidth=0)

@@ -1,18 +1,19 @@
-"""The look that all figures share, and how a figure becomes a file. Nothing here uses pyplot."""
+"""The look that all figures share, and how a figure becomes a file. Nothing here uses pyplot.
+
+matplotlib loads when the first figure is made, since most commands can answer without one.
+"""
 
 import io
 import warnings
 from collections.abc import Sequence
-from typing import Any, Literal
-
-from matplotlib import rc_context, ticker
-from matplotlib.artist import Artist
-from matplotlib.figure import Figure
-from matplotlib.layout_engine import ConstrainedLayoutEngine
-from matplotlib.text import Text
+from typing import TYPE_CHECKING, Any, Literal
 
 from softtape.errors import printable
 from softtape.report.blocks import short_names
+
+if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.figure import Figure
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"
@@ -35,11 +36,13 @@ _SAVING: Any = {
 
 def new_figure(
     rows: int = 1, columns: int = 1, *, width: float = WIDTH, height: float = 3.0, **subplots: Any
-) -> tuple[Figure, Any]:
+) -> tuple["Figure", Any]:
     """A figure and its axes, shaped as `Figure.subplots` gives them. Sizes are in inches.
 
     A figure with one column of axes is laid out again for phones; a wider one scrolls there.
     """
+    from matplotlib.figure import Figure
+
     figure = Figure(figsize=(width, height), layout="constrained")
     grid = figure.subplots(rows, columns, **subplots)
     for axes in figure.axes:
@@ -54,7 +57,7 @@ def new_figure(
     return figure, grid
 
 
-def legend_above(figure: Figure, *, columns: int = 3) -> None:
+def legend_above(figure: "Figure", *, columns: int = 3) -> None:
     """One entry for each distinct label in the figure."""
     entries: dict[str, Artist] = {}
     for axes in figure.axes:
@@ -85,13 +88,17 @@ def line_looks(names: Sequence[str]) -> dict[str, dict[str, str]]:
     }
 
 
-def label_lines(figure: Figure, names: Sequence[str]) -> None:
+def label_lines(figure: "Figure", names: Sequence[str]) -> None:
     """Add the legend for `line_looks`, in as many columns as fit a phone."""
     legend_above(figure, columns=3 if max(map(len, names)) <= 13 else 2)
 
 
-def render(figure: Figure, *kinds: Literal["svg", "pdf"]) -> list[bytes]:
+def render(figure: "Figure", *kinds: Literal["svg", "pdf"]) -> list[bytes]:
     """Give the same bytes for the same figure, with every label drawn as it is written."""
+    from matplotlib import rc_context, ticker
+    from matplotlib.layout_engine import ConstrainedLayoutEngine
+    from matplotlib.text import Text
+
     for text in figure.findobj(Text):
         text.set(text=printable(text.get_text()), parse_math=False, usetex=False)
     for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
@@ -108,7 +115,7 @@ def render(figure: Figure, *kinds: Literal["svg", "pdf"]) -> list[bytes]:
         return [_saved(figure, kind) for kind in kinds]
 
 
-def _saved(figure: Figure, kind: str) -> bytes:
+def _saved(figure: "Figure", kind: str) -> bytes:
     file, undated = io.BytesIO(), {"Date" if kind == "svg" else "CreationDate": None}
     figure.savefig(file, format=kind, metadata=undated)
     return file.getvalue()

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.special import expit
+import scipy
 
 from softtape.agent.builder import PolicyBuilder
 from softtape.agent.policies import ModelPolicy
@@ -179,7 +179,7 @@ def _choose(
     (prompt,), (margin,) = policy.margins(question, offered, [(seen, None)], usual)
     if np.isnan(margin):
         return None
-    return prompt, offered[0] if margin > 0 else offered[1], float(expit(abs(margin)))
+    return prompt, offered[0] if margin > 0 else offered[1], float(scipy.special.expit(abs(margin)))
 
 
 def _write(

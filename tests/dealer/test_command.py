@@ -56,7 +56,7 @@ def test_an_interrupted_run_resumes_to_the_same_bytes(finished, tmp_path, monkey
             raise OSError("No space left on device")
         return batch(self, step)
 
-    monkeypatch.setattr(dealer, "_CHECKPOINT_EVERY", 3)
+    monkeypatch.setattr("softtape.dealer.jobs._CHECKPOINT_EVERY", 3)
     monkeypatch.setattr(Rounds, "batch", failing_once)
     assert command(tmp_path) == 2
     assert command(tmp_path) == 0

@@ -91,6 +91,24 @@ assert "torch" not in sys.modules
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
 
 
+def test_help_loads_no_slow_library_and_an_audit_without_a_report_no_matplotlib(bars, tmp_path):
+    run("eval", "--bars", bars, "--rule=coin", "--mirror=0", "--out", tmp_path)
+    program = f"""
+import contextlib, sys
+from softtape.cli import COMMANDS, main
+for command in COMMANDS:
+    with contextlib.suppress(SystemExit):
+        main([*command.split(), "--help"])
+slow = {{"torch", "pandas", "matplotlib", "exchange_calendars", "scipy.special", "scipy.signal"}}
+assert not slow & sys.modules.keys(), slow & sys.modules.keys()
+assert main(["audit", {str(tmp_path)!r}]) == 0
+assert "matplotlib" not in sys.modules
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, check=False)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count(b"usage: softtape") == len(COMMANDS)
+
+
 @pytest.mark.parametrize(
     ("script", "usage"), [(["train.py", "encoder"], "train encoder"), (["eval.py"], "eval")]
 )

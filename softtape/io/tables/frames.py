@@ -1,11 +1,12 @@
 """Open what already has typed columns: a pandas or polars frame, or Parquet."""
 
 import re
+import sys
+from abc import ABC
 from collections.abc import Iterable, Iterator
-from typing import IO, Any, TypeAlias
+from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
-import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -13,12 +14,24 @@ import pyarrow.parquet as pq
 from softtape.errors import SofttapeError
 from softtape.io.tables.table import BLOCK_CELLS, LINE, SourceTable, check_width
 
-Frame: TypeAlias = pd.DataFrame | pl.DataFrame | pl.LazyFrame
+if TYPE_CHECKING:
+    from pandas import DataFrame as PandasFrame
+else:
+
+    class PandasFrame(ABC):  # noqa: B024
+        """Stands for pandas.DataFrame, which is slow to import. Whoever has one has imported it."""
+
+        @classmethod
+        def __subclasshook__(cls, kind):
+            return issubclass(kind, getattr(sys.modules.get("pandas"), "DataFrame", ()))
+
+
+Frame: TypeAlias = PandasFrame | pl.DataFrame | pl.LazyFrame
 
 
 def frame_table(frame: Frame, name: str) -> SourceTable:
     """Open a frame, whose rows count from 0. A pandas index becomes the first columns."""
-    if isinstance(frame, pd.DataFrame):
+    if isinstance(frame, PandasFrame):
         index, unnamed = frame.index, frame.index.names == [None]
         levels = [
             (f"level_{place}" if label is None else label, index.get_level_values(place))
@@ -55,7 +68,8 @@ def parquet_table(stream: IO[bytes], name: str) -> SourceTable:
     return SourceTable(name=name, names=next(blocks), blocks=blocks)
 
 
-def _from_pandas(column: pd.Series | pd.Index) -> pl.Series:
+def _from_pandas(column: Any) -> pl.Series:
+    """From a pandas series or index."""
     try:
         # The copy keeps the caller's later changes out of what was read.
         cells = pa.array(column.copy(deep=True), from_pandas=True)

@@ -4,15 +4,17 @@ import json
 import re
 from dataclasses import replace
 from itertools import chain
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
-import pandas as pd
 import polars as pl
 
 from softtape.errors import SofttapeError, require
 from softtape.io.memory import require_memory
 from softtape.io.tables.frames import frame_table
 from softtape.io.tables.table import LINE, HeaderTest, NoTableError, SourceTable
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 MAX_JSON_BYTES = 10**9
 _START = re.compile(r'\ufeff?\s*(\[?\s*\{\s*["}]|\[\s*[][])')
@@ -56,8 +58,10 @@ def _parse(text: str, name: str, line: int) -> Any:
         raise SofttapeError(f"{name}, line {line:,} is cut-off or invalid JSON: {why}.") from error
 
 
-def _frame_of(document: Any, name: str, is_header: HeaderTest) -> pd.DataFrame:
+def _frame_of(document: Any, name: str, is_header: HeaderTest) -> "pd.DataFrame":
     """Lay out any shape that pandas writes, or the one table in a vendor's reply."""
+    import pandas as pd
+
     if isinstance(document, list):
         keys = set(chain.from_iterable(row for row in document if isinstance(row, dict)))
         require_memory(24 * len(keys) * len(document), f"Reading {name}", _WAY_ON)

@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
-from matplotlib.axes import Axes
 
 from softtape.agent.trace import DecisionTrace
 from softtape.audit.decisions import Arm
@@ -29,6 +28,9 @@ from softtape.report.style import (
     legend_above,
     new_figure,
 )
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _WORDS_SHOWN, _MOST_WORDS_ALONG = 6, 40
 _CURVES = {
@@ -149,7 +151,7 @@ def stock_day(decisions: pl.DataFrame, seen: DecisionTrace) -> list[Block]:
     return [Plot("stock_day", figure, caption)]
 
 
-def _write_words(axes: Axes, weights: np.ndarray, words: Sequence[str]) -> None:
+def _write_words(axes: "Axes", weights: np.ndarray, words: Sequence[str]) -> None:
     """`weights` are one token's, (step, word)."""
     for step in range(0, len(weights), math.ceil(len(weights) / _MOST_WORDS_ALONG)):
         word, ink = words[weights[step].argmax()], min(1, 0.4 + float(weights[step].max()))

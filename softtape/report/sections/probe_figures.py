@@ -1,14 +1,17 @@
 """The scorecard's figures: learning curves, the states' spectrum, and a map of the states."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
-from matplotlib.axes import Axes
 
 from softtape.probes.scores import ALL_LABELS, Probed
 from softtape.report.blocks import Block, Plot, shortened
 from softtape.report.style import BLUE, GREY, INK, PALETTE, legend_above, new_figure
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _GROUPS = ("forecast", "describe")
 _LINES = {"encoder": "-", "untrained": "--", "baseline": ":"}
@@ -109,7 +112,7 @@ def state_map(probed: Probed) -> list[Block]:
     ]
 
 
-def _draw_prices(axes: Axes, probed: Probed, moment: int, colour: str) -> None:
+def _draw_prices(axes: "Axes", probed: Probed, moment: int, colour: str) -> None:
     at, days = probed.task.test, probed.test
     row, end = at.rows[moment], at.ends[moment]
     minutes = np.arange(max(0, end - _SHOWN_MINUTES), end + 1)

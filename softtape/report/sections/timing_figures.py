@@ -1,10 +1,9 @@
 """The figures of a timing report. Each function gives no plot when there is nothing to draw."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 import polars as pl
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
-from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from softtape.audit.arms import Findings
 from softtape.audit.results import Audit
@@ -24,6 +23,9 @@ from softtape.report.style import (
     line_looks,
     new_figure,
 )
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _UNIT = "bps per stock-day"
 _FLOW = {"scored": BLUE, "always_long": GREEN, "always_flat": ORANGE, "too_few_valid": PURPLE}
@@ -92,6 +94,8 @@ def nulls(findings: Findings) -> list[Plot]:
 
 
 def flow(findings: Findings) -> list[Plot]:
+    from matplotlib.ticker import PercentFormatter
+
     flows = {name: audit.flow for name, audit in drawn(findings).items()}
     if not flows:
         return []
@@ -116,6 +120,8 @@ def flow(findings: Findings) -> list[Plot]:
 
 def accumulation(findings: Findings) -> list[Plot]:
     """Draw the deciding score as it builds up, so that a score owed to one date shows as a step."""
+    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+
     audits = {name: audit for name, audit in drawn(findings).items() if audit.flow.dates > 1}
     if not audits:
         return []
@@ -150,7 +156,9 @@ def responses(findings: Findings) -> list[Plot]:
     return [Plot("responses", _response_figure(audits), caption)]
 
 
-def _response_figure(audits: dict[str, Audit]) -> Figure:
+def _response_figure(audits: dict[str, Audit]) -> "Figure":
+    from matplotlib.ticker import PercentFormatter
+
     figure, (upper, lower) = new_figure(2, height=4.3 + 0.1 * len(audits))
     looks = line_looks(list(audits))
     for name, audit in audits.items():

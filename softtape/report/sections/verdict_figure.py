@@ -1,6 +1,6 @@
 """The one figure under the answer: each score beside zero, and beside what could be detected."""
 
-from matplotlib.axes import Axes
+from typing import TYPE_CHECKING
 
 from softtape.audit.arms import Findings
 from softtape.audit.estimates import Estimate
@@ -11,6 +11,9 @@ from softtape.report.forest import draw_estimates, label_rows
 from softtape.report.sections.subjects import score_label
 from softtape.report.sections.timing_figures import drawn
 from softtape.report.style import BLUE, GREY, INK, ORANGE, RED, legend_above, new_figure
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _LOOKS = {
     "positive": (BLUE, "o", "skill"),
@@ -57,13 +60,13 @@ def verdict_figure(findings: Findings) -> list[Plot]:
     return [Plot("forest", figure, f"Means and 95% intervals. {caption}")]
 
 
-def _judged(axes: Axes, row: int, score: Estimate, kind: str) -> None:
+def _judged(axes: "Axes", row: int, score: Estimate, kind: str) -> None:
     colour, marker, label = _LOOKS.get(kind, (INK, "o", kind))
     face = colour if kind in _LOOKS else "white"
     look = {"marker": marker, "markersize": 6, "markerfacecolor": face, "label": label}
     draw_estimates(axes, {row: score}, colour, **look)
 
 
-def _band(axes: Axes, row: int, size: float | None) -> None:
+def _band(axes: "Axes", row: int, size: float | None) -> None:
     if size:
         axes.barh(row, 2 * size, 0.66, left=-size, color=_BAND, label="easily missed", zorder=1)
