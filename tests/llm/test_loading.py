@@ -3,6 +3,7 @@
 import json
 import shutil
 import socket
+import sys
 import tomllib
 from importlib import metadata
 from pathlib import Path
@@ -37,6 +38,21 @@ def logits_and_slopes(model):
             growing_prompts(2, tokens=True), tokens.requires_grad_()
         )
     return logits.detach(), torch.autograd.grad(logits.sum(), tokens)[0]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize(("dtype", "is_mapped"), [(torch.float32, True), (torch.bfloat16, False)])
+def test_a_checkpoint_is_not_held_in_memory_beside_its_converted_weights(
+    tiny_folder, tmp_path, dtype, is_mapped
+):
+    folder, mapped = shutil.copytree(tiny_folder("llama"), tmp_path / "model"), set()
+
+    def look(*_):
+        mapped.add(str(folder / "model.safetensors") in Path("/proc/self/maps").read_text())
+
+    with nn.modules.module.register_module_parameter_registration_hook(look):
+        load(folder, dtype=dtype)
+    assert any(mapped) == is_mapped
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 """Loading a network's weights: trained or random, on one device or several, whole or quantized."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
@@ -55,9 +57,11 @@ def load_network(
     kind = AutoModelForImageTextToText if sees_pictures(config) else AutoModelForCausalLM
     if not random:
         _keep_off_the_hub(config, where)
-        network, report = kind.from_pretrained(
-            name, config=config, output_loading_info=True, **_options(where), **source
-        )
+        is_used_as_stored = (where.device.type, where.dtype) == ("cpu", config.dtype)
+        with nullcontext() if is_used_as_stored and not where.quantize else _without_mapping():
+            network, report = kind.from_pretrained(
+                name, config=config, output_loading_info=True, **_options(where), **source
+            )
         missing = sorted(report["missing_keys"])
         require(not missing, f"its checkpoint lacks {len(missing)} weights, such as {missing[:1]}.")
     elif where.device_map or where.quantize or where.hub_kernels:
@@ -78,6 +82,21 @@ def load_network(
     if where.device.type == "cuda" and not where.hub_kernels:
         _warn_of_slow_kernels(network)
     return network.eval().requires_grad_(False)
+
+
+@contextmanager
+def _without_mapping() -> Iterator[None]:
+    """Have transformers read one weight at a time, as it does on Windows.
+
+    The pages of a mapped file stay in memory beside the converted weights until all are loaded.
+    """
+    library: Any = transformers.modeling_utils
+    safe_open = library.safe_open
+    library.safe_open = lambda *args, **more: safe_open(*args, **more | {"backend": "pread"})
+    try:
+        yield
+    finally:
+        library.safe_open = safe_open
 
 
 def _options(where: Placement) -> dict[str, Any]:
