@@ -1,7 +1,7 @@
 """The examples that the adapter trains on. An example is one decision on a training date.
 
 Whatever no training step changes is computed once: labels, facts, the probe's forecasts and a
-frozen encoder's states. A step only gathers rows.
+frozen encoder's states. During a fit they stay on the device, and a step only gathers rows there.
 """
 
 import copy
@@ -18,6 +18,7 @@ from softtape.data.panel import OPEN, Panel
 from softtape.data.splits import SplitSettings
 from softtape.errors import SofttapeError, require
 from softtape.flags import settings_from
+from softtape.llm.local.memory import room
 from softtape.llm.prompt import Picture, Prompt
 from softtape.prompts.builder import PromptBuilder, ViewSettings
 from softtape.prompts.observation import Observation, draw_decisions, lone_observation
@@ -30,6 +31,7 @@ from softtape_encoder.encoder import Encoder, OwnEncoder, as_array
 from softtape_encoder.loading import load_encoder
 
 _MOST_EXAMPLES = 1_000_000  # unless the probe is to be fitted on more
+_HELD_SHARE = 0.25  # of a GPU's room. Larger tables stay on the host.
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -146,21 +148,47 @@ class AdapterDataModule(StepData):
         self.neutral_label = 0.0 if settings.labels is None else self.train.labels.mean().item()
         self.fact_scales = fit_fact_scales(self.facts, self.train.facts)
         self.probe = self.fit_probe()
+        self._held = self._on_host = self._tables(self.train)
+
+    def setup(self, stage: str) -> None:
+        """Move the tables to the Trainer's GPU, unless workers read them, which cannot reach it."""
+        if stage == "fit" and self.trainer and not (self.workers and self.needs_workers):
+            device = self.trainer.strategy.root_device
+            size = sum(table.nbytes for table in self._on_host.values())
+            if size < _HELD_SHARE * (room(device) or 0):
+                self._held = {name: table.to(device) for name, table in self._on_host.items()}
+
+    def teardown(self, stage: str) -> None:
+        self._held = self._on_host
+
+    @property
+    def needs_workers(self) -> bool:
+        """Whether a step takes more than gathering: prompts that vary, or an encoder's inputs."""
+        return self.prompts.see != "none" or self.settings.unfreeze_encoder
 
     def batch(self, step: int) -> Batch:
         seed, available = (self.seed, 2, step), len(self.train.rows)
         size = self.settings.batch_size
         chosen = np.random.default_rng(seed).choice(available, size, replace=size > available)
-        return self._gather(self.train, chosen, seed)
+        return self._gather(self.train, self._held, chosen, seed)
 
     def validation_batches(self) -> list[Batch]:
         chosen = np.arange(self.settings.validation_examples) % len(self.validation.rows)
-        return [self._gather(self.validation, chosen, (self.seed, 3, 0))]
+        tables = self._tables(self.validation)
+        return [self._gather(self.validation, tables, chosen, (self.seed, 3, 0))]
 
     def first_examples(self, count: int) -> Batch:
         """A few training examples, which every device gets whole."""
         chosen = np.arange(min(count, len(self.train.rows)))
-        return self._gather(self.train, chosen, (self.seed,), shared=False)
+        return self._gather(self.train, self._on_host, chosen, (self.seed,), shared=False)
+
+    def longest_batch(self) -> Batch:
+        """The step that takes the most memory: the last decisions of the longest days."""
+        days, size = self.split.train, self.settings.batch_size
+        counts = self._decisions_in(days)
+        rows = np.resize(np.flatnonzero(counts == counts.max()), size)
+        last = self._measured(days, rows, counts[rows] * self.prompts.interval)
+        return self._gather(last, self._tables(last), np.arange(size), (self.seed,))
 
     def fit_probe(self, encoder: Encoder | None = None) -> Probe:
         """A probe on the states that were computed at the start, or on this `encoder`'s."""
@@ -178,9 +206,12 @@ class AdapterDataModule(StepData):
         means, stds = np.array(list(self.fact_scales.values())).T
         return torch.from_numpy((facts - means) / stds).float()
 
+    def _decisions_in(self, days: Panel) -> np.ndarray:
+        return np.maximum((days.lengths - self.horizon) // self.prompts.interval, 0)
+
     def _examples(self, days: Panel, needed: int, stream: int) -> Examples:
         interval, settings = self.prompts.interval, self.settings
-        counts = np.maximum((days.lengths - self.horizon) // interval, 0)
+        counts = self._decisions_in(days)
         require(
             counts.sum() >= 2,
             f"Too few days have room for a decision after {interval} minutes and a horizon of "
@@ -188,11 +219,13 @@ class AdapterDataModule(StepData):
         )
         count = min(max(needed, settings.probe_examples), counts.sum())
         rows, steps = draw_decisions(counts, count, np.random.default_rng([self.seed, stream]))
-        ends = (steps + 1) * interval
-        if settings.labels is None:
+        return self._measured(days, rows, (steps + 1) * interval)
+
+    def _measured(self, days: Panel, rows: np.ndarray, ends: np.ndarray) -> Examples:
+        if self.settings.labels is None:
             labels = change_bps(days, rows, ends, ends + self.horizon)
         else:
-            labels = own_labels(settings.labels, days.prices, rows, ends, self.horizon)
+            labels = own_labels(self.settings.labels, days.prices, rows, ends, self.horizon)
         return Examples(
             days=days,
             rows=rows,
@@ -202,8 +235,23 @@ class AdapterDataModule(StepData):
             facts=measure_facts(self.facts, days.prices, rows, ends),
         )
 
+    def _tables(self, examples: Examples) -> dict[str, torch.Tensor]:
+        """What a step needs on the device, with a row for each example."""
+        return {
+            "states": examples.states,
+            "labels": examples.labels,
+            "forecasts": self.probe(examples.states),
+            "facts": self.standardised(examples.facts),
+        }
+
     def _gather(
-        self, examples: Examples, chosen: np.ndarray, seed: tuple[int, ...], *, shared: bool = True
+        self,
+        examples: Examples,
+        tables: Mapping[str, torch.Tensor],
+        chosen: np.ndarray,
+        seed: tuple[int, ...],
+        *,
+        shared: bool = True,
     ) -> Batch:
         days, rows, ends = examples.days, examples.rows[chosen], examples.ends[chosen]
         inputs, minutes = None, slice(ends.max())
@@ -211,16 +259,17 @@ class AdapterDataModule(StepData):
             inputs = self.encoder.prepare(days.prices[rows, minutes], days.volumes[rows, minutes])
         shown = self._show(days, rows, ends, own_share(len(rows)) if shared else slice(None))
         prompts = [self.prompts.build(seen, [picture])[0] for seen, picture in shown]
-        states, labels = examples.states[chosen], examples.labels[chosen]
-        facts = self.standardised(examples.facts[chosen]).T.contiguous()
+        index = to_device(torch.from_numpy(chosen), tables["states"].device)
+        own = {name: table.index_select(0, index) for name, table in tables.items()}
+        host_facts = self.standardised(examples.facts[chosen]).numpy()
         return Batch(
             prompts=prompts * (len(chosen) // len(prompts)),
-            labels=labels,
-            excess=labels - self.neutral_label,
-            forecasts=self.probe(states),
-            facts=dict(zip(self.facts, facts, strict=True)),
-            host_facts=dict(zip(self.facts, facts.numpy(), strict=True)),
-            states=states,
+            labels=own["labels"],
+            excess=own["labels"] - self.neutral_label,
+            forecasts=own["forecasts"],
+            facts=dict(zip(self.facts, own["facts"].T, strict=True)),
+            host_facts=dict(zip(self.facts, host_facts.T, strict=True)),
+            states=own["states"],
             inputs=inputs,
             ends=torch.from_numpy(ends),
             seed=(*seed, 1),

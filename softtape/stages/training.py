@@ -218,7 +218,7 @@ class Finetuning(_Training):
             settings, batch_size=size, validation_examples=size, probe_examples=examples
         )
         job = replace(self, settings=short, logging=Logging())
-        channel = job.run(folder, runtime, *needed, callbacks=[watch])
+        channel = job.run(folder, runtime, *needed, callbacks=[_WorstStep(), watch])
         longer = settings.validation_examples / settings.batch_size
         return Trial(watch.scaled_to(settings, longer_validation=longer), channel)
 
@@ -291,6 +291,17 @@ def _wandb_media(channel: Channel) -> dict[str, Any]:
 def _shortened(settings: Any, **changes: Any) -> Any:
     steps = _TRIAL_STEPS if settings.steps else 0
     return replace(settings, steps=steps, check_every=_TRIAL_STEPS, **changes)
+
+
+class _WorstStep(Callback):
+    """Passes the longest prompts through the model, which a few random steps may never draw."""
+
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        data = trainer.datamodule
+        if data.needs_workers:  # Otherwise every step is alike.
+            tasks = phases_of(data.settings, grounded=False)[-1]
+            pl_module(data.longest_batch().to(pl_module.device), tasks)["loss"].backward()
+            pl_module.zero_grad()
 
 
 class _Stopwatch(Callback):

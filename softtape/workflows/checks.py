@@ -82,7 +82,7 @@ def check(settings: CheckSettings) -> Check:
         What was tried, and the estimates. Anything that fails raises a `SofttapeError`.
 
     Example:
-        >>> softtape.check(bars, model="Qwen/Qwen3.5-9B", finetune=dict(micro_batch=16))
+        >>> softtape.check(bars, model="Qwen/Qwen3.5-9B", see="chart")
     """
     require(not launcher_variables(), "A check runs in one process. Start it without a launcher.")
     if settings.out is not None:

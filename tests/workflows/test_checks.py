@@ -1,15 +1,18 @@
 """`softtape check`, a study's own cheap checks, and a channel behind vLLM."""
 
 import itertools
+import re
 from types import SimpleNamespace
 
 import polars as pl
 import pytest
+import torch
 from polars.testing import assert_frame_equal
 
 import softtape
 from softtape.cli import presets
 from softtape.llm.local.loading import shared_model
+from softtape.llm.local.prefix_cache import PrefixCachedLM
 from softtape.llm.settings import ModelSettings
 from softtape.runtime import Hardware, Runtime
 from tests.commands import TINY_ADAPTER, TINY_ENCODER, refusal, run
@@ -48,6 +51,21 @@ def test_a_check_scales_its_trial_to_the_study_and_writes_nothing(
         for part in ("Fast path: within", "Gradients: within", "rank_4", "top_words")
     )
     assert not (tmp_path / "out").exists()
+
+
+def test_a_check_finds_a_step_that_only_the_longest_prompts_overflow(flags, monkeypatch, capsys):
+    """A day has 23 decisions, so a few random steps never draw eight of its last."""
+    logits = PrefixCachedLM.logits
+
+    def limited(self, prompts, tokens=None):
+        lines = sum(len(re.findall(r"^[+-]\d", p.history, flags=re.MULTILINE)) for p in prompts)
+        if tokens is not None and tokens.requires_grad and lines >= 8 * 23:
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        return logits(self, prompts, tokens)
+
+    monkeypatch.setattr(PrefixCachedLM, "logits", limited)
+    given = ["--see=text", "--interval=10", "--finetune.micro_batch=8"]
+    assert "Out of memory" in refusal(capsys, "check", *flags, *given)
 
 
 def test_a_check_has_the_presets_of_a_study():

@@ -70,7 +70,14 @@ class Decoder:
         )
 
     def new_cache(self) -> Any:
-        return DynamicCache(config=self._config)
+        cache: Any = DynamicCache(config=self._config)
+        for layer in cache.layers:
+            # A recurrent layer would move its count of tokens itself, and wait for the GPU.
+            if hasattr(layer, "cumulative_length_linear"):
+                layer.cumulative_length_linear = to_device(
+                    layer.cumulative_length_linear, self._device
+                )
+        return cache
 
     def read(self, span: Span, cache: Any) -> torch.Tensor:
         """Add the span to the cache, and return its last token's state, (row, dimension)."""

@@ -140,7 +140,7 @@ class FrozenModel:
 
     def room(self) -> float | None:
         """The bytes that a pass may take now, or None off a CUDA GPU."""
-        return memory.room(self.device, len(getattr(self.network, "hf_device_map", ())) > 1)
+        return memory.room(self.device, spread=len(getattr(self.network, "hf_device_map", ())) > 1)
 
     def attach_peft(self, method: str, *, tokens: int, rank: int) -> nn.ParameterList:
         """Add a control's static tokens or LoRA for good, and return their weights in float32."""

@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_leaves
 USABLE_SHARE = 0.8
 
 
-def room(device: torch.device, spread: bool) -> float | None:
+def room(device: torch.device, *, spread: bool = False) -> float | None:
     """The bytes that a pass may take, on the fullest GPU of a `spread` model. Only CUDA says."""
     if device.type != "cuda":
         return None
@@ -40,7 +40,7 @@ def peak_bytes(work: Callable[[], object]) -> float:
 
 def rows_within(rows: float) -> int:
     """At least one, and a multiple of eight where there are as many, which suits a GPU's tiles."""
-    return int(rows // 8 * 8) or max(int(rows), 1)
+    return max(int(rows // 8 * 8) or int(rows), 1)
 
 
 class _Tally(TorchDispatchMode):
@@ -51,7 +51,8 @@ class _Tally(TorchDispatchMode):
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        result = func(*args, **(kwargs or {}))
+        with torch._C.DisableTorchFunction():  # A caller's mode has already seen this call.
+            result = func(*args, **(kwargs or {}))
         given = _storages((args, kwargs))
         for key, storage in _storages(result).items():
             if key not in given:

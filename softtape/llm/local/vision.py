@@ -17,6 +17,7 @@ import numpy as np
 import torch
 import transformers
 from PIL import Image
+from transformers import vision_utils
 
 from softtape.errors import require
 from softtape.llm.local.templates import ChatTemplate
@@ -73,7 +74,9 @@ class Vision(ABC):
         pixels = _PIXELS_AT_ONCE.get(self._network.device.type, 0)
         count = max(_PICTURES_AT_ONCE, pixels // self._side(len(pictures[0])) ** 2)
         outputs = [
-            self._network.model.get_image_features(**self.inputs(pictures[first : first + count]))
+            self._network.model.get_image_features(
+                **self._for_tower(pictures[first : first + count])
+            )
             for first in range(0, len(pictures), count)
         ]
         layers = zip(*(getattr(o, "deepstack_features", None) or () for o in outputs), strict=True)
@@ -81,6 +84,9 @@ class Vision(ABC):
             torch.cat([picture for output in outputs for picture in output.pooler_output]),
             [torch.cat([picture for part in layer for picture in part]) for layer in layers],
         )
+
+    def _for_tower(self, pictures: Sequence[np.ndarray]) -> dict[str, torch.Tensor]:
+        return self.inputs(pictures)
 
     def positions(self, ids: torch.Tensor, pictures: Sequence[np.ndarray]) -> torch.Tensor | None:
         """Position ids for whole prompts, or None where they simply count up."""
@@ -165,6 +171,24 @@ class _Qwen(Vision):
             return {}
         places = is_image[:, -embeddings.shape[1] :]
         return {"visual_pos_masks": places, "deepstack_visual_embeds": seen.deepstack}
+
+    def _for_tower(self, pictures: Sequence[np.ndarray]) -> dict[str, torch.Tensor]:
+        """The grids stay on the host, where the tower can read them without waiting for a GPU."""
+        tower, grids = self._network.model.visual, self._grids(pictures)
+        if tower.config._attn_implementation not in ("sdpa", "eager"):
+            return self.inputs(pictures)
+        indices, weights = vision_utils.get_vision_interpolation_indices_and_weights(
+            grids[:1],
+            tower.num_grid_per_side,
+            tower.interpolation_mode,
+            tower.interpolation_align_corners,
+            tower.spatial_merge_size,
+        )
+        places = vision_utils.get_vision_position_ids(grids[:1], tower.spatial_merge_size)
+        each = {"interp_indices": indices, "interp_weights": weights, "position_ids": places}
+        device = self._network.device
+        found = {name: to_device(one, device).repeat(len(grids), 1) for name, one in each.items()}
+        return self.inputs(pictures) | found | {"image_grid_thw": grids}
 
     def _grids(self, pictures: Sequence[np.ndarray]) -> torch.Tensor:
         side = len(pictures[0]) // self._network.config.vision_config.patch_size
