@@ -96,7 +96,8 @@ def pretraining(settings: Any, runtime: Runtime) -> Row:
 def model_rows(model: FrozenModel, settings: Any) -> Iterator[Row]:
     """The prefix cache, against one batched transformers pass over whole prompts."""
     interval, plain = settings.interval or 10, models.PlainModel(model, model.network)
-    days, size = models.stock_days(settings.micro_batch), settings.finetune.micro_batch
+    # The baseline keeps activations for whole prompts, so it has room for no more than these.
+    days, size = models.stock_days(settings.micro_batch or 64), settings.finetune.micro_batch or 32
     builder, seen = (
         models.prompt_builder("none", interval),
         busy_observation(days, interval, size, share=0.5),

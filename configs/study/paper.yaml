@@ -3,7 +3,6 @@ model: Qwen/Qwen3.5-9B
 chart_style: candles
 limit: null
 chart_size: 512
-micro_batch: 64
 pretrain:
   recipe: windows
   hidden: 256
@@ -18,7 +17,6 @@ finetune:
   grounding: 0
   objective: probe_then_returns
   batch_size: 256
-  micro_batch: 32
   learning_rate: 0.003
   steps: 2000
   check_every: 100

@@ -2,7 +2,6 @@
 model: Qwen/Qwen3.5-9B
 chart_style: candles
 limit: null
-micro_batch: 64
 simulation:
   symbols: 100
   dates: 300
@@ -20,7 +19,6 @@ finetune:
   grounding: 0
   objective: probe_then_returns
   batch_size: 256
-  micro_batch: 32
   learning_rate: 0.003
   steps: 2000
   check_every: 100

@@ -4,7 +4,6 @@ chart_style: candles
 limit: 1500
 decoding: sampled
 note_tokens: 64
-micro_batch: 64
 draws: 2000
 see: text
 arms:

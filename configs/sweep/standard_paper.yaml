@@ -4,7 +4,6 @@ model: Qwen/Qwen3.5-9B
 chart_style: candles
 decoding: sampled
 chart_size: 512
-micro_batch: 64
 arms:
   text: {see: text}
   chart: {see: chart}

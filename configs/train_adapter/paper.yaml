@@ -6,7 +6,6 @@ finetune:
   grounding: 0
   objective: probe_then_returns
   batch_size: 256
-  micro_batch: 32
   learning_rate: 0.003
   steps: 2000
   check_every: 100

@@ -1,7 +1,7 @@
 """The one loop that plays every policy: a batch of stock-days, a step at a time.
 
 In a long rollout each finished batch is a file, so a killed job loses only the one in flight.
-Processes take batches in turn, and share nothing but the folder.
+Processes take stock-days in turn, in batches of their own size, and share nothing but the folder.
 """
 
 import hashlib
@@ -145,7 +145,8 @@ def play_resumably(
     """Play the stock-days that `folder` lacks, and return the decisions of all of them."""
     left = panel.take(_unplayed(panel, _read_parts(folder, ["symbol", "date"])))
     runtime.barrier()  # All agree on what is left before anyone writes.
-    mine = list(batches(left, interval, batch_size))[runtime.rank :: runtime.size]
+    share = np.arange(len(left))[runtime.rank :: runtime.size]
+    mine = [share[rows] for rows in batches(left.take(share), interval, batch_size)]
     done = int(panel.decision_counts(interval).sum() - left.decision_counts(interval).sum())
     total = done + sum(int(left.decision_counts(interval)[rows].sum()) for rows in mine)
     with progress.bar(description, total, done=done) as advance:

@@ -48,7 +48,7 @@ if TYPE_CHECKING:
 
 _PARTS, _ANSWERS = "parts", "answers"  # folders of finished batches, and of a server's answers
 _RULE_REPLAYS = 20
-_PROBE_BATCH = 512
+_PROBE_BATCH, _USUAL_BATCH, _LARGEST_BATCH = 512, 32, 256
 _MOST_MIRRORED_DECISIONS = 5_000_000
 _LOW_ANSWER_MASS = 0.5
 # By default the reading check asks about this many decisions, for a quarter of the run's own cost.
@@ -73,8 +73,10 @@ class RolloutSettings(Settings):
     """How many decisions a model is questioned about, to check that it can read its input. Each
     takes eight questions. The default is up to 24, adding at most a quarter to the run's prompts.
     0 switches the check off."""
-    micro_batch: int = setting(32, resume_safe=True)
-    """How many stock-days a device plays through a model at once."""
+    micro_batch: int | None = setting(None, resume_safe=True)
+    """How many stock-days a device plays through a model at once. By default a CUDA GPU takes as
+    many as its free memory holds at the day's longest prompt, and any other device 32. A server
+    gets 32, or as many as its concurrency."""
     max_failures: int = setting(64, resume_safe=True)
     """Stop after this many failed decisions in a row."""
     retry_failed: bool = setting(False, resume_safe=True)
@@ -160,7 +162,7 @@ class Playing:
         """Ask for the day's last decision, which has the longest prompt, and time one at midday."""
         builder, server = self.builder(*needed), self.condition.server
         policy, facts = builder.unfitted_policy(runtime.with_hardware(self.hardware))
-        size = self.settings.micro_batch
+        size = self._batch_size(builder, policy, runtime)
         size = min(size, server.concurrency) if server.url else size
 
         def ask(count: int, **when: Any) -> tuple[Mapping[str, Any], float]:
@@ -181,7 +183,7 @@ class Playing:
 
     def _play(self, builder: PolicyBuilder, folder: Path, runtime: Runtime) -> None:
         policy, facts = builder.policy(runtime, folder / _ANSWERS)
-        is_rule = builder.prompts is None
+        is_rule, size = builder.prompts is None, self._batch_size(builder, policy, runtime)
         for text in texts_of(builder.notes, "understanding"):
             progress.remark(f"{self.name}: {text}")
 
@@ -199,7 +201,7 @@ class Playing:
                     days,
                     policy,
                     folder / _PARTS / part,
-                    batch_size=_PROBE_BATCH if is_rule else self.settings.micro_batch,
+                    batch_size=size,
                     max_failures=self.settings.max_failures,
                     runtime=runtime,
                     description=self.name + about,
@@ -220,6 +222,24 @@ class Playing:
         header |= {"replays": replays, "illustration": self.illustration}
         header["reading"] = reading and reading.to_dict()
         runtime.write(lambda: _store(folder, table, mirrored, dropped, header))
+
+    def _batch_size(self, builder: PolicyBuilder, policy: Policy, runtime: Runtime) -> int:
+        """A GPU's is found by trying two stock-days at their last decision."""
+        asked, server = self.settings.micro_batch, self.condition.server
+        if builder.prompts is None:
+            return _PROBE_BATCH
+        if server.url:
+            return asked or max(_USUAL_BATCH, server.concurrency)
+        from softtape.llm.local import memory
+
+        if asked or not (
+            room := memory.room(runtime.device, spread=bool(self.hardware.device_map))
+        ):
+            return asked or _USUAL_BATCH
+        notes = self.condition.note_tokens
+        seen = busy_observation(self.days, builder.interval, 2, share=1, note_tokens=notes)
+        each = memory.peak_bytes(lambda: policy(seen)) / len(seen)
+        return memory.rows_within(min(room / each, _LARGEST_BATCH))
 
     def _to_retry(self, folder: Path) -> list[Path]:
         return outage_marks(folder / _ANSWERS) if self.settings.retry_failed else []

@@ -1,5 +1,6 @@
 from dataclasses import replace
 from datetime import datetime
+from types import SimpleNamespace
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -114,3 +115,20 @@ def test_an_outage_stops_the_job_and_is_not_held_against_the_model(tmp_path):
     table = play_resumably(market(), failing_from(99), tmp_path, batch_size=1, **settings)
     assert len(calls) == 3 * 3
     assert table["action"].to_list() == [1] * 12
+
+
+def test_processes_with_batches_of_their_own_size_play_each_stock_day_once(tmp_path):
+    """Each GPU sizes its batches by its own free memory."""
+    panel, played = market(), []
+
+    def counted(seen):
+        played.extend(seen.keys.tolist() if seen.step == 0 else ())
+        return rule("last_up")(seen)
+
+    for rank, size in enumerate((3, 1)):
+        runtime = SimpleNamespace(rank=rank, size=2, barrier=lambda: None)
+        common = {"interval": 60, "seed": 0, "max_failures": 1, "description": ""}
+        play_resumably(
+            panel, counted, tmp_path / str(rank), batch_size=size, runtime=runtime, **common
+        )
+    assert len(played) == len(set(played)) == len(panel)
