@@ -25,7 +25,8 @@ def soft(rows=3):
 
 def assert_like_plain_passes(model, picture):
     reader, tokens = PrefixCachedLM(model), soft().requires_grad_()
-    reader.decide(growing_prompts(1))  # so that the cache has to grow
+    for step in (1, 2):  # so that the cache has to grow
+        reader.decide(growing_prompts(step))
     prompts = growing_prompts(3, picture=picture, tokens=True)
     with model.recomputing_layers():
         ours = reader.logits(prompts, tokens)

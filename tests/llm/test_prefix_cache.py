@@ -95,6 +95,16 @@ def test_each_token_of_a_history_is_read_once(tiny_model):
     assert sum(read) == last.history + 8 * (len(last.ids) - last.history)
 
 
+@pytest.mark.parametrize(("name", "passes"), [("llama", 1), ("gemma3", 1), ("qwen3_5", 2)])
+def test_a_step_reads_its_new_history_in_the_decisions_pass_if_it_can(tiny_model, name, passes):
+    model, read = tiny_model(name), []
+    reader = PrefixCachedLM(model)
+    reader.decide(growing_prompts(1))
+    with model.network.get_decoder().register_forward_hook(lambda *_: read.append(1)):
+        reader.decide(growing_prompts(2))
+    assert len(read) == passes
+
+
 @pytest.mark.parametrize(
     ("name", "steps", "passes"),
     [

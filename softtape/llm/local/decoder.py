@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.utils.checkpoint import checkpoint
 from transformers import DynamicCache, DynamicLayer
+from transformers.cache_utils import DynamicSlidingWindowLayer
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from softtape.llm.local import shortcuts
@@ -50,6 +51,7 @@ class Decoder:
         vision: How the family takes a picture on the fast path, if it does.
 
     Attributes:
+        keeps_part: Whether a cache can keep only the start of a pass. No recurrent layer can.
         branches: Whether several remainders can follow one row of the cache, each after a
             beginning of its own. A mask keeps them apart, so every layer must be plain attention.
     """
@@ -63,10 +65,12 @@ class Decoder:
         self._last_layer = self._layers[-1] if self._layers else None
         self._pads_to_chunks = shortcuts.pads_to_chunks(network)
         self._read_at: torch.Tensor | None = None  # during a pass
+        kinds = {type(layer) for layer in self.new_cache().layers}
+        self.keeps_part = kinds <= {DynamicLayer, DynamicSlidingWindowLayer}
         self.branches = (
             getattr(self.module, "_supports_attention_backend", False)
             and self._config._attn_implementation == "sdpa"
-            and {type(layer) for layer in self.new_cache().layers} == {DynamicLayer}
+            and kinds == {DynamicLayer}
         )
 
     def new_cache(self) -> Any:
@@ -84,12 +88,15 @@ class Decoder:
         rows, width = span.ids.shape
         return self._hidden(span, torch.full((rows,), width - 1), cache)
 
-    def states_at(self, span: Span, places: torch.Tensor, cache: Any) -> torch.Tensor:
-        """Each row's state at its place in the span, (row, dimension). The cache stays as it is.
+    def states_at(
+        self, span: Span, places: torch.Tensor, cache: Any, keep: int = 0
+    ) -> torch.Tensor:
+        """Each row's state at its place in the span, (row, dimension).
 
-        The cache has a row for each of the span's rows, or one for them all.
+        The cache gains only the span's first `keep` tokens. If it keeps none, it may have one row
+        for all the span's rows.
         """
-        return self._hidden(span, places, ReadOnlyCache(cache, len(places)))
+        return self._hidden(span, places, ReadOnlyCache(cache, len(places), keep))
 
     def branch_states_at(
         self, span: Span, places: torch.Tensor, cache: Any, together: int
@@ -178,17 +185,24 @@ def fork(cache: Any, rows: int) -> Any:
 
 
 class ReadOnlyCache(DynamicCache):
-    """Lets a pass of two or more tokens read `cache`, and keeps nothing of that pass.
+    """Lets a pass of two or more tokens read `cache`, which keeps only the pass's first `keep`.
 
-    With no update in place, gradients can flow through the pass, and a layer can be recomputed.
+    If it keeps none, nothing is updated in place, so gradients can flow through the pass, and a
+    layer can be recomputed.
     """
 
-    def __init__(self, cache: Any, rows: int) -> None:
+    def __init__(self, cache: Any, rows: int, keep: int = 0) -> None:
         self.__dict__.update(vars(cache))
-        self._rows = rows
+        self._rows, self._keep = rows, keep
 
     def update(self, keys: Any, values: Any, layer_idx: int, *args: Any, **kwargs: Any) -> Any:
-        return _fork_layer(self.layers[layer_idx], self._rows).update(keys, values, *args, **kwargs)
+        layer, keep = self.layers[layer_idx], self._keep
+        joined = _fork_layer(layer, self._rows).update(keys, values, *args, **kwargs)
+        if keep and type(layer) is DynamicLayer and layer.is_initialized:  # A view spares a copy.
+            layer.keys, layer.values = (each[..., : keep - keys.shape[-2], :] for each in joined)
+        elif keep:
+            layer.update(keys[..., :keep, :], values[..., :keep, :], *args, **kwargs)
+        return joined
 
     def update_conv_state(self, states: Any, layer_idx: int, *args: Any, **kwargs: Any) -> Any:
         layer = _fork_layer(self.layers[layer_idx], self._rows, recurrent=False)

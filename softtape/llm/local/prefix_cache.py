@@ -7,7 +7,8 @@ decoder branches, prompts with the same history also share a row of it, whatever
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -139,10 +140,14 @@ class PrefixCachedLM:
         rows = self.encode(prompts)
         if (hidden := self._by_history(rows, tokens)) is not None:
             return hidden
-        start = self._catch_up(rows)
+        decoder, histories = self.model.decoder, self._histories(rows)
+        # Where no gradient flows, the histories' new tokens can share the remainders' pass.
+        start = self._catch_up(rows, only_shared=decoder.keeps_part and not torch.is_grad_enabled())
         lengths = torch.tensor([len(row.ids) for row in rows])
         span = self.model.embed(rows, start, int(lengths.max()), tokens)
-        return self.model.decoder.states_at(span, lengths - 1 - start, self._cache)
+        keep = histories.shape[1] - start
+        with self._growing_to(histories) if keep else nullcontext(self._cache) as cache:
+            return decoder.states_at(span, lengths - 1 - start, cache, keep)
 
     def _by_history(
         self, rows: list[Tokenised], tokens: torch.Tensor | None
@@ -255,22 +260,25 @@ class PrefixCachedLM:
         """How many leading tokens of each row the cache may hold."""
         return min(min(row.history, len(row.ids) - 2) for row in rows) if self._keep_history else 0
 
-    @torch.no_grad()
-    def _catch_up(self, rows: list[Tokenised]) -> int:
-        """Bring the cache up to the rows' histories, and return its length."""
+    def _histories(self, rows: Sequence[Tokenised]) -> np.ndarray:
         end = self.history_end(rows)
-        histories = np.array([row.ids[:end] for row in rows], dtype=np.int64)
-        held_rows, held = self._ids.shape
+        return np.array([row.ids[:end] for row in rows], dtype=np.int64)
+
+    @torch.no_grad()
+    def _catch_up(self, rows: list[Tokenised], *, only_shared: bool = False) -> int:
+        """Bring the cache up to the rows' histories, or to what they share, and give its length."""
+        histories, (held_rows, held) = self._histories(rows), self._ids.shape
         if (
-            not 0 < held <= end
+            not 0 < held <= histories.shape[1]
             or held_rows not in (1, len(rows))
             or (histories[:, :held] != self._ids).any()
         ):
             self._start_again(rows, histories)
         if len(self._ids) == 1:
             self._extend(rows[:1], histories[:1, : shared_length(histories.tolist())])
-        self._extend(rows, histories)
-        return end
+        if not only_shared:
+            self._extend(rows, histories)
+        return self._ids.shape[1]
 
     def _start_again(self, rows: list[Tokenised], histories: np.ndarray) -> None:
         """Go back to an opening that several histories share, here or before, or to nothing."""
@@ -289,10 +297,15 @@ class PrefixCachedLM:
     def _extend(self, rows: list[Tokenised], ids: np.ndarray) -> None:
         start, end = self._ids.shape[1], ids.shape[1]
         if end > start:
-            cache = self._cache if len(rows) == len(self._ids) else fork(self._cache, len(rows))
-            self._forget()  # If the pass fails halfway, no half-grown cache is left to trust.
-            self.model.decoder.read(self.model.embed(rows, start, end, None), cache)
-            self._cache, self._ids = cache, ids
+            with self._growing_to(ids) as cache:
+                self.model.decoder.read(self.model.embed(rows, start, end, None), cache)
+
+    @contextmanager
+    def _growing_to(self, ids: np.ndarray) -> Iterator[Any]:
+        cache = self._cache if len(ids) == len(self._ids) else fork(self._cache, len(ids))
+        self._forget()  # If the pass fails halfway, no half-grown cache is left to trust.
+        yield cache
+        self._cache, self._ids = cache, ids
 
     def _forget(self) -> None:
         self._cache = self.model.decoder.new_cache()
