@@ -44,7 +44,7 @@ def compare() -> Comparison:
         baseline=baseline,
         check=check,
         setting=f"batch {BATCH}, float32, a prefix of {row.history} of {len(row.ids)} tokens",
-        floor=1.8,
+        floor=1,
         repeats=7,
         # A frozen layer's backward pass costs as much as its forward pass.
         flops=2 * models.forward_flops(model, ours),

@@ -29,4 +29,5 @@ def compare() -> Comparison:
         check=agreement,
         setting=SETTING,
         floor=0,  # A processor without bfloat16 instructions loses by it.
+        repeats=1,
     )

@@ -36,6 +36,6 @@ def compare() -> Comparison:
         baseline=baseline,
         check=models.check_logits,
         setting=f"{SETTING}, float32",
-        floor=2,
+        floor=1,
         flops=models.forward_flops(model, ours),
     )

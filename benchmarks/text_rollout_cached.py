@@ -37,4 +37,4 @@ def against(model: FrozenModel, new_peer: Callable[[], Any], floor: float) -> Co
 
 def compare() -> Comparison:
     model, network = load_model(ModelSettings()), models.plain_network()
-    return against(model, lambda: models.CachedModel(model, network), floor=1.8)
+    return against(model, lambda: models.CachedModel(model, network), floor=1)

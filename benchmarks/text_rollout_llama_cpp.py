@@ -6,6 +6,7 @@ Its flash attention is off: on a CPU that was three times slower, and moved logi
 
 import atexit
 import json
+import re
 import shutil
 import socket
 import subprocess
@@ -64,20 +65,35 @@ def write_gguf(model: FrozenModel, path: Path) -> None:
     file.close()
 
 
+def require_fair_build(program: str, log: str) -> None:
+    """On a processor with AVX, a build without those instructions would flatter us."""
+    if not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+        return
+    if not re.search(r"system_info:.*\bAVX\w* = 1", log):
+        raise Skipped(
+            f"{program} does not say that it was built with AVX, which this processor has. "
+            "conda-forge's is not. Build llama.cpp on this machine, or take its own release."
+        )
+
+
 def start_server(program: str, weights: Path) -> httpx2.Client:
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     flags = (
         f"--host 127.0.0.1 --port {port} --threads {torch.get_num_threads()} --gpu-layers 0 "
         f"--parallel {BATCH} --ctx-size {BATCH * _SLOT_TOKENS} --cache-ram 0 "
-        "--cache-type-k f32 --cache-type-v f32 --flash-attn off --log-disable"
+        "--cache-type-k f32 --cache-type-v f32 --flash-attn off"
     )
-    server = subprocess.Popen([program, "--model", weights, *flags.split()])
+    log = weights.with_suffix(".log")
+    with log.open("w") as file:
+        command = [program, "--model", str(weights), *flags.split()]
+        server = subprocess.Popen(command, stdout=file, stderr=file)
     atexit.register(server.terminate)
     client = httpx2.Client(base_url=f"http://127.0.0.1:{port}", timeout=None, trust_env=False)
     while server.poll() is None:
         with suppress(httpx2.ConnectError):
             if client.get("/health").is_success:
+                require_fair_build(program, log.read_text(errors="replace"))
                 return client
         time.sleep(0.1)
     raise Skipped(f"{program} stopped with status {server.returncode}.")
@@ -115,8 +131,8 @@ class Slots:
 def compare() -> Comparison:
     if (program := shutil.which("llama-server")) is None:
         raise Skipped(
-            "llama-server is not on the PATH. Get it with `brew install llama.cpp` or "
-            "`conda install -c conda-forge llama.cpp`."
+            "llama-server is not on the PATH. Get it with `brew install llama.cpp`, or build "
+            "llama.cpp on this machine."
         )
     model = load_model(ModelSettings())
     with tempfile.TemporaryDirectory() as scratch:
