@@ -42,14 +42,16 @@ class Hardware(Settings):
     device_map: Literal["auto", "balanced", "sequential"] | None = setting(None, resume_safe=True)
     """Spread one copy of the model over all the GPUs, for a model that fits on none alone."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """The networks' number type. auto is bfloat16 on a CUDA GPU that has it, or else float32."""
+    """The networks' number type. auto is bfloat16 on a CUDA GPU that has it, or else float32.
+    The days recipe pretrains in float32 either way."""
     quantize: Literal["4bit", "8bit"] | None = None
     """Load the frozen model's weights in 4 or 8 bits, with bitsandbytes. That changes its answers,
     so a channel must be played as it was trained."""
     hub_kernels: bool = setting(False, resume_safe=True)
     """Let transformers download faster GPU kernels from the Hugging Face Hub, and run that code."""
     workers: int = setting(0, resume_safe=True)
-    """How many workers prepare training batches for each device."""
+    """How many workers prepare training batches for each device. Pretraining uses them only where
+    it streams its bars."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
