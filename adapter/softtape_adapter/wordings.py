@@ -49,35 +49,58 @@ _QUESTIONS: dict[str, tuple[list[str], str]] = {
 }
 
 # For each fact, clauses that say that it is high, each with its opposite.
-_CONDITIONS: dict[str, list[tuple[str, str]]] = {
-    "direction": [
-        ("the price is rising", "the price is falling"),
-        ("the stock has been going up", "the stock has been going down"),
-        ("the price has just moved higher", "the price has just moved lower"),
-        ("the last move was upward", "the last move was downward"),
-        ("the stock is gaining", "the stock is losing ground"),
-        ("there is an uptrend", "there is a downtrend"),
-        ("there has been a rise", "there has been a decline"),
-        ("the price is increasing", "the price is decreasing"),
-    ],
-    "volatility": [
-        ("the market is volatile", "the market is calm"),
-        ("trading is active", "trading is quiet"),
-        ("the price swings are large", "the price swings are small"),
-        ("the market is turbulent", "the market is stable"),
-        ("volatility is high", "volatility is low"),
-        ("the price is moving wildly", "the price is steady"),
-    ],
-    "place": [
-        ("the price is near the day's high", "the price is near the day's low"),
-        ("the stock is at the top of its range", "the stock is at the bottom of its range"),
-        ("the stock is expensive for today", "the stock is cheap for today"),
-    ],
-    "day_direction": [
-        ("the stock is up on the day", "the stock is down on the day"),
-        ("the day shows a gain", "the day shows a loss"),
-    ],
-    "range": [("the day's range is wide", "the day's range is narrow")],
+_CONDITIONS = {
+    "direction": """
+        the price is rising / the price is falling
+        the stock has been going up / the stock has been going down
+        the price has just moved higher / the price has just moved lower
+        the last move was upward / the last move was downward
+        the stock is gaining / the stock is losing ground
+        there is an uptrend / there is a downtrend
+        there has been a rise / there has been a decline
+        the price is increasing / the price is decreasing
+        it rises / it falls
+        it has risen / it has fallen
+        the trend is up / the trend is down
+        momentum is positive / momentum is negative
+        the market looks strong / the market looks weak
+        prices soar / prices plunge
+        the market is bullish / the market is bearish
+        shares are improving / shares are sinking
+        you see a rebound / you see a slump
+        recent returns are good / recent returns are bad""",
+    "volatility": """
+        the market is volatile / the market is calm
+        trading is active / trading is quiet
+        the price swings are large / the price swings are small
+        the market is turbulent / the market is stable
+        volatility is high / volatility is low
+        the price is moving wildly / the price is steady
+        conditions are rough / conditions are smooth
+        it is risky / it is safe
+        prices fluctuate sharply / prices hold still
+        the action is fast / the action is slow
+        there is a lot of movement / there is little movement
+        traders are agitated / traders are relaxed
+        the session is noisy / the session is boring""",
+    "place": """
+        the price is near the day's high / the price is near the day's low
+        the stock is at the top of its range / the stock is at the bottom of its range
+        the stock is expensive for today / the stock is cheap for today
+        it makes new highs / it makes new lows
+        the price is at its maximum / the price is at its minimum""",
+    "day_direction": """
+        the stock is up on the day / the stock is down on the day
+        the day shows a gain / the day shows a loss
+        it is above its opening price / it is below its opening price
+        today has been a good day / today has been a bad day""",
+    "range": """
+        the day's range is wide / the day's range is narrow
+        today's trading band is broad / today's trading band is tight""",
+}
+_CLAUSES = {
+    fact: [tuple(line.strip().split(" / ")) for line in lines.strip().splitlines()]
+    for fact, lines in _CONDITIONS.items()
 }
 _PLAIN = [
     "Buy when {}.",
@@ -87,10 +110,15 @@ _PLAIN = [
     "Be in the market whenever {}.",
     "You are a trader who buys when {}.",
     "Buy if {}, and otherwise wait.",
+    "When {}, open a trade.",
+    "My strategy is to buy as long as {}.",
+    "You are a patient investor. You like it when {}.",
+    "Wait until {}, and then buy shares.",
+    "The signal to enter is that {}.",
 ]
 _NEGATED = ["Do not buy if {}.", "Stay out when {}.", "Buy unless {}.", "Never buy when {}."]
-_BOTH = ["Buy when {} and {}.", "Go long only if {}, and also {}."]
-_NEGATED_SHARE, _BOTH_SHARE = 0.15, 0.25
+_BOTH = ["Buy when {} and {}.", "Go long only if {}, and also {}.", "If {}, buy, provided that {}."]
+_NEGATED_SHARE, _BOTH_SHARE = 0.1, 0.15
 
 
 class Question(NamedTuple):
@@ -131,7 +159,7 @@ def draw_question(rng: np.random.Generator) -> tuple[str, Question]:
 
 def draw_opposite_instructions(rng: np.random.Generator) -> list[Instruction]:
     """Two strategies that differ only in the side of one fact, so no habit can satisfy both."""
-    clauses = [(fact, pair) for fact, pairs in _CONDITIONS.items() for pair in pairs]
+    clauses = [(fact, pair) for fact, pairs in _CLAUSES.items() for pair in pairs]
     (fact, pair), kind = _one_of(clauses, rng), rng.random()
     sided = list(zip(pair, (1, -1), strict=True))
     if kind < _NEGATED_SHARE:
@@ -143,7 +171,7 @@ def draw_opposite_instructions(rng: np.random.Generator) -> list[Instruction]:
     # The second fact is of the other kind, since two of one kind seldom take opposite sides.
     other = "direction" if fact in ("volatility", "range") else "volatility"
     text, which, order = _one_of(_BOTH, rng), int(rng.integers(2)), _one_of([1, -1], rng)
-    also = _one_of(_CONDITIONS[other], rng)[which]
+    also = _one_of(_CLAUSES[other], rng)[which]
     return [
         Instruction(text.format(*[clause, also][::order]), {fact: side, other: 1 - 2 * which})
         for clause, side in sided
