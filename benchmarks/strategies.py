@@ -16,7 +16,6 @@ from softtape.data.splits import SplitSettings, split_by_date
 from softtape.prompts.observation import DaySample
 from softtape.runtime import Runtime
 from softtape_adapter.facts import FACTS, measure_facts
-from softtape_adapter.wordings import Instruction
 
 QUESTION = "Is the stock rising or falling?"
 UP, DOWN = {"direction": 1}, {"direction": -1}
@@ -117,7 +116,8 @@ def follow(channel, wordings, days, count, model=None) -> list[float]:
         condition = Condition(adapter=channel, strategy=text, model=model, move_channel=bool(model))
         policy, _ = PolicyBuilder(condition, days).unfitted_policy(Runtime())
         logits = policy.logits((seen, None) for seen in observations)
-        is_met = Instruction(text, sides).margins(facts)[np.concatenate(places)] > 0
+        is_met = np.all([side * facts[name] > 0 for name, side in sides.items()], axis=0)
+        is_met = is_met[np.concatenate(places)]
         wins = mannwhitneyu(logits[is_met], logits[~is_met]).statistic
         aucs.append(wins / is_met.sum() / (~is_met).sum())
     return aucs

@@ -50,9 +50,11 @@ def read_metrics(folder: Path) -> pl.DataFrame:
     return pl.read_csv(content, infer_schema_length=None)
 
 
-def describe_best(metrics: pl.DataFrame) -> str:
+def describe_kept(metrics: pl.DataFrame, *, is_last: bool = False) -> str:
     if metrics.is_empty():
         return "It is untrained."
+    if is_last:
+        return f"Last validation loss: {metrics['validation/loss'][-1]:.4f}."
     best = metrics.sort("validation/loss", nulls_last=True).row(0, named=True)
     return f"Best validation loss: {best['validation/loss']:.4f}, at step {best['step']}."
 

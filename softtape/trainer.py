@@ -196,7 +196,8 @@ def fit(
     wandb: Any = None,
     callbacks: Sequence[Callback] = (),
 ) -> None:
-    """Train `module`, resuming from `folder`, and leave it with its best weights.
+    """Train `module`, resuming from `folder`, and leave it with its best weights, unless it
+    `keeps_last_weights`.
 
     The module logs `train/...` on each step and, if the data has validation batches,
     `validation/loss`, with the same values on every rank. Gradients are clipped to norm 1. With
@@ -289,7 +290,7 @@ class Supervisor(Callback):
         require_own_metrics(self._folder, self.rows)
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self.best_weights is not None:
+        if self.best_weights is not None and not getattr(pl_module, "keeps_last_weights", False):
             pl_module.load_state_dict(self.best_weights)
         if trainer.is_global_zero:  # The run may have been killed between its last two files.
             write_metrics(self._folder, self.rows)

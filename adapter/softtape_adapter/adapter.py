@@ -62,9 +62,11 @@ class Adapter(nn.Module):
         self.means.copy_(states.mean(0))
         self.stds.copy_(states.std(0).clamp_min(1e-6))
 
+    def bottleneck(self, states: torch.Tensor) -> torch.Tensor:
+        return self.down((states.to(self.means) - self.means) / self.stds)
+
     def scores(self, states: torch.Tensor) -> torch.Tensor:
-        bottleneck = self.down((states.to(self.means) - self.means) / self.stds)
-        return self.up(bottleneck).unflatten(-1, (self.tokens, -1))
+        return self.up(self.bottleneck(states)).unflatten(-1, (self.tokens, -1))
 
     def forward(self, states: torch.Tensor) -> SoftTokens:
         """From states, (stock_day, width), on any device."""

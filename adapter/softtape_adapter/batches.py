@@ -45,7 +45,6 @@ class Batch:
             training dates for your own labels.
         forecasts: The probe's forecasts of the labels, standardised on training dates.
         facts: Each fact about the day so far, by name, standardised on training dates.
-        host_facts: The same on the host, for choosing prompts without waiting for a GPU.
         states: The encoder's states, as they were before training.
         inputs: What the encoder reads of each example's day, if the encoder trains.
         ends: Each example's completed minutes, on the host.
@@ -56,7 +55,6 @@ class Batch:
     excess: torch.Tensor
     forecasts: torch.Tensor
     facts: Mapping[str, torch.Tensor]
-    host_facts: Mapping[str, np.ndarray]
     states: torch.Tensor
     inputs: torch.Tensor | None
     ends: torch.Tensor
@@ -69,19 +67,14 @@ class Batch:
 
     def question(self, text: str, answers: tuple[str, str]) -> list[Prompt]:
         """A prompt for each example that asks `text`, with the market shown as for a decision."""
-        prompts = [self.question_about(row, text, answers) for row in range(len(self._shown))]
+        asked = (self._builder.ask(text, seen, [picture])[0] for seen, picture in self._shown)
+        prompts = [replace(prompt, answers=(answers[0], answers[1])) for prompt in asked]
         return prompts * (len(self) // len(prompts))
 
-    def question_about(self, row: int, text: str, answers: tuple[str, str]) -> Prompt:
-        """The prompt that asks `text` about one example."""
-        seen, picture = self._shown[row % len(self._shown)]
-        (prompt,) = self._builder.ask(text, seen, [picture])
-        return replace(prompt, answers=(answers[0], answers[1]))
-
-    def strategy_for(self, row: int, strategy: str) -> Prompt:
-        """The prompt that asks whether one example meets a strategy's rule, Yes or No."""
-        seen, picture = self._shown[row % len(self._shown)]
-        return self._builder.ask_if_met(strategy, seen, [picture])[0]
+    def strategy(self, text: str) -> list[Prompt]:
+        """A prompt for each example that asks whether a strategy's rule is met. Long is first."""
+        prompts = [self._builder.ask_if_met(text, seen, [chart])[0] for seen, chart in self._shown]
+        return prompts * (len(self) // len(prompts))
 
     def to(self, device: torch.device, **_: Any) -> "Batch":
         names = ("labels", "excess", "forecasts", "states", "inputs")
@@ -261,14 +254,12 @@ class AdapterDataModule(StepData):
         prompts = [self.prompts.build(seen, [picture])[0] for seen, picture in shown]
         index = to_device(torch.from_numpy(chosen), tables["states"].device)
         own = {name: table.index_select(0, index) for name, table in tables.items()}
-        host_facts = self.standardised(examples.facts[chosen]).numpy()
         return Batch(
             prompts=prompts * (len(chosen) // len(prompts)),
             labels=own["labels"],
             excess=own["labels"] - self.neutral_label,
             forecasts=own["forecasts"],
             facts=dict(zip(self.facts, own["facts"].T, strict=True)),
-            host_facts=dict(zip(self.facts, host_facts.T, strict=True)),
             states=own["states"],
             inputs=inputs,
             ends=torch.from_numpy(ends),
@@ -311,7 +302,8 @@ def training_prompts(view: ViewSettings, settings: Finetune) -> PromptBuilder:
         f"--finetune.method {settings.method} has no way to see prices with --see none.",
     )
     tokens = 0 if settings.method == "lora" else settings.tokens
-    return replace(replace(view, see=see).prompts(), soft_tokens=tokens)
+    in_reply = settings.layout == "reply"
+    return replace(replace(view, see=see).prompts(), soft_tokens=tokens, in_reply=in_reply)
 
 
 def own_labels(

@@ -51,6 +51,8 @@ class ChannelConfig:
     rank: int
     horizon: int
     signed: bool = False
+    in_reply: bool = False
+    """Whether the tokens stand in the model's reply, and not in the user's question."""
     labels: str | None = None
     """The name of the user's function that gave the labels, if they were not returns."""
     offset: float = 0.0
@@ -68,7 +70,7 @@ class ChannelConfig:
     @property
     def prompts(self) -> PromptBuilder:
         """The prompts of training."""
-        names = ("template", "see", "interval", "chart", "text_style")
+        names = ("template", "see", "interval", "chart", "text_style", "in_reply")
         return PromptBuilder(soft_tokens=self.tokens, **{n: getattr(self, n) for n in names})
 
     def in_words(self) -> str:

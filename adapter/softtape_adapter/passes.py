@@ -12,7 +12,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from softtape.llm.local.frozen import FrozenModel
-from softtape.llm.prompt import FLAT, LONG, Prompt
+from softtape.llm.prompt import Prompt
 from softtape.runtime import to_device
 from softtape.trainer import gathered, own_share
 from softtape_adapter.micro_batches import MicroBatches
@@ -26,7 +26,6 @@ class SharedModel:
 
     def __init__(self, model: FrozenModel, settings: Finetune) -> None:
         self._frozen, self.device = model, model.device
-        self._evens_slopes = settings.signed
         self._micro_batches = MicroBatches(model, settings)
         self.start_afresh()
 
@@ -48,7 +47,7 @@ class SharedModel:
         ]
         if tokens is not None:
             tokens = tokens[to_device(order, tokens.device)]
-            logits = self._linearised(passes, tokens, [len(part.rows) for part in parts], shared)
+            logits = self._linearised(passes, tokens, [len(part.rows) for part in parts])
         elif len(parts) > 1 and torch.is_grad_enabled():
             # For weights within the model, such as LoRA's, micro-batches cost a second pass.
             logits = torch.cat([checkpoint(each, None, use_reentrant=False) for each in passes])
@@ -57,8 +56,14 @@ class SharedModel:
         logits = logits[to_device(order.argsort(), logits.device)]
         return gathered(logits) if shared else logits
 
+    @torch.enable_grad()
+    def slopes(self, prompts: Sequence[Prompt], tokens: torch.Tensor) -> torch.Tensor:
+        """Each logit's gradient in its own tokens. There are few, so every device takes all."""
+        leaf = tokens.detach().requires_grad_()
+        return torch.autograd.grad(self.logits(prompts, leaf, shared=False).sum(), leaf)[0]
+
     def _linearised(
-        self, passes: Sequence[_Pass], tokens: torch.Tensor, sizes: list[int], shared: bool
+        self, passes: Sequence[_Pass], tokens: torch.Tensor, sizes: list[int]
     ) -> torch.Tensor:
         """The logits with their gradient, and with the model's activations already freed.
 
@@ -75,19 +80,14 @@ class SharedModel:
             each += torch.autograd.grad(logits.sum(), leaf)
             values.append(logits.detach())
         slopes = torch.cat(each)
-        if self._evens_slopes:  # A few examples have far steeper slopes, and would lead each step.
-            norms = slopes.norm(dim=(1, 2), keepdim=True)
-            usual = (gathered(norms) if shared else norms).median(dim=0).values
-            slopes = slopes * (usual / norms.clamp_min(1e-12)).clamp(max=1)
-        return torch.cat(values).to(tokens.device) + ((tokens - tokens.detach()) * slopes).sum(
-            (1, 2)
-        )
+        change = ((tokens - tokens.detach()) * slopes).sum((1, 2))  # zero, but with the gradient
+        return torch.cat(values).to(tokens.device) + change
 
     def _pass(
         self, prompts: Sequence[Prompt], recomputes: bool, tokens: torch.Tensor | None
     ) -> torch.Tensor:
         # Decisions keep a cache of their own, which other tasks' prompts would displace each step.
-        reader = self.reader if prompts[0].answers == (LONG, FLAT) else self._other_reader
+        reader = self.reader if prompts[0].is_decision else self._other_reader
         try:
             with self._frozen.recomputing_layers() if recomputes else nullcontext():
                 return reader.logits(prompts, tokens)

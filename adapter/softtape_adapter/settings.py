@@ -26,7 +26,8 @@ class Finetune(Settings):
     """How many decisions a device passes through the model at once. By default they are sized
     by their tokens and a GPU's free memory. Gradients accumulate."""
     learning_rate: float | None = None
-    """AdamW's peak learning rate. By default it is 0.01, or 0.0003 for LoRA."""
+    """AdamW's peak learning rate. By default it is 0.01, or 0.0003 for LoRA. Signed weights take
+    none, so giving one trains a softmax."""
     method: Literal["words", "free", "static", "lora"] = "words"
     """What is trained: tokens made of words or, as controls, free vectors, static tokens, or LoRA
     with no tokens."""
@@ -54,13 +55,17 @@ class Finetune(Settings):
     grounding: float = 1.0
     """The weight of the loss that keeps the words true to facts about the day. Above 0, the
     adapter first learns to say those facts, with no model. 0 trains on decisions alone."""
-    signed: bool = False
-    """Make the word weights linear in the facts, so that they may be negative, in place of a
-    softmax. Every fact then speaks in each token."""
-    questions: float = 0.0
-    """The weight of the task of answering questions about the facts, beside the decisions."""
-    instructions: float = 0.0
-    """The weight of the task of following strategies in English, beside the decisions."""
+    signed: bool | None = None
+    """Whether the word weights are linear in the facts, and fitted by least squares to decisions,
+    questions and strategies. Otherwise they are a softmax, and gradient steps fit them to
+    decisions alone. By default they are signed, unless another setting needs gradient steps."""
+    questions: int = 2
+    """How many questions about the facts each step shows a signed adapter."""
+    instructions: int = 6
+    """How many strategies in English each step shows a signed adapter."""
+    layout: Literal["reply", "question"] = "reply"
+    """Where the tokens stand: at the start of the model's reply, which takes four tokens a
+    decision, or at the end of the user's question, which takes seven or more."""
     facts: dict[str, Any] | None = None
     """The facts to ground, each with its measure, minutes, and high and low words, in place of the
     standard five. Your own words need such a table, or they are not grounded."""
@@ -78,11 +83,6 @@ class Finetune(Settings):
         super().__post_init__()
         require_at_least(0, self, "steps", "learning_rate", "exposure_penalty", group="finetune")
         require_at_least(0, self, "grounding", "questions", "instructions", group="finetune")
-        require(
-            not (self.questions or self.instructions) or self.facts is None,
-            "--finetune.questions and --finetune.instructions speak of the standard facts, so drop "
-            "--finetune.facts.",
-        )
         sizes = ("check_every", "patience", "batch_size", "micro_batch", "tokens", "rank")
         require_at_least(1, self, *sizes, "validation_examples", "horizon", group="finetune")
         require_at_least(2, self, "probe_examples", group="finetune")
@@ -108,6 +108,22 @@ class Finetune(Settings):
         if isinstance(self.task, Sequence):
             return list(self.task)
         return [] if self.task is None else [self.task]
+
+    def is_signed(self, see: str) -> bool:
+        """Whether weights that can be grounded are signed, where prompts show `see`."""
+        needs_gradient_steps = {
+            f"--finetune.method {self.method}": self.method != "words",
+            f"--finetune.objective {self.objective}": self.objective != "probe",
+            "--finetune.grounding 0": not self.grounding,
+            "--finetune.learning_rate": self.learning_rate is not None,
+            "--finetune.unfreeze_encoder": self.unfreeze_encoder,
+            "--finetune.facts": self.facts is not None,
+            "your own loss or task": bool(self.loss or self.tasks),
+            f"--see {see}": see != "none",
+        }
+        causes = ", ".join(name for name, needs in needs_gradient_steps.items() if needs)
+        require(not (self.signed and causes), f"--finetune.signed does not go with {causes}.")
+        return self.signed is not False and not causes
 
     @property
     def peak_rate(self) -> float:

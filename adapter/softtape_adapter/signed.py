@@ -1,24 +1,31 @@
-"""The start of an adapter with signed word weights. It takes seconds, and no pass of the model.
+"""Signed word weights, and the least squares that fits them.
 
 A softmax lets one fact crowd out the others in its token. Signed weights are linear in the facts,
-so each fact speaks in both tokens at its own strength: "rising" gains what "falling" loses.
+so each fact speaks in every token: "rising" gains what "falling" loses.
+
+The tokens stay near one resting mix of the words, where the model's logit is almost linear in
+them. So one backward pass tells how a wording would answer every example, and all the wordings
+can be fitted at once. Gradient steps on the same passes learn far less.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
+from torch.nn.functional import normalize
 
 from softtape_adapter.adapter import Adapter
-from softtape_adapter.facts import FACTS, Fact
+from softtape_adapter.facts import Fact
 from softtape_adapter.probe import Probe
-from softtape_adapter.wordings import answer_pairs
+from softtape_adapter.tasks import Task
 
-# A token's usual distance from the even mix of the words, in a single word's distances from it.
-LOUDNESS = 1.5
-# The size of the bottleneck's other units, which start silent, beside a fact's.
-_OTHER_UNITS = 0.05
-_RIDGE = 1e-3
-_STEPS, _LEARNING_RATE, _PULL = 200, 0.02, 0.3
+# These were chosen on validation dates, with the design wordings of benchmarks/strategies.py.
+_RESTING_WEIGHT = 0.15  # of each word that states a fact
+_SWING = 0.3  # the weight that one standard deviation of a fact moves among its words
+_QUIETER = {"place": 0.3, "day_direction": 0.2, "range": 0.4}
+_KEPT = 1.5  # the size of the facts' own words, beside that of the fitted part
+_RIDGE = 2e-4
+_UNIT_RIDGE, _BATCH_RIDGE = 1e-3, 0.05
 
 
 @torch.no_grad()
@@ -30,9 +37,8 @@ def start_signed(
     facts: Mapping[str, Fact],
     probe: Probe,
     words: Sequence[str],
-    embed: Callable[[Sequence[str]], torch.Tensor],
 ) -> None:
-    """Make the bottleneck's first units the facts and the probe's forecast, and say the facts.
+    """Make the bottleneck's first units the probe's forecast and the facts, and say the facts.
 
     Args:
         adapter: A new one, whose scales are set.
@@ -41,58 +47,93 @@ def start_signed(
         facts: Their words must all be among `words`.
         probe: Forecasts the label from a state.
         words: The words that the tokens are made of.
-        embed: Gives any words' embeddings in the frozen model.
     """
     inputs = ((states.to(adapter.means) - adapter.means) / adapter.stds).cpu().double()
-    targets = torch.column_stack([values.clamp(-3, 3), probe(states).cpu()]).double()
-    gram = inputs.T @ inputs / len(inputs) + _RIDGE * torch.eye(inputs.shape[1])
-    units = torch.linalg.solve(gram, inputs.T @ targets / len(inputs)).T[
-        : adapter.down.out_features
-    ]
-    adapter.down.weight.mul_(_OTHER_UNITS / (inputs.float() @ adapter.down.weight.cpu().T).std())
-    adapter.down.weight[: len(units)] = units.float().to(adapter.down.weight)
+    targets = torch.column_stack([probe(states).cpu(), values.clamp(-3, 3)]).double()
+    targets = targets[:, : adapter.down.out_features]
+    units = _ridge(inputs, targets, _UNIT_RIDGE).T
+    adapter.down.weight.zero_()[: len(units)] = units.float().to(adapter.down.weight)
     adapter.down.bias.zero_()
 
-    basis = adapter.basis.cpu() - adapter.basis.cpu().mean(0)
-    covariance = torch.cov(values.T).reshape(len(facts), len(facts))
     signs = torch.tensor([fact.signs(words) for fact in facts.values()], dtype=torch.float32)
-    said = _aligned(signs / signs.norm(dim=1, keepdim=True), list(facts), basis, covariance, embed)
-    spread = ((said @ basis) * (covariance @ said @ basis)).sum().sqrt()
-    said *= LOUDNESS * basis.norm(dim=1).mean() / spread
-    count = min(len(facts), len(units))
-    adapter.up.weight[:, :count] = said[:count].T.repeat(adapter.tokens, 1).to(adapter.up.weight)
+    sizes = torch.tensor([_SWING * _QUIETER.get(name, 1) for name in facts])
+    said = (signs.T * sizes / signs.abs().sum(dim=1))[:, : len(units) - 1]
+    adapter.up.weight[:, 1 : len(units)] = said.repeat(adapter.tokens, 1).to(adapter.up.weight)
+    adapter.up.bias.copy_(_RESTING_WEIGHT * signs.abs().sum(dim=0).repeat(adapter.tokens))
+    adapter.signed = True
 
 
-@torch.enable_grad()
-def _aligned(
-    start: torch.Tensor,
-    names: Sequence[str],
-    basis: torch.Tensor,
-    covariance: torch.Tensor,
-    embed: Callable[[Sequence[str]], torch.Tensor],
-) -> torch.Tensor:
-    """Each fact's weights on the words, (fact, word), turned towards the answers to its questions.
+class Wordings(NamedTuple):
+    """A prompt from each of some tasks, by its slope, with each task's targets for one batch."""
 
-    A token's product with one answer's embedding, less its product with the opposite answer's,
-    should follow the fact that the question is about, and not the other facts.
+    tasks: Sequence[Task]
+    targets: Sequence[torch.Tensor]
+    slopes: torch.Tensor  # of each prompt's logit in the tokens, (wording, token, dimension)
+
+    def loss(self, tokens: torch.Tensor) -> torch.Tensor:
+        """The tasks' mean loss on the batch's tokens, if the model were linear."""
+        return self._loss(self.slopes.flatten(1) @ (tokens - tokens.mean(0)).flatten(1).T)
+
+    @torch.enable_grad()
+    def wanted(self) -> torch.Tensor:
+        """The logits, (wording, example), that lower each loss fastest from zero, standardised."""
+        zeros = torch.zeros_like(torch.stack(list(self.targets)), requires_grad=True)
+        (uphill,) = torch.autograd.grad(self._loss(zeros), zeros)
+        centred = uphill.mean(dim=1, keepdim=True) - uphill
+        return normalize(centred) * centred.shape[1] ** 0.5
+
+    def _loss(self, logits: torch.Tensor) -> torch.Tensor:
+        each = zip(self.tasks, logits, self.targets, strict=True)
+        return torch.stack([task.loss(own, targets) for task, own, targets in each]).mean()
+
+
+class LeastSquares(torch.optim.Optimizer):
+    """Each step refits a signed adapter's last layer to all the wordings that it has been shown.
+
+    Args:
+        adapter: One that `start_signed` has started.
+        facts: How many facts it says.
     """
-    asked = [
-        (n, pair) for n, name in enumerate(names) if name in FACTS for pair in answer_pairs(name)
-    ]
-    if not asked:
-        return start
-    about = torch.tensor([number for number, _ in asked])
-    highs, lows = (embed([pair[side] for _, pair in asked]) for side in (0, 1))
-    towards = basis @ (highs - lows).T  # (word, question)
-    said = start.clone().requires_grad_()
-    optimizer = torch.optim.Adam([said], lr=_LEARNING_RATE)
-    for _ in range(_STEPS):
-        unit = said / said.norm(dim=1, keepdim=True)
-        slopes = unit @ towards  # (fact, question)
-        with_facts = covariance @ slopes
-        spreads = (slopes * with_facts).sum(dim=0).clamp_min(1e-12).sqrt()
-        correlations = with_facts[about, torch.arange(len(about))] / spreads
-        optimizer.zero_grad()
-        (_PULL * (unit - start).square().sum(dim=1).mean() - correlations.mean()).backward()
-        optimizer.step()
-    return (said / said.norm(dim=1, keepdim=True)).detach()
+
+    def __init__(self, adapter: Adapter, facts: int) -> None:
+        super().__init__([adapter.up.weight], {"lr": 0.0})
+        self._adapter, self._units = adapter, slice(1 + facts)
+        start = adapter.up.weight.detach()[:, self._units].clone()  # (token and word, unit)
+        self.state[adapter.up.weight] = {
+            "start": start,
+            "gram": start.new_zeros(len(start), len(start)),
+            "moments": torch.zeros_like(start),
+        }
+
+    @torch.no_grad()
+    def add(self, wordings: Wordings, states: torch.Tensor) -> None:
+        """Take in some wordings, whose targets are those of the examples with these `states`."""
+        slopes, wanted = wordings.slopes, wordings.wanted()
+        adapter = self._adapter
+        in_words = (slopes @ (adapter.basis - adapter.basis.mean(0)).T).flatten(1)
+        in_words = normalize(in_words)  # Only the logits' order matters.
+        units = adapter.bottleneck(states)[:, self._units]
+        own = self.state[adapter.up.weight]
+        own["gram"] += in_words.T @ in_words
+        own["moments"] += in_words.T @ _ridge(units - units.mean(0), wanted.T, _BATCH_RIDGE).T
+
+    def step(self, closure: Any = None) -> Any:
+        loss = closure() if closure else None
+        weight = self._adapter.up.weight
+        start, gram, moments = (self.state[weight][name] for name in ("start", "gram", "moments"))
+        eye = torch.eye(len(gram), device=gram.device)
+        ridged = gram / gram.trace().clamp_min(1) + _RIDGE * eye
+        # Of the facts' own words, the second part keeps what disturbs no wording. So the words
+        # stay true, and another model can read them.
+        parts = torch.linalg.solve_ex(ridged, torch.stack([moments, start])).result
+        fitted, kept = parts / parts.norm(dim=(1, 2), keepdim=True).clamp_min(1e-12)
+        both = fitted + _KEPT * kept
+        weight.data[:, self._units] = both * start.norm().clamp_min(_SWING / 2) / both.norm()
+        return loss
+
+
+def _ridge(inputs: torch.Tensor, targets: torch.Tensor, penalty: float) -> torch.Tensor:
+    """The coefficients, (input, target). Unlike `solve`, `solve_ex` does not wait for a GPU."""
+    eye = torch.eye(inputs.shape[1], device=inputs.device)
+    gram = inputs.T @ inputs / len(inputs) + penalty * eye
+    return torch.linalg.solve_ex(gram, inputs.T @ targets / len(inputs)).result

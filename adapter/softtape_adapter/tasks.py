@@ -4,29 +4,22 @@ None of softtape's own losses is the timing score, which pays for fading the day
 pure noise.
 """
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Literal, Protocol
 
 import numpy as np
 import torch
-from torch.nn.functional import binary_cross_entropy_with_logits, softplus
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 from softtape.llm.prompt import Prompt
-from softtape.runtime import to_device
 from softtape_adapter.batches import Batch
 from softtape_adapter.settings import Finetune
-from softtape_adapter.wordings import draw_opposite_instructions, draw_question, in_one_word
+from softtape_adapter.wordings import draw_instruction, draw_question, in_one_word
 
 # A forecast one standard deviation above its mean asks for long with probability 0.88.
 _SHARPNESS = 2.0
 _LOGIT_RMS = 2.0
-_EACH_SIDE = 2  # examples that a question or a strategy takes from each end of its ranking
-
-_Wording = tuple[Callable[[int], Prompt], np.ndarray]
-"""An example's prompt in one wording, and how clearly each example calls for the first answer."""
 
 
 class Task(Protocol):
@@ -106,76 +99,42 @@ OBJECTIVES: dict[str, Sequence[DecisionTask]] = {
 }
 
 
-@dataclass(frozen=True)
-class _Ranking(ABC):
-    """Each of a few prompts must rank its own examples as an exact rule does.
+def one_less_correlation(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    """Only logits under one prompt are compared, so a habit of one answer costs nothing."""
+    logits, targets = logits - logits.mean(), targets - targets.mean()
+    spreads = logits.square().mean() * targets.square().mean()
+    return 1 - (logits * targets).mean() / (spreads + 1e-12).sqrt()
 
-    Only logits under one prompt are compared, so no offset is needed, and a model's habit of
-    favouring one answer costs nothing.
-    """
 
-    weight: float = 1.0
+class QuestionTask:
+    """Answer a question about a fact, such as "Is the market calm or volatile?"."""
 
-    @abstractmethod
-    def draw(self, batch: Batch, rng: np.random.Generator) -> Iterator[_Wording]:
-        """Wordings without end."""
+    loss = staticmethod(one_less_correlation)
 
     def ask(self, batch: Batch, rng: np.random.Generator) -> tuple[list[Prompt], torch.Tensor]:
-        """The targets say, for each pair of examples, how far the first should lead the other."""
-        prompts, left = list(batch.prompts), np.arange(len(batch))
-        leads = np.zeros((len(batch), len(batch)), np.float32)
-        for prompt_for, margins in self.draw(batch, rng):
-            # Each wording takes the clearest cases that are left, on both sides.
-            left = left[np.argsort(margins[left], kind="stable")]
-            rows, left = (
-                np.union1d(left[:_EACH_SIDE], left[-_EACH_SIDE:]),
-                left[_EACH_SIDE:-_EACH_SIDE],
-            )
-            clearness = np.tanh(margins[rows])
-            leads[np.ix_(rows, rows)] = np.maximum(clearness[:, None] - clearness, 0)
-            for row in rows:
-                prompts[row] = prompt_for(row)
-            if not len(left):
-                break
-        return prompts, to_device(torch.from_numpy(leads), batch.labels.device)
-
-    def loss(self, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-        misses = softplus(logits[None, :] - logits[:, None])
-        return self.weight * (targets * misses).sum() / targets.sum().clamp_min(1e-6)
+        fact, (text, high, low) = draw_question(rng)
+        return batch.question(in_one_word(text), (high, low)), batch.facts[fact]
 
 
-class QuestionTask(_Ranking):
-    """Answer questions about the facts, such as "Is the market calm or volatile?"."""
+class InstructionTask:
+    """Follow a strategy in English, such as "Do not buy if the price is falling."."""
 
-    def draw(self, batch: Batch, rng: np.random.Generator) -> Iterator[_Wording]:
-        while True:
-            fact, question = draw_question(rng)
-            text, answers = in_one_word(question.text), (question.high, question.low)
-            yield partial(batch.question_about, text=text, answers=answers), batch.host_facts[fact]
+    loss = staticmethod(one_less_correlation)
 
-
-class InstructionTask(_Ranking):
-    """Follow strategies in English, such as "Do not buy if the price is falling."."""
-
-    def draw(self, batch: Batch, rng: np.random.Generator) -> Iterator[_Wording]:
-        while True:
-            for each in draw_opposite_instructions(rng):
-                yield (
-                    partial(batch.strategy_for, strategy=each.text),
-                    each.margins(batch.host_facts),
-                )
+    def ask(self, batch: Batch, rng: np.random.Generator) -> tuple[list[Prompt], torch.Tensor]:
+        text, sides = draw_instruction(rng)
+        margins = torch.stack([side * batch.facts[name] for name, side in sides.items()])
+        return batch.strategy(text), margins.amin(dim=0)
 
 
 def phases_of(settings: Finetune, *, grounded: bool) -> list[list[Task]]:
     """The tasks of each phase of training. The phases take equal shares of the steps."""
     penalty = settings.exposure_penalty
-    besides: list[Task] = [QuestionTask(settings.questions)] if settings.questions else []
-    besides += [InstructionTask(settings.instructions)] if settings.instructions else []
     if settings.tasks:
-        return [[*settings.tasks, *besides]]
+        return [settings.tasks]
     if settings.loss is not None:
-        return [[DecisionTask(settings.loss, "labels", penalty, fixed_scale=False), *besides]]
+        return [[DecisionTask(settings.loss, "labels", penalty, fixed_scale=False)]]
     return [
-        [replace(task, exposure_penalty=penalty, fixed_scale=grounded), *besides]
+        [replace(task, exposure_penalty=penalty, fixed_scale=grounded)]
         for task in OBJECTIVES[settings.objective]
     ]

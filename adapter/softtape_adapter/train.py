@@ -11,22 +11,19 @@ from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from softtape import progress
 from softtape.errors import require
 from softtape.llm.local.frozen import FrozenModel
-from softtape.llm.prompt import FLAT, LONG
 from softtape.runtime import own_torch_state
-from softtape.trainer import planned_steps, with_schedule
+from softtape.trainer import log_step, planned_steps, with_schedule
 from softtape_adapter.batches import AdapterDataModule, Batch
 from softtape_adapter.calibration import Calibration
 from softtape_adapter.channel import Channel, ChannelConfig, open_model
 from softtape_adapter.grounding import Grounding, why_not_grounded
 from softtape_adapter.passes import SharedModel
-from softtape_adapter.signed import start_signed
-from softtape_adapter.tasks import Task, phases_of
+from softtape_adapter.signed import LeastSquares, Wordings, start_signed
+from softtape_adapter.tasks import DecisionTask, InstructionTask, QuestionTask, Task, phases_of
 from softtape_adapter.words import read_words
 
 WARMUP_SHARE = 0.05
 ENCODER_RATE = 0.1  # of the adapter's, if the encoder trains too
-
-PULL = 0.005  # of their distance from the start, by which signed weights go back after each step
 
 _OFFSET_EXAMPLES = 32
 
@@ -63,12 +60,10 @@ class AdapterModule(LightningModule):
             self.grounding = _ground(self.channel, data, frozen)
             self._phases = phases_of(self.settings, grounded=bool(self.channel.config.facts))
             self._centre_decisions()  # so that training starts undecided
-        adapter = self.channel.adapter
-        self._signed_start = (
-            adapter.up.weight.detach().clone() if adapter and adapter.signed else None
-        )
         self._asked_decisions = False
         self._frozen: list[torch.Tensor] = []
+        # Least squares only gains from more wordings, whatever a validation of decisions says.
+        self.keeps_last_weights = self.channel.config.signed
 
     def forward(self, batch: Batch, tasks: Sequence[Task]) -> dict[str, torch.Tensor]:
         """The batch's "loss", and other measures to log."""
@@ -79,7 +74,7 @@ class AdapterModule(LightningModule):
             prompts, targets = task.ask(batch, rng)
             require(len(prompts) == len(batch), "A task must ask one prompt for each example.")
             logits = self._model.logits(prompts, tokens and tokens.embeddings).to(self.device)
-            if all(prompt.answers == (LONG, FLAT) for prompt in prompts):
+            if all(prompt.is_decision for prompt in prompts):
                 logits, self._asked_decisions = logits - self.channel.offset, True
                 measures = _describe_decisions(logits, batch)
             losses.append(task.loss(logits, targets))
@@ -93,29 +88,31 @@ class AdapterModule(LightningModule):
         return {"loss": torch.stack(losses).sum(), **measures}
 
     def training_step(self, batch: Batch, batch_index: int) -> torch.Tensor:
-        phase = ((self.global_step + 1) * len(self._phases) - 1) // self._steps
-        measures = self(batch, self._phases[min(phase, len(self._phases) - 1)])
-        self.log_dict({f"train/{name}": value for name, value in measures.items()}, batch_size=1)
+        if self.channel.config.signed:
+            measures = {"loss": self._show_wordings(batch)}
+        else:
+            phase = ((self.global_step + 1) * len(self._phases) - 1) // self._steps
+            measures = self(batch, self._phases[min(phase, len(self._phases) - 1)])
+        log_step(self, measures)
         return measures["loss"]
 
     def validation_step(self, batch: Batch, batch_index: int) -> None:
         # Always the last phase's tasks, so that all validations of a run can be compared. The
         # model's cache outlives this step, so it must not be filled in inference mode.
         with torch.inference_mode(False), torch.no_grad():
+            if self.channel.config.signed:
+                self._centre_decisions()
             measures = self(batch, self._phases[-1])
         self.log_dict({f"validation/{k}": value for k, value in measures.items()}, batch_size=1)
 
     def on_train_epoch_start(self) -> None:
         self._model.start_afresh()
 
-    def on_before_zero_grad(self, optimizer: Any) -> None:
-        """Signed weights have no grounding loss. Staying near their start keeps the words true."""
-        if self._signed_start is not None and self.channel.adapter is not None:
-            weight = self.channel.adapter.up.weight
-            weight.data.lerp_(self._signed_start.to(weight), PULL)
-
     def configure_optimizers(self) -> OptimizerLRScheduler:
         channel, rate = self.channel, self.settings.peak_rate
+        if channel.adapter is not None and channel.config.signed:
+            self._least_squares = LeastSquares(channel.adapter, len(channel.config.facts))
+            return self._least_squares
         trained = channel.peft_weights if channel.adapter is None else channel.adapter
         groups: list[dict[str, Any]] = [{"params": list(trained.parameters())}]
         if self.settings.unfreeze_encoder:
@@ -146,7 +143,7 @@ class AdapterModule(LightningModule):
         if self.settings.unfreeze_encoder:
             channel.probe.load_state_dict(data.fit_probe(channel.encoder).state_dict())
             channel.calibration = _calibration(data)
-        if not self._asked_decisions:  # Then nothing has held long and flat in balance.
+        if channel.config.signed or not self._asked_decisions:  # No loss held the offset right.
             self._centre_decisions()
         if channel.adapter is not None:  # No server can play the other controls.
             channel.config.mean_logit = channel.mean_logit(self._model.reader)
@@ -156,13 +153,36 @@ class AdapterModule(LightningModule):
             return batch.states
         return self.channel.encoder.states(batch.inputs, batch.ends[:, None])[:, 0]
 
+    def _show_wordings(self, batch: Batch) -> torch.Tensor:
+        """Hand least squares a new wording from each task, and return their loss before that."""
+        assert self.channel.adapter is not None
+        tasks: list[Task] = [DecisionTask()]
+        tasks += [QuestionTask()] * self.settings.questions
+        tasks += [InstructionTask()] * self.settings.instructions
+        tokens, rng = (
+            self.channel.adapter(batch.states).embeddings,
+            np.random.default_rng(batch.seed),
+        )
+        prompts, targets = zip(*(task.ask(batch, rng) for task in tasks), strict=True)
+        # Every example has the same prompt, so one pass for each task is enough.
+        some = tokens.repeat(len(tasks), 1, 1)[: len(tasks)]
+        wordings = Wordings(tasks, targets, self._model.slopes([own[0] for own in prompts], some))
+        self._least_squares.add(wordings, batch.states)
+        return wordings.loss(tokens)
+
     @torch.no_grad()
     def _centre_decisions(self) -> None:
-        """Make the offset the mean logit of a few training examples."""
+        """Make the offset the mean logit of a few training examples.
+
+        A signed adapter's logit follows the probe's forecast, so the examples' luck is taken out.
+        """
         batch = self._data.first_examples(_OFFSET_EXAMPLES).to(self.channel.encoder.device)
         tokens = self.channel.speak(self._states(batch))
         logits = self._model.logits(batch.prompts, tokens and tokens.embeddings, shared=False)
         self.channel.config.offset = logits.mean().item()
+        if self.channel.config.signed:
+            line = np.polyfit(batch.forecasts.tolist(), logits.tolist(), 1)
+            self.channel.config.offset = line[1].item()
 
 
 def _new_channel(data: AdapterDataModule, model: FrozenModel) -> Channel:
@@ -175,6 +195,7 @@ def _new_channel(data: AdapterDataModule, model: FrozenModel) -> Channel:
         chart=prompts.chart,
         text_style=prompts.text_style,
         template=prompts.template,
+        in_reply=prompts.in_reply,
         method=settings.method,
         words=read_words(settings.words),
         tokens=prompts.soft_tokens,
@@ -184,8 +205,7 @@ def _new_channel(data: AdapterDataModule, model: FrozenModel) -> Channel:
     )
     if prompts.see == "none":
         (prompt,) = data.first_examples(1).prompts
-        after = "".join(part for part in prompt.parts if isinstance(part, str))
-        config.prompt = [model.chat.opening + prompt.history, after + model.chat.closing]
+        config.prompt = list(model.chat.around_slot(prompt))
     channel = Channel(config, encoder, model.word_embeddings(config.words), _calibration(data))
     channel.probe.load_state_dict(data.probe.state_dict())
     if channel.adapter is not None:
@@ -212,10 +232,11 @@ def _ground(channel: Channel, data: AdapterDataModule, model: FrozenModel) -> Gr
     config.facts, config.fact_scales = dict(data.facts), data.fact_scales
     first = slice(settings.probe_examples)
     states, values = data.train.states[first], data.standardised(data.train.facts[first])
-    if settings.signed:
-        config.signed = channel.adapter.signed = True
-        known: dict[str, Any] = {"facts": data.facts, "probe": data.probe, "words": config.words}
-        start_signed(channel.adapter, states, values, embed=model.word_embeddings, **known)
+    if settings.is_signed(config.see):
+        config.signed = True
+        start_signed(
+            channel.adapter, states, values, facts=data.facts, probe=data.probe, words=config.words
+        )
         return None
     grounding = Grounding(data.facts, config.words, config.tokens).to(channel.adapter.basis.device)
     grounding.teach(channel.adapter, states, values, data.seed)

@@ -3,7 +3,6 @@
 None of them is ever scored: the reading test and the benchmark of strategies have their own.
 """
 
-from collections.abc import Mapping
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -13,7 +12,7 @@ T = TypeVar("T")
 # For each fact, the questions that offer two answers, and pairs of answers for high and for low.
 _QUESTIONS: dict[str, tuple[list[str], str]] = {
     "direction": (
-        ["Is the stock {} or {}?", "Lately, is the price {} or {}?", "Is the last move {} or {}?"],
+        ["Is the price {} or {}?", "Lately, is the price {} or {}?", "Is the last move {} or {}?"],
         "rising/falling up/down higher/lower increasing/decreasing upward/downward "
         "climbing/dropping improving/declining growing/shrinking gaining/losing positive/negative "
         "strong/weak advancing/retreating",
@@ -136,46 +135,37 @@ class Instruction(NamedTuple):
     text: str
     sides: dict[str, int]  # 1 for high, and -1 for low
 
-    def margins(self, facts: Mapping[str, np.ndarray]) -> np.ndarray:
-        """How clearly the rule is met, from standardised facts. It is met above zero."""
-        return np.min([side * facts[name] for name, side in self.sides.items()], axis=0)
-
 
 def in_one_word(question: str) -> str:
     return f"{question} Answer with one word."
 
 
-def answer_pairs(fact: str) -> list[tuple[str, str]]:
-    return [(high, low) for high, _, low in (p.partition("/") for p in _QUESTIONS[fact][1].split())]
-
-
 def draw_question(rng: np.random.Generator) -> tuple[str, Question]:
     """A fact, and a question about it that names its two answers in either order."""
-    fact = _one_of(list(_QUESTIONS), rng)
-    answers = _one_of(answer_pairs(fact), rng)
+    fact = _one_of([*_QUESTIONS, "direction", "direction", "volatility"], rng)  # as users ask
+    answers = _one_of(_QUESTIONS[fact][1].split(), rng).split("/")
     named = answers if rng.random() < 0.5 else answers[::-1]
     return fact, Question(_one_of(_QUESTIONS[fact][0], rng).format(*named), *answers)
 
 
-def draw_opposite_instructions(rng: np.random.Generator) -> list[Instruction]:
-    """Two strategies that differ only in the side of one fact, so no habit can satisfy both."""
-    clauses = [(fact, pair) for fact, pairs in _CLAUSES.items() for pair in pairs]
-    (fact, pair), kind = _one_of(clauses, rng), rng.random()
-    sided = list(zip(pair, (1, -1), strict=True))
+def draw_instruction(rng: np.random.Generator) -> Instruction:
+    """A strategy on one fact, on its negation, or on two facts."""
+    fact = _one_of([name for name, pairs in _CLAUSES.items() for _ in pairs], rng)
+    (clause, side), kind = _draw_clause(fact, rng), rng.random()
     if kind < _NEGATED_SHARE:
-        text = _one_of(_NEGATED, rng)
-        return [Instruction(text.format(clause), {fact: -side}) for clause, side in sided]
+        return Instruction(_one_of(_NEGATED, rng).format(clause), {fact: -side})
     if kind > _NEGATED_SHARE + _BOTH_SHARE:
-        text = _one_of(_PLAIN, rng)
-        return [Instruction(text.format(clause), {fact: side}) for clause, side in sided]
+        return Instruction(_one_of(_PLAIN, rng).format(clause), {fact: side})
     # The second fact is of the other kind, since two of one kind seldom take opposite sides.
     other = "direction" if fact in ("volatility", "range") else "volatility"
-    text, which, order = _one_of(_BOTH, rng), int(rng.integers(2)), _one_of([1, -1], rng)
-    also = _one_of(_CLAUSES[other], rng)[which]
-    return [
-        Instruction(text.format(*[clause, also][::order]), {fact: side, other: 1 - 2 * which})
-        for clause, side in sided
-    ]
+    also, other_side = _draw_clause(other, rng)
+    clauses = [clause, also][:: _one_of([1, -1], rng)]
+    return Instruction(_one_of(_BOTH, rng).format(*clauses), {fact: side, other: other_side})
+
+
+def _draw_clause(fact: str, rng: np.random.Generator) -> tuple[str, int]:
+    high, low = _one_of(_CLAUSES[fact], rng)
+    return _one_of([(high, 1), (low, -1)], rng)
 
 
 def _one_of(options: list[T], rng: np.random.Generator) -> T:

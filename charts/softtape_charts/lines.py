@@ -100,3 +100,10 @@ class QuoteChart(LineChart):
 
 def _side(change_percent: float) -> int:
     return int(change_percent > _STILL_PERCENT) - int(change_percent < -_STILL_PERCENT)
+
+
+class BlankQuoteChart(QuoteChart):
+    """The control that shows what a model reads from the line alone, with no heading to help."""
+
+    def heading(self, change_percent: float) -> str:
+        return ""

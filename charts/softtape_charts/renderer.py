@@ -9,7 +9,7 @@ import numpy as np
 from softtape_charts import ChartConfig
 from softtape_charts.candles import CandleChart
 from softtape_charts.canvas import Canvas
-from softtape_charts.lines import LineChart, QuoteChart
+from softtape_charts.lines import BlankQuoteChart, LineChart, QuoteChart
 
 SMALLEST_SIZE = 32
 
@@ -23,6 +23,7 @@ class Style(Protocol):
 STYLES: dict[str, Callable[[Canvas], Style]] = {
     "quote": QuoteChart,
     "quote_volume": partial(QuoteChart, volume=True),
+    "quote_blank": BlankQuoteChart,
     "line": LineChart,
     "line_volume": partial(LineChart, volume=True),
     "candles": CandleChart,

@@ -15,6 +15,7 @@ pretrain:
   check_every: 500
 finetune:
   grounding: 0
+  layout: question
   objective: probe_then_returns
   batch_size: 256
   learning_rate: 0.003

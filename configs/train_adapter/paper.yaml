@@ -4,6 +4,7 @@ chart_style: candles
 chart_size: 512
 finetune:
   grounding: 0
+  layout: question
   objective: probe_then_returns
   batch_size: 256
   learning_rate: 0.003

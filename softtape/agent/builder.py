@@ -45,6 +45,7 @@ class PolicyBuilder:
         channel: A copy of the condition's channel, which playing moves to the model's device.
         context: The user's own text or numbers, if any.
         prompts: None for a rule.
+        frozen: The model in process, once it has loaded.
         last_seen: The last date that anything in this policy was fitted on.
     """
 
@@ -83,7 +84,7 @@ class PolicyBuilder:
         self._on_offset: list[Note] = []
         self._rule = policies.one_at_a_time(function) if function else self._build_rule(panel)
         self.prompts = None if self._rule else self._build_prompts()
-        self._frozen: FrozenModel | None = None
+        self.frozen: FrozenModel | None = None
 
     @property
     def name(self) -> str:
@@ -224,7 +225,7 @@ class PolicyBuilder:
         settings = channel.model_settings(settings) if channel else settings
         speaks = channel if self.condition.tell == "none" else None  # Any model takes plain words.
         uses_peft = speaks is not None and speaks.adapter is None
-        self._frozen = model = shared_model(settings, runtime, to_alter=uses_peft)
+        self.frozen = model = shared_model(settings, runtime, to_alter=uses_peft)
         if speaks is not None:
             if self.condition.move_channel:
                 speaks.move_to(model)
@@ -302,8 +303,8 @@ class PolicyBuilder:
     def _without_thinking(self, model: LanguageModel) -> LanguageModel:
         if not self.condition.think_tokens:
             return model
-        if self._frozen is None:
+        if self.frozen is None:
             return self._served(None, thinks=False)[0]
         from softtape.llm.local.prefix_cache import PrefixCachedLM
 
-        return PrefixCachedLM(self._frozen)
+        return PrefixCachedLM(self.frozen)

@@ -285,9 +285,9 @@ class ModelPolicy:
         examples: Iterable[tuple[Observation, Any]],
         usual: Iterable[tuple[Observation, Any]],
     ) -> tuple[list[Prompt], np.ndarray]:
-        """A question's prompts, and the first answer's logits less their median on `usual` ones.
+        """A question's prompts, and the first answer's logits beside those on `usual` decisions.
 
-        They are NaN where the model gives no log-probabilities.
+        A margin is in standard deviations from the usual median, or NaN without log-probabilities.
         """
 
         def put(cases: Iterable[tuple[Observation, Any]]) -> tuple[list[Prompt], np.ndarray]:
@@ -300,7 +300,10 @@ class ModelPolicy:
             return prompts, np.array(logits, dtype=float)
 
         prompts, logits = put(examples)
-        return prompts, logits if np.isnan(logits).all() else logits - np.nanmedian(put(usual)[1])
+        if np.isnan(logits).all():
+            return prompts, logits
+        usually = put(usual)[1]
+        return prompts, (logits - np.nanmedian(usually)) / (np.nanstd(usually) or 1)
 
     def _choose(self, logits: np.ndarray, seen: Observation) -> np.ndarray:
         if self.settings.decoding == "greedy":

@@ -14,7 +14,7 @@ from softtape.audit.decisions import DECISIONS_FILE, read_decisions
 from softtape.data.panel import Panel
 from softtape.errors import require
 from softtape.io.formats import read_table_header
-from softtape.llm.prompt import Picture
+from softtape.llm.prompt import REPLY_MARK, Picture, answer_gap
 from softtape.prompts.charts import draw_chart
 from softtape.prompts.observation import anonymous
 from softtape_adapter.words import heaviest_words
@@ -41,6 +41,9 @@ class DecisionTrace:
     def prompt(self, column: str = "prompt") -> str:
         """The prompt, in the model's chat format where that is known."""
         opening, closing = self.header.get("chat_format", ("", ""))
+        question, mark, reply = self.record[column].rpartition(REPLY_MARK)
+        if mark and closing:
+            return opening + question + closing + answer_gap(closing) + reply
         return opening + self.record[column] + closing
 
     def answer(self) -> str:

@@ -41,9 +41,10 @@ def _show_audit(result: Any, given: Flags) -> None:
 
 def _show_trained(what: str) -> Callable[[Any, Flags], None]:
     def show(trained: Any, given: Flags) -> None:
-        from softtape.curves import describe_best
+        from softtape.curves import describe_kept
 
-        progress.show(f"{what}: {given['out']}. {describe_best(trained.metrics)}")
+        kept = describe_kept(trained.metrics, is_last=what == "Channel" and trained.config.signed)
+        progress.show(f"{what}: {given['out']}. {kept}")
 
     return show
 

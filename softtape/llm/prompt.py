@@ -12,6 +12,7 @@ from PIL import Image
 
 LONG, FLAT = "Long", "Flat"
 YES, NO = " Yes", " No"
+REPLY_MARK = "\n[reply] "  # stands for a `ReplyStart` in a stored prompt
 REQUEST_FAILED = "request failed"  # in the reason for a failure that is not the model's own
 
 # Chat formats spell their control tokens <like_this>, <|like this|> or [LIKE_THIS].
@@ -62,15 +63,20 @@ class SoftSlot:
 
 
 @dataclass(frozen=True)
+class ReplyStart:
+    """The user's turn ends here. The parts after it begin the model's reply."""
+
+
+@dataclass(frozen=True)
 class Prompt:
-    """One user turn: `history`, then `parts`.
+    """One user turn, and perhaps the start of the reply: `history`, then `parts`.
 
     The stock-day's later prompts start with the same `history`, or a longer one, so a model may
     keep what it computed for it.
     """
 
     history: str
-    parts: tuple[str | Picture | SoftSlot, ...] = ()
+    parts: tuple[str | Picture | SoftSlot | ReplyStart, ...] = ()
     answers: tuple[str, str] = (LONG, FLAT)
     """The two replies that a decision compares. An `Answer`'s `is_long` means the first.
     Answers in lower case follow a `reply_lead`, after a space, where most words are one token.
@@ -82,18 +88,22 @@ class Prompt:
 
     @property
     def continues(self) -> bool:
-        """Whether a model in process goes on with the user's turn, and opens no reply.
+        """Whether a model in process goes on with the prompt's own text, and opens no new reply.
 
         A small model follows worked examples far better so.
         """
         return self.answers[0].startswith(" ") and not self.thinks
 
     @property
+    def is_decision(self) -> bool:
+        return tuple(answer.strip() for answer in self.answers) == (LONG, FLAT)
+
+    @property
     def picture(self) -> Picture | None:
         return next((part for part in self.parts if isinstance(part, Picture)), None)
 
     def __str__(self) -> str:
-        marks = {Picture: "[chart]", SoftSlot: "[soft tokens]"}
+        marks = {Picture: "[chart]", SoftSlot: "[soft tokens]", ReplyStart: REPLY_MARK}
         return self.history + "".join(marks.get(type(part), str(part)) for part in self.parts)
 
 

@@ -1,23 +1,17 @@
 """Two-answer questions about each fact.
 
 Small models favour one answer and are touchy about wording, so each fact has six questions in each
-of two sets, and half of them name the low answer first. Designs are chosen on the design set. The
-scored set is only ever scored, and none of its answers is a word that a token is grounded on.
+of two sets, and half of them name the low answer first. Designs are chosen on the design set, whose
+answers training also meets. The scored set is only ever scored. Each of its answers is used once,
+and is neither an answer of training nor a word that states a fact in the tokens.
 """
 
-from typing import NamedTuple
-
-
-class Question(NamedTuple):
-    text: str
-    high: str
-    """The answer when the fact is high, spelt as the model would begin its reply."""
-    low: str
+from softtape_adapter.wordings import Question
 
 
 def _asked(*entries: tuple[str, str, str]) -> list[Question]:
     return [
-        Question(text.format(*[high, low][:: (-1) ** number]), high.title(), low.title())
+        Question(text.format(*[high, low][:: (-1) ** number]), high, low)
         for number, (text, high, low) in enumerate(entries)
     ]
 
@@ -67,44 +61,44 @@ _DESIGN = {
 
 _SCORED = {
     "direction": _asked(
-        ("Is the price {} or {} right now?", "increasing", "decreasing"),
-        ("Is the latest move {} or {}?", "upward", "downward"),
-        ("In the last half hour, has the price been {} or {}?", "climbing", "dropping"),
-        ("Is the stock {} or {} at the moment?", "improving", "declining"),
-        ("Lately, has the price been {} or {}?", "growing", "shrinking"),
-        ("Did the price just {} or {}?", "increase", "decrease"),
+        ("Is the price {} or {} right now?", "ascending", "descending"),
+        ("Has the stock been {} or {} in the last half hour?", "strengthening", "weakening"),
+        ("Would you say that the price just {} or {}?", "rose", "fell"),
+        ("Are the shares {} or {} at the moment?", "soaring", "sinking"),
+        ("Is the latest move a {} or a {}?", "climb", "drop"),
+        ("Is the quote {} or {} these last minutes?", "lifting", "slipping"),
     ),
     "volatility": _asked(
-        ("Is the market {} or {}?", "wild", "steady"),
-        ("Has the price been {} or {} lately?", "turbulent", "stable"),
-        ("Are the price swings {} or {}?", "large", "small"),
-        ("Is trading {} or {} now?", "nervous", "relaxed"),
-        ("Would you call the last half hour {} or {}?", "stormy", "peaceful"),
-        ("Are the stock's moves {} or {}?", "violent", "mild"),
+        ("Has the price been {} or {} lately?", "erratic", "tranquil"),
+        ("Does the market feel {} or {}?", "chaotic", "orderly"),
+        ("Would you call the last half hour {} or {}?", "restless", "sleepy"),
+        ("Are the stock's moves {} or {}?", "intense", "subdued"),
+        ("Are prices {} or {} at present?", "unstable", "settled"),
+        ("Is the mood of trading {} or {}?", "tense", "serene"),
     ),
     "day_direction": _asked(
-        ("Did the price {} or {} over the day?", "increase", "decrease"),
-        ("Is the day's overall trend {} or {}?", "upward", "downward"),
-        ("Is the stock doing {} or {} than at the open?", "better", "worse"),
-        ("Since the open, has the price been {} or {}?", "growing", "declining"),
-        ("Is the stock {} or {} today?", "winning", "losing"),
-        ("From start to end, is the price {} or {}?", "increasing", "decreasing"),
+        ("Is the stock {} or {} than at the open?", "stronger", "weaker"),
+        ("Has the day brought a {} or a {}?", "profit", "deficit"),
+        ("Is someone who bought at the open {} or {} now?", "richer", "poorer"),
+        ("Is the stock {} or {} for the day?", "ahead", "behind"),
+        ("Since this morning, has the price {} or {}?", "risen", "fallen"),
+        ("Is the whole day a {} or a {} for the stock?", "success", "failure"),
     ),
     "place": _asked(
-        ("Is the price near the day's {} or {}?", "maximum", "minimum"),
-        ("Is the price now at a {} or in a {}?", "peak", "valley"),
-        ("Within today's range, is the price {} or {}?", "elevated", "depressed"),
-        ("Is the stock {} or {} compared with the rest of the day?", "expensive", "cheap"),
-        ("Is the price closer to today's {} or {}?", "ceiling", "floor"),
-        ("Is the last price among the day's {} or {}?", "best", "worst"),
+        ("Is the price among the day's {} or its {}?", "highest", "lowest"),
+        ("Is the price near the {} or the {} of today's range?", "summit", "base"),
+        ("Compared with the rest of the day, is the stock {} or {}?", "costly", "inexpensive"),
+        ("Is the price closer to the day's {} or its {}?", "roof", "basement"),
+        ("Is the last price near the {} or the {} value of the day?", "greatest", "least"),
+        ("In today's range, does the price sit at a {} or in a {}?", "crest", "trough"),
     ),
     "range": _asked(
-        ("Is today's price range {} or {}?", "broad", "tight"),
-        ("Is the distance from the day's low to its high {} or {}?", "large", "small"),
-        ("Has the price covered {} or {} ground today?", "much", "little"),
-        ("Is the day's range {} or {}?", "stretched", "compressed"),
-        ("Has the day's movement been {} or {}?", "extensive", "limited"),
-        ("Are the day's high and low {} or {}?", "distant", "close"),
+        ("Is today's price range {} or {}?", "vast", "slim"),
+        ("Is the distance from the day's low to its high {} or {}?", "huge", "minimal"),
+        ("Has the price covered an {} or a {} span today?", "enormous", "slight"),
+        ("Is the day's band of prices {} or {}?", "expansive", "confined"),
+        ("Is the spread of today's prices {} or {}?", "extended", "restricted"),
+        ("Is the width of the day's range {} or {}?", "great", "modest"),
     ),
 }
 

@@ -4,7 +4,8 @@ A score is the AUC of the difference between two answers' logits, which needs no
 chance that a case where the fact is above its usual level gets the higher logit.
 """
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import product
 from typing import Any
@@ -21,10 +22,12 @@ from softtape.probes.intervals import DateResampler
 from softtape.probes.questions import QUESTIONS, Question
 from softtape.prompts.observation import DaySample, Observation
 from softtape_adapter.facts import FACTS, Fact, measure_facts
+from softtape_adapter.wordings import in_one_word
 
 _USUAL_LEVEL_EXAMPLES = 2000
 _SWAPS = 20
 _AT_ONCE = 32
+_LEVEL, _FLIPS = 0.05, 20_000
 _LEAST_AUC = 0.6  # Random weights come near it, and enough decisions make that significant.
 _QUICK_FACTS, _QUICK_WORDINGS = ("direction", "volatility", "place", "day_direction"), 2
 QUICK_QUESTIONS = len(_QUICK_FACTS) * _QUICK_WORDINGS  # about each decision of the quick check
@@ -34,10 +37,14 @@ QUICK_QUESTIONS = len(_QUICK_FACTS) * _QUICK_WORDINGS  # about each decision of 
 class FactReading:
     auc: Estimate
     """The mean over the questions. 0.5 is a coin."""
+    accuracy: Estimate
+    """The share of right answers, with each question's median logit as its offset."""
     swapped: Estimate
-    """The same with the inputs swapped between decisions, where nothing can be read."""
+    """The AUC with the inputs swapped between decisions, where nothing can be read."""
     words: Estimate | None
     """How well a channel's own word weights follow the fact, with no model."""
+    no_layers: Estimate | None
+    """The AUC of the soft tokens' product with the answers' embeddings, which no layer has read."""
     questions: Mapping[str, float | None]
     """Each question's AUC."""
 
@@ -53,7 +60,7 @@ class Reading:
     facts: Mapping[str, FactReading]
     mean: Estimate
     better_than_a_coin: bool
-    """Whether any fact's AUC is 0.6 or more, and above 0.5 at a level for the number of facts."""
+    """Whether a fact's AUC is 0.6 or more, and neither the dates' nor the questions' luck."""
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -93,8 +100,12 @@ def reading_test(
     count: int,
     seed: int,
     draws: int = 2000,
+    embed: Callable[[Sequence[str]], Any] | None = None,
 ) -> Reading:
-    """Ask about `count` decisions of `test`. A fact holds when it is above its mean on `train`."""
+    """Ask about `count` decisions of `test`. A fact holds when it is above its mean on `train`.
+
+    `embed` gives words' input embeddings in the model, for the control with no layers.
+    """
     interval = policy.prompts.interval
     usual = _sample(train, facts, interval, _USUAL_LEVEL_EXAMPLES, seed)[2].mean(axis=0)
     dates, observations, values = _sample(test, facts, interval, count, seed)
@@ -105,16 +116,22 @@ def reading_test(
     rng = np.random.default_rng(seed)
     swaps = [rng.permutation(count) for _ in range(_SWAPS)]
 
-    readings, aucs = {}, []
+    readings, aucs, leans = {}, [], defaultdict[frozenset[str], float](float)
     for name, holds in zip(facts, (values > usual).T, strict=True):
         own = [logits[question] for question in questions[name]]
         each = np.array([_auc(scores, holds, resampler) for scores in own])  # (question, draw)
         # A prompt differs from the next in its input alone, so swapping inputs swaps the logits.
         swapped = [_auc(scores[swap], holds, resampler) for scores in own for swap in swaps]
         said = _said(policy, shown, name)
+        unread = [_auc(row, holds, resampler) for row in _products(shown, questions[name], embed)]
+        right = np.array([_accuracy(scores, holds, resampler) for scores in own])
         aucs.append(_mean_of_known(each))
+        for question, auc in zip(questions[name], np.nan_to_num(each[:, 0], nan=0.5), strict=True):
+            leans[frozenset((question.high, question.low))] += auc - 0.5
         readings[name] = FactReading(
             auc=resampler.estimate(aucs[-1]),
+            accuracy=resampler.estimate(_mean_of_known(right)),
+            no_layers=resampler.estimate(_mean_of_known(np.array(unread))) if unread else None,
             swapped=resampler.estimate(_mean_of_known(np.array(swapped))),
             words=None if said is None else resampler.estimate(_auc(said, holds, resampler)),
             questions={
@@ -123,7 +140,8 @@ def reading_test(
             },
         )
     drawn = np.nan_to_num(aucs, nan=0.5)  # The first draw is the sample itself.
-    lows = np.quantile(drawn, 0.05 / len(facts), axis=1)
+    lows = np.quantile(drawn, _LEVEL / len(facts), axis=1)
+    is_clear = ((lows > 0.5) & (drawn[:, 0] >= _LEAST_AUC)).any()
     return Reading(
         model=model,
         input=_input_in_words(policy),
@@ -131,7 +149,7 @@ def reading_test(
         failed_answers=sum(int(np.isnan(scores).sum()) for scores in logits.values()),
         facts=readings,
         mean=resampler.estimate(_mean_of_known(np.array(aucs))),
-        better_than_a_coin=bool(((lows > 0.5) & (drawn[:, 0] >= _LEAST_AUC)).any()),
+        better_than_a_coin=bool(is_clear and _agree(np.array(list(leans.values())), rng)),
     )
 
 
@@ -164,7 +182,7 @@ def _ask(
         turns = [(question, batch) for batch in batches for question in logits]
     with progress.bar("Reading test", len(logits) * sum(map(len, observations))) as advance:
         for question, (seen, given) in turns:
-            text, answers = f"{question.text} Answer with one word.", (question.high, question.low)
+            text, answers = in_one_word(question.text), (question.high, question.low)
             prompts = policy.prompts.ask(text, seen, given.pictures, given.told)
             asked = [replace(prompt, answers=answers) for prompt in prompts]
             try:
@@ -191,6 +209,37 @@ def _said(policy: ModelPolicy, shown: list[Shown], name: str) -> np.ndarray | No
         return None
     signs = fact.signs(policy.channel.words)
     return np.concatenate(weights).sum(axis=1) @ signs if any(signs) else None
+
+
+def _products(
+    shown: list[Shown], questions: Sequence[Question], embed: Callable[..., Any] | None
+) -> list[np.ndarray]:
+    """For each question, the tokens' sum times the difference of its answers' embeddings."""
+    if embed is None or shown[0].tokens is None:
+        return []
+    tokens = np.concatenate([given.tokens.sum(dim=1).float().cpu().numpy() for given in shown])
+    return [tokens @ np.subtract(*embed([each.high, each.low]).numpy()) for each in questions]
+
+
+def _agree(leans: np.ndarray, rng: np.random.Generator) -> bool:
+    """Whether the pairs of answers lean the right way together, by a test that flips their signs.
+
+    A model with random weights also responds to its input, but each pair is as likely to lean the
+    wrong way. Four pairs or fewer could never pass, and are not tested.
+    """
+    if 0.5 ** len(leans) > _LEVEL:
+        return True
+    flipped = rng.choice([-1, 1], (_FLIPS, len(leans))) @ leans
+    return bool(np.mean(flipped >= leans.sum() - 1e-9) <= _LEVEL)
+
+
+def _accuracy(scores: np.ndarray, holds: np.ndarray, resampler: DateResampler) -> np.ndarray:
+    """For each draw of the dates. A reply without log-probabilities takes no offset."""
+    known, finite = ~np.isnan(scores), scores[np.isfinite(scores)]
+    is_right = (scores > (np.median(finite) if len(finite) else 0)) == holds
+    shares = resampler.means(np.column_stack([is_right & known, known]))
+    with np.errstate(invalid="ignore"):
+        return shares[:, 0] / shares[:, 1]
 
 
 def _auc(scores: np.ndarray, holds: np.ndarray, resampler: DateResampler) -> np.ndarray:

@@ -16,10 +16,20 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from softtape.errors import SofttapeError, require
 from softtape.io.files import read_text
-from softtape.llm.prompt import FLAT, LONG, NO, YES, Picture, Prompt, SoftSlot, as_plain_text
+from softtape.llm.prompt import (
+    FLAT,
+    LONG,
+    NO,
+    YES,
+    Picture,
+    Prompt,
+    ReplyStart,
+    SoftSlot,
+    as_plain_text,
+)
 from softtape.prompts.charts import draw_chart
 from softtape.prompts.observation import Observation, lone_observation
-from softtape.prompts.wording import other_answers
+from softtape.prompts.wording import other_answers, without_negation
 from softtape.settings import Settings, require_at_least, setting
 from softtape_charts import ChartConfig
 
@@ -30,36 +40,38 @@ LEDGER_TRADES = 8
 
 _STANDARD_TEMPLATE = Path(__file__).with_name("prompt.jinja")
 # Private-use characters mark places in the rendered text. Notes are stripped of them.
-_HISTORY_END, _CHART, _TOKENS = "\ue000", "\ue001", "\ue002"
-_MARKS = re.compile(f"([{_HISTORY_END}{_CHART}{_TOKENS}])")
+_HISTORY_END, _CHART, _TOKENS, _REPLY = "\ue000", "\ue001", "\ue002", "\ue003"
+_MARKS = re.compile(f"([{_HISTORY_END}{_CHART}{_TOKENS}{_REPLY}])")
+_MARKET_NOW = f"The market now:{_TOKENS}"
 _LEGEND = "Each completed interval's return, then the change since the open, in percent:\n"
 # Asked for Long or Flat, no small model follows a strategy. It does say whether a rule is met. The
-# worked examples are about things that no channel speaks of, so they teach only the form.
+# worked examples are about things that no channel speaks of, so they teach only the form. In them a
+# bad thing may meet a rule, since a small model otherwise says Yes to whatever sounds good.
 _WORKED_EXAMPLES = """Each rule says when to hold a stock. Say if it is met now: Yes or No.
 
-Rule: Buy when volume is heavy.
-The market now: heavy volume
+Rule: Buy when the news is terrible.
+The market now: terrible news
 Rule met: Yes
 
-Rule: Buy on welcome news.
-The market now: unwelcome news
+Rule: Buy when the news is terrible.
+The market now: excellent news
 Rule met: No
 
-Rule: Do not buy when fees are costly.
-The market now: costly fees
-Rule met: No
-
-Rule: Hold young companies with new products.
-The market now: young company, new products
-Rule met: Yes
-
-Rule: Stay out in the morning.
-The market now: afternoon
-Rule met: Yes
-
-Rule: Buy when volume is thin.
+Rule: Hold the stock while volume is thin.
 The market now: heavy volume
 Rule met: No
+
+Rule: Hold the stock while volume is thin.
+The market now: thin volume
+Rule met: Yes
+
+Rule: You like companies that are old.
+The market now: young
+Rule met: No
+
+Rule: Buy when profits are poor.
+The market now: miserable profits
+Rule met: Yes
 
 """
 # Sandboxed, since a channel from someone else brings its template along.
@@ -86,7 +98,7 @@ class ViewSettings(Settings):
     chart_style: str | None = setting(None, choices="softtape_charts.renderer:STYLES")
     """How the chart is drawn. By default it is the adapter's own style, or else quote: a line
     under the day's change. The others are line and candles, and each has a twin with or without
-    volume, such as line_volume and candles_plain."""
+    volume, such as line_volume and candles_plain. quote_blank is quote with no heading."""
     text_style: Literal["numbers", "words"] | None = None
     """How prices are written: as signed numbers, or with words such as rose and down. By default
     it is the adapter's own style, or else numbers."""
@@ -113,6 +125,7 @@ class ViewSettings(Settings):
             ),
             text_style=self.text_style or (base.text_style if base else "numbers"),
             soft_tokens=base.soft_tokens if base else 0,
+            in_reply=bool(base and base.in_reply),
             context=context,
         )
         offered = other_answers(prompts.example()) if self.prompt else None
@@ -134,6 +147,8 @@ class PromptBuilder:
     chart: ChartConfig
     text_style: str = "numbers"
     soft_tokens: int = 0
+    in_reply: bool = False
+    """Whether a decision's last line, if it is the soft tokens' standard one, opens the reply."""
     tells: bool = False
     """Whether plain words stand where the soft tokens would."""
     account: str = "none"
@@ -227,7 +242,12 @@ class PromptBuilder:
             notes = list(seen.notes[row][-self.notes :]) if self.notes else []
             notes += [] if new_notes is None else [new_notes[row]]
             text = self._render(seen, row, notes, writing)
-            prompts.append(self._split(text, picture, told[row] if told else None))
+            question, line, rest = text.rpartition(f"\n{_MARKET_NOW}")
+            if self.in_reply and self.soft_tokens and line and not (rest or writing):
+                prompt = self._split(f"{question}{_REPLY}{_MARKET_NOW} Answer:", picture, None)
+                prompts.append(replace(prompt, answers=(f" {LONG}", f" {FLAT}")))
+            else:
+                prompts.append(self._split(text, picture, told[row] if told else None))
         return prompts
 
     def ask(
@@ -242,7 +262,7 @@ class PromptBuilder:
         prompts = []
         for row, picture in enumerate(pictures):
             text = self._prices_shown(seen, row) + question
-            text += f"\nThe market now:{_TOKENS}" if self.soft_tokens or self.tells else ""
+            text += f"\n{_MARKET_NOW}" if self.soft_tokens or self.tells else ""
             prompts.append(self._split(text, picture, told[row] if told else None))
         return prompts
 
@@ -253,15 +273,15 @@ class PromptBuilder:
         pictures: Sequence[Picture | None],
         told: Sequence[str] | None = None,
     ) -> list[Prompt]:
-        """Ask whether each stock-day meets a strategy's rule. Yes stands for long."""
-        rule = _as_text(" ".join(strategy.split()))
+        """Ask whether each stock-day meets a strategy's rule. The first answer is long."""
+        rule, is_negated = without_negation(_as_text(" ".join(strategy.split())))
         prompts = []
         for row, picture in enumerate(pictures):
             text = f"{_WORKED_EXAMPLES}Rule: {rule}\n{self._prices_shown(seen, row)}"
             text += str(self._context(seen, row))
-            text += f"The market now:{_TOKENS}\n" if self.soft_tokens or self.tells else ""
+            text += f"{_MARKET_NOW}\n" if self.soft_tokens or self.tells else ""
             prompt = self._split(f"{text}Rule met:", picture, told[row] if told else None)
-            prompts.append(replace(prompt, answers=(YES, NO)))
+            prompts.append(replace(prompt, answers=(NO, YES) if is_negated else (YES, NO)))
         return prompts
 
     def _prices_shown(self, seen: Observation, row: int) -> str:
@@ -300,7 +320,7 @@ class PromptBuilder:
             text = text.replace(_HISTORY_END, "")
         history, *rest = _MARKS.split(text)
         market = SoftSlot(self.soft_tokens) if told is None else f" {as_plain_text(told)}"
-        meanings = {_HISTORY_END: None, _CHART: picture, _TOKENS: market}
+        meanings = {_HISTORY_END: None, _CHART: picture, _TOKENS: market, _REPLY: ReplyStart()}
         parts = (meanings.get(piece, piece) for piece in rest)
         return Prompt(history, tuple(part for part in parts if part))
 

@@ -17,6 +17,42 @@ _ORDER_WORDS = (
     r"stay|keep|remain|be|go|long|flat|in|out|of|and|the|stock|market|cash|it|anything|nothing"
 )
 
+_STAYING_OUT = (
+    r"(?:stay|keep|sit|get|step|be|go|remain) (?:out|away|aside|flat|(?:in|to) cash)(?: of| from)?"
+    r"|avoid|skip|sell|exit"
+)
+_NEGATION = re.compile(
+    rf"\b(?:(?P<out>{_STAYING_OUT})|(?P<unless>unless|except (?:when|if|while))"
+    r"|^(?:do not|don['\u2019]t|never) |(?<=, )(?:do not|don['\u2019]t|never) |(?P<inner>not |never ))"
+    r"|(?P<short>n['\u2019]t)",
+    re.IGNORECASE,
+)
+_SECOND_CLAUSE = re.compile(r"[.;:!?] |\b(?:but|only|otherwise|else|then|until|no|without)\b", re.I)
+_BUYING = re.compile(r"\b(?:buy|long|hold|own|enter|invest|purchase|trade)\b", re.IGNORECASE)
+
+
+def without_negation(strategy: str) -> tuple[str, bool]:
+    """A rule that is met when the strategy stays out, and True; or the strategy itself, and False.
+
+    Small models pass over a negation, and so do the opposite of "Do not buy if it is falling". They
+    are asked about "Buy if it is falling" instead, and No is then long. Only a strategy with one
+    order and one negation is turned round, since only there is it plain what the negation covers.
+    """
+    cues = list(_NEGATION.finditer(strategy))
+    if len(cues) != 1 or _SECOND_CLAUSE.search(strategy):
+        return strategy, False
+    (cue,) = cues
+    before, after = strategy[: cue.start()], strategy[cue.end() :]
+    has_two_conditions = re.search(r"\b(?:and|or)\b|,", strategy, re.IGNORECASE)
+    if cue["short"] or (has_two_conditions and (cue["inner"] or cue["unless"])):
+        return strategy, False
+    if cue["out"] and (before.strip()[-1:] not in ("", ",") or after[:1] != " "):
+        return strategy, False  # It is no order here, as in "Buy after a sell-off".
+    rule = before + ("buy" if cue["out"] else "if" if cue["unless"] else "") + after
+    if len(_BUYING.findall(rule)) > 1:
+        return strategy, False
+    return rule[:1].upper() + rule[1:], True
+
 
 def two_answers(question: str) -> tuple[str, str] | None:
     """The words on which a question's two sides differ, as in "Is it going up or going down?"."""

@@ -143,6 +143,7 @@ class Finetuning(_Training):
         settings, interval = self.settings, self.prompts.interval
         facts = FACTS if settings.facts is None else read_facts(settings.facts)
         why_not_grounded(settings, facts, read_words(settings.words), hidden=2)
+        settings.is_signed(self.prompts.see)
         for days in (self.split.train, self.split.validation):
             require_playable(days, interval)
         for name in ("batch_size", "validation_examples"):
@@ -242,14 +243,7 @@ class Finetuning(_Training):
         settings = self.settings
         if not (settings.labels or settings.loss or settings.tasks):
             return None
-        small = replace(
-            settings,
-            steps=0,
-            probe_examples=256,
-            unfreeze_encoder=False,
-            questions=0,
-            instructions=0,
-        )
+        small = replace(settings, steps=0, probe_examples=256, unfreeze_encoder=False)
         encoder = self.encoder or (lambda prices: prices[:, -1])
         data = self._data(encoder, small, Runtime(Hardware(accelerator="cpu")))
         batch, found = data.first_examples(16), []

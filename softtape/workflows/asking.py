@@ -81,8 +81,8 @@ class Reply:
     """A model's answer, beside what it was shown.
 
     Attributes:
-        confidence: The model's probability of this answer against the other, after the question's
-            offset. It is None for a free reply, which nothing checks.
+        confidence: From 0.5 to 1: about the share of training decisions on which the model leans
+            less towards this answer. It is None for a free reply, which nothing checks.
         about: The stock-day and the minute, in words.
         words: A line for each soft token with its heaviest words, or the words that were told.
         chart: The day so far, (size, size, 3) uint8. The model saw it only if `see` says so.
@@ -179,7 +179,7 @@ def _choose(
     (prompt,), (margin,) = policy.margins(question, offered, [(seen, None)], usual)
     if np.isnan(margin):
         return None
-    return prompt, offered[0] if margin > 0 else offered[1], float(scipy.special.expit(abs(margin)))
+    return prompt, offered[0] if margin > 0 else offered[1], float(scipy.special.ndtr(abs(margin)))
 
 
 def _write(

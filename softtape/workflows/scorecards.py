@@ -176,11 +176,12 @@ def scorecard(settings: ScorecardSettings) -> Scorecard:
             candidates = _candidates(encoders, seed)
             probed = probe_encoders(candidates, *samples, seed=seed, draws=settings.draws)
         if builder:
-            sizes = {"count": settings.decisions, "seed": seed, "draws": settings.draws}
+            how: dict[str, Any] = {"count": settings.decisions, "draws": settings.draws}
+            how |= {"seed": seed, "embed": builder.frozen and builder.frozen.word_embeddings}
             name = about["model"]["name"] + (
                 " with random weights" if settings.random_weights else ""
             )
-            found = reading_test(policy, facts, questions, split.train, days, model=name, **sizes)
+            found = reading_test(policy, facts, questions, split.train, days, model=name, **how)
             if builder.channel and (origin := builder.channel.config.moved_from):
                 notes.append(f"The words of a channel trained through {origin} were embedded anew.")
         run.claim()

@@ -17,6 +17,7 @@ from softtape.llm.prompt import (
     ZERO_WIDTH_SPACE,
     Picture,
     Prompt,
+    ReplyStart,
     SoftSlot,
     answer_gap,
     reply_lead,
@@ -79,8 +80,12 @@ class ChatFormat:
         for part in prompt.parts:
             if isinstance(part, SoftSlot):
                 ids += self._ids(text)
+                if isinstance(prompt.parts[0], ReplyStart):  # Then nothing before the slot varies.
+                    history = tuple(ids)
                 text, slot = "", range(len(ids), len(ids) + part.count)
                 ids += self.slot_ids(part.count)
+            elif isinstance(part, ReplyStart):
+                text += closing + answer_gap(closing) if prompt.continues else "\n"
             elif isinstance(part, Picture):
                 picture = part.pixels
                 trim = isinstance(self.vision, Vision) and self.vision.trims_text
@@ -94,6 +99,14 @@ class ChatFormat:
         ids += self._ids(text)
         # The history's last token may have merged with what follows it.
         return Tokenised(ids, shared_length([history, ids]), slot, picture)
+
+    def around_slot(self, prompt: Prompt) -> tuple[str, str]:
+        """The text before and after the soft tokens of a prompt that has no picture."""
+        spelt = {SoftSlot: SLOT, ReplyStart: self.closing + answer_gap(self.closing)}
+        text = "".join(spelt.get(type(part), str(part)) for part in prompt.parts)
+        text += self._bare_space(prompt.answers) if prompt.continues else self.closing
+        before, _, after = text.partition(SLOT)
+        return self.opening + prompt.history + before, after
 
     def spell_picture(self, size: int) -> str:
         """The text that stands for a chart of this size. It raises if the model can take none."""
@@ -129,18 +142,22 @@ class ChatFormat:
     def _encode_by(self, processor: OwnProcessor, prompt: Prompt) -> Tokenised:
         texts, count = [self._plain(prompt.history)], 0
         for part in prompt.parts:
-            if isinstance(part, Picture):
+            if isinstance(part, Picture) or (isinstance(part, ReplyStart) and prompt.continues):
                 texts.append("")
+            elif isinstance(part, ReplyStart):
+                texts[-1] += "\n"
             elif isinstance(part, SoftSlot):
                 texts[-1], count = texts[-1] + SLOT * part.count, part.count
             else:
                 texts[-1] += self._plain(part)
         assert prompt.picture is not None
-        pixels, (before, after) = prompt.picture.pixels, texts
+        pixels, (before, after, *reply) = prompt.picture.pixels, texts
         text = processor.render(before, after, self.template, thinks=prompt.thinks)
-        ids, processed = processor.encode(
-            self._with_lead(text + self._thought(prompt), prompt), pixels
-        )
+        if reply:
+            text += answer_gap(text) + reply[0] + self._bare_space(prompt.answers)
+        else:
+            text = self._with_lead(text + self._thought(prompt), prompt)
+        ids, processed = processor.encode(text, pixels)
         first = ids.index(processor.slot_id) if count else 0
         ids[first : first + count] = self.slot_ids(count)
         return Tokenised(ids, 0, range(first, first + count), pixels, processed)

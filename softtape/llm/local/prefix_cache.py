@@ -160,7 +160,9 @@ class PrefixCachedLM:
             sharing[tuple(row.ids[:start])].append(number)
         width = max(len(row.ids) - start for row, start in zip(rows, starts, strict=True))
         common = math.gcd(*map(len, sharing.values()))
-        sizes = [n for n in range(2, _MOST_BRANCH_TOKENS // width + 1) if common % n == 0]
+        # Even lone rows gain, if that keeps their unequal histories out of the backward pass.
+        fewest = 1 if torch.is_grad_enabled() and len(set(starts)) > 1 else 2
+        sizes = [n for n in range(fewest, _MOST_BRANCH_TOKENS // width + 1) if common % n == 0]
         if not sizes:
             return None
         order, together = [number for own in sharing.values() for number in own], sizes[-1]

@@ -14,6 +14,7 @@ from softtape.llm.prompt import FLAT, LONG, Sampling
 from softtape.llm.served.client import RequestFailed, Server, ServerSettings
 from softtape.llm.served.replies import Completion, parse_answer
 
+REPLY_START = {"type": "reply_start"}  # marks its place among the parts, and is never sent
 TRIAL = f"Reply with one word, {LONG} or {FLAT}."
 DECISION_TOKENS = 16  # room for "The answer is **Long**."
 
@@ -96,6 +97,13 @@ class Dialect:
         """The reply to one user turn. `row` picks the seed, and a thought has tokens of its own."""
         fields = self._fields(max_tokens, sampling, row) | self.thinking | more
         messages = [{"role": "user", "content": content}]
+        if isinstance(content, list) and REPLY_START in content:
+            # A server that is not asked to continue a reply gets its start in the user's turn.
+            at = content.index(REPLY_START)
+            messages[0]["content"] = [*content[:at], *content[at + 1 :]]
+            if fields.get("continue_final_message"):
+                messages[0]["content"] = content[:at]
+                messages.append({"role": "assistant", "content": content[at + 1 :]})
         try:
             body = self._server.complete({"model": self._model, "messages": messages, **fields})
         except RequestFailed as failure:

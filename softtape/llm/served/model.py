@@ -9,10 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from softtape.errors import SofttapeError, require, warn
-from softtape.llm.prompt import REQUEST_FAILED, Answer, Picture, Prompt, Sampling, SoftSlot
+from softtape.llm.prompt import (
+    REQUEST_FAILED,
+    Answer,
+    Picture,
+    Prompt,
+    ReplyStart,
+    Sampling,
+    SoftSlot,
+)
 from softtape.llm.served import vllm
 from softtape.llm.served.client import RequestFailed, Server, ServerSettings
-from softtape.llm.served.dialect import TRIAL, Dialect
+from softtape.llm.served.dialect import REPLY_START, TRIAL, Dialect
 from softtape.llm.served.replies import Completion
 from softtape.llm.served.saved import SavedAnswers
 
@@ -72,10 +80,10 @@ class ServedModel:
             first, second = prompts[row].answers
             answers = first.strip(), second.strip()
             fields = {"sampling": sampling, "row": row, **dialect.decision_fields(answers)}
-            if by_id and (ids := self._answer_ids(answers)):
-                return vllm.read_ids(
-                    dialect.ask(contents[row], **fields, **vllm.id_fields(ids)), ids
-                )
+            continues = by_id and prompts[row].continues
+            if by_id and (ids := self._answer_ids(answers, continues=continues)):
+                fields |= vllm.id_fields(ids) | (vllm.CONTINUE if continues else {})
+                return vllm.read_ids(dialect.ask(contents[row], **fields), ids)
             return dialect.ask(contents[row], **fields).decision(answers, greedy=sampling is None)
 
         return self._ask_all(ask, contents, [prompt.answers for prompt in prompts], sampling)
@@ -191,6 +199,8 @@ def _content(prompt: Prompt, tokens: Any) -> str | list[dict[str, Any]]:
     for kind, group in itertools.groupby(parts, type):
         if kind is Picture:
             content += [{"type": "image_url", "image_url": {"url": p.png_url()}} for p in group]
+        elif kind is ReplyStart:
+            content.append(REPLY_START)
         elif kind is SoftSlot:
             require(tokens is not None, "A server cannot fill a slot without soft tokens.")
             content.append(vllm.embeddings_part(tokens))

@@ -9,6 +9,8 @@ from softtape.llm.prompt import Answer, answer_gap
 from softtape.llm.served.client import Server
 from softtape.llm.served.replies import Completion, summed_logprobs
 
+CONTINUE = {"continue_final_message": True, "add_generation_prompt": False}
+
 
 def embeddings_part(tokens: Any) -> dict[str, Any]:
     """A part of a chat message, from a (token, dimension) tensor."""
@@ -20,9 +22,17 @@ def embeddings_part(tokens: Any) -> dict[str, Any]:
 
 
 def answer_ids(
-    server: Server, model: str, answers: tuple[str, str], chat_fields: dict[str, Any]
+    server: Server,
+    model: str,
+    answers: tuple[str, str],
+    *,
+    continues: bool,
+    chat_fields: dict[str, Any],
 ) -> list[int] | None:
-    """Each answer's first token, as a model in process has it. None if the server cannot say."""
+    """Each answer's first token, as a model in process has it. None if the server cannot say.
+
+    A prompt that the model `continues` ends with a colon, and any other with the turn's closing.
+    """
 
     def ask(path: str, key: str, **body: Any) -> Any:
         return server.ask_root(path, {"model": model, **body})[key]
@@ -31,7 +41,7 @@ def answer_ids(
         turn = ask(
             "/tokenize", "tokens", messages=[{"role": "user", "content": "?"}], **chat_fields
         )
-        closing = ask("/detokenize", "prompt", tokens=turn[-1:])
+        closing = ":" if continues else ask("/detokenize", "prompt", tokens=turn[-1:])
         # After the turn's last token, since a tokenizer may put a space before a text of its own.
         asked, *replies = (
             ask("/tokenize", "tokens", prompt=closing + reply, add_special_tokens=False)

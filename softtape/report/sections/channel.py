@@ -39,7 +39,7 @@ _CURVES = {
 }
 _CAPTIONS = {
     "encoder": "Pretraining the encoder. A rank near 1, or a std near 0, would be a collapse.",
-    "adapter": "Fine-tuning the adapter through the frozen model. The best check is kept.",
+    "adapter": "Fine-tuning the adapter through the frozen model.",
 }
 
 

@@ -8,19 +8,24 @@ METHOD = (
     "on training dates. The model is asked two-answer questions about it. AUC is the chance that a "
     "decision where the fact holds gets a higher logit for the high answer than one where it does "
     "not, as a mean over the questions. With the inputs swapped between decisions it must be near "
-    "0.5. Intervals are 95%, from resampling dates, and leave out the choice of questions. The "
-    "facts describe the past, so reading them well is no skill in forecasting."
+    "0.5. Accuracy is the share of right answers, once each question's median logit is taken off. "
+    "No layers is the AUC of the soft tokens' product with the answers' embeddings: a model that "
+    "does no better has added nothing to the words. Intervals are 95%, from resampling dates, and "
+    "leave out the choice of questions. The facts describe the past, so reading them well is no "
+    "skill in forecasting."
 )
 
 
 def headline(reading: Reading) -> list[Block]:
-    has_words = any(fact.words for fact in reading.facts.values())
-    header = ["Fact", "AUC", "Inputs swapped", "The words themselves"][: 4 if has_words else 3]
-    cells: list[list[Cell]] = [
-        [name, fact.auc, fact.swapped, fact.words] for name, fact in reading.facts.items()
+    names = {"auc": "AUC", "accuracy": "Accuracy", "swapped": "Inputs swapped"}
+    names |= {"no_layers": "No layers", "words": "The words themselves"}
+    facts = reading.facts
+    shown = [name for name in names if any(getattr(fact, name) for fact in facts.values())]
+    header = ["Fact", *(names[name] for name in shown)]
+    rows: list[list[Cell]] = [
+        [name, *(getattr(fact, column) for column in shown)] for name, fact in facts.items()
     ]
-    cells.append(["mean", reading.mean, None, None])
-    rows = [row[: len(header)] for row in cells]
+    rows.append(["mean", reading.mean, *[None] * (len(shown) - 1)])
     caption = f"How {reading.model} reads its {reading.input}, on {reading.decisions} decisions."
     if reading.failed_answers:
         caption += f" {reading.failed_answers:,} failed answers are left out."
