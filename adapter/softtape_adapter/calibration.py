@@ -89,6 +89,12 @@ class Calibration:
         origin = "simulated days, as volatile as the training dates"
         return replace(self, states=states, facts=_high_facts(sample), origin=origin)
 
+    def first_days(self, count: int) -> "Calibration":
+        rows = np.arange(min(count * TIMES_OF_DAY, len(self.sample)))
+        return replace(
+            self, sample=self.sample.take(rows), states=self.states[rows], facts=self.facts[rows]
+        )
+
     def batches(self, *, every_time: bool) -> Iterator[tuple[Observation, torch.Tensor]]:
         """Observations with their states: each stock-day at every time, or at one time in turn."""
         chosen = np.arange(len(self.sample))

@@ -159,10 +159,8 @@ class AdapterModule(LightningModule):
         tasks: list[Task] = [DecisionTask()]
         tasks += [QuestionTask()] * self.settings.questions
         tasks += [InstructionTask()] * self.settings.instructions
-        tokens, rng = (
-            self.channel.adapter(batch.states).embeddings,
-            np.random.default_rng(batch.seed),
-        )
+        tokens = self.channel.adapter(batch.states).embeddings
+        rng = np.random.default_rng(batch.seed)
         prompts, targets = zip(*(task.ask(batch, rng) for task in tasks), strict=True)
         # Every example has the same prompt, so one pass for each task is enough.
         some = tokens.repeat(len(tasks), 1, 1)[: len(tasks)]

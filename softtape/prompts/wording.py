@@ -23,7 +23,7 @@ _STAYING_OUT = (
 )
 _NEGATION = re.compile(
     rf"\b(?:(?P<out>{_STAYING_OUT})|(?P<unless>unless|except (?:when|if|while))"
-    r"|^(?:do not|don['\u2019]t|never) |(?<=, )(?:do not|don['\u2019]t|never) |(?P<inner>not |never ))"
+    r"|(?:^|(?<=, ))(?:do not|don['\u2019]t|never) |(?P<inner>not |never ))"
     r"|(?P<short>n['\u2019]t)",
     re.IGNORECASE,
 )
@@ -45,6 +45,8 @@ def without_negation(strategy: str) -> tuple[str, bool]:
     before, after = strategy[: cue.start()], strategy[cue.end() :]
     has_two_conditions = re.search(r"\b(?:and|or)\b|,", strategy, re.IGNORECASE)
     if cue["short"] or (has_two_conditions and (cue["inner"] or cue["unless"])):
+        return strategy, False
+    if _BUYING.search(before) and before.endswith(", "):  # "Buy rises, never falls"
         return strategy, False
     if cue["out"] and (before.strip()[-1:] not in ("", ",") or after[:1] != " "):
         return strategy, False  # It is no order here, as in "Buy after a sell-off".

@@ -50,6 +50,7 @@ _PARTS, _ANSWERS = "parts", "answers"  # folders of finished batches, and of a s
 _RULE_REPLAYS = 20
 _PROBE_BATCH, _USUAL_BATCH, _LARGEST_BATCH = 512, 32, 256
 _MOST_MIRRORED_DECISIONS = 5_000_000
+_ROUGH_DAYS = 4
 _LOW_ANSWER_MASS = 0.5
 # By default the reading check asks about this many decisions, for a quarter of the run's own cost.
 _FEWEST_READ, _MOST_READ, _READING_SHARE = 12, 24, 0.25
@@ -125,6 +126,8 @@ class Playing:
         )
         if builder.channel is not None and self.encoder is not None:
             builder.channel.encoder = self.encoder
+        if builder.channel is not None and self.illustration:  # A rough offset will do.
+            builder.channel.calibration = builder.channel.calibration.first_days(_ROUGH_DAYS)
         return builder
 
     def is_done(self, folder: Path) -> bool:

@@ -1,15 +1,20 @@
 """The reading test, on stand-ins whose skill is known."""
 
+from collections import defaultdict
+
 import numpy as np
 import pytest
-from scipy.stats import mannwhitneyu, norm
+from scipy.stats import binom, mannwhitneyu, norm
 
 from softtape.agent.policies import ModelPolicy
 from softtape.agent.settings import AgentSettings
 from softtape.llm.prompt import Answer
 from softtape.probes.intervals import DateResampler
-from softtape.probes.reading import _auc, quick_reading
+from softtape.probes.questions import QUESTIONS
+from softtape.probes.reading import _accuracy, _auc, quick_reading
 from softtape.prompts.builder import ViewSettings
+from softtape_adapter.facts import FACTS
+from softtape_adapter.wordings import draw_question
 from tests.markets import market
 
 
@@ -67,3 +72,35 @@ def test_a_faint_lean_is_no_reading_however_sure_it_is():
     assert auc.mean == pytest.approx(norm.cdf(2 / (8 * 2**0.5)), abs=0.02)  # 0.57
     assert auc.low > 0.53
     assert not found.better_than_a_coin
+
+
+class RandomWeights:
+    """Responds strongly to its input, by a slope that is drawn for each word of an answer."""
+
+    def __init__(self, seed):
+        self.slopes = defaultdict(np.random.default_rng(seed).normal)
+
+    def decide(self, prompts, **_):
+        first, second = (self.slopes[word] for word in prompts[0].answers)
+        return [Answer(logit=(first - second) * float(p.history.split()[-1])) for p in prompts]
+
+
+def test_a_model_that_responds_in_random_directions_passes_once_in_twenty_at_most():
+    prompts, days, passes = ViewSettings(see="text").prompts(), market(6, 30), 0
+    for seed in range(100):
+        policy = ModelPolicy(model=RandomWeights(seed), prompts=prompts, settings=AgentSettings())
+        passes += quick_reading(policy, days, model="", count=24, seed=seed).better_than_a_coin
+    assert passes <= binom.ppf(0.95, 100, 0.05)
+
+
+def test_accuracy_takes_a_habit_off_by_the_median():
+    holds, dates = np.array([0, 0, 1, 0, 1, 1], bool), DateResampler(np.arange(6), seed=0, draws=1)
+    assert _accuracy(50.0 + np.arange(6), holds, dates)[0] == pytest.approx(4 / 6)
+
+
+def test_no_scored_answer_is_used_twice_or_is_met_in_training():
+    answers = [word for asked in QUESTIONS["scored"].values() for q in asked for word in q[1:]]
+    rng = np.random.default_rng(0)
+    met = {word for _ in range(3000) for word in draw_question(rng)[1][1:]}
+    met |= {word for fact in FACTS.values() for word in (*fact.high, *fact.low)}
+    assert len(set(answers) - met) == len(answers) == 60

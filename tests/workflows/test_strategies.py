@@ -11,8 +11,12 @@ import transformers
 from scipy.special import expit
 
 import softtape as st
+from softtape_adapter.adapter import Adapter
+from softtape_adapter.facts import FACTS
+from softtape_adapter.signed import LeastSquares, Wordings, start_signed
 from softtape_adapter.tasks import InstructionTask
-from softtape_adapter.wordings import draw_opposite_instructions
+from softtape_adapter.wordings import draw_instruction
+from softtape_adapter.words import MARKET_WORDS
 from tests.commands import refusal, run
 from tests.llm.mock_server import MockServer, completion
 from tests.workflows.test_api import FINETUNE
@@ -67,8 +71,7 @@ def test_the_verdict_says_when_play_follows_no_fact(bars):
 def test_decide_follows_a_strategy_as_eval_and_plain_transformers_do(
     study, bars, tiny_folder, tmp_path
 ):
-    folder, finetune = tiny_folder("llama"), FINETUNE | {"signed": True, "instructions": 1}
-    finetune |= {"questions": 1}
+    folder, finetune = tiny_folder("llama"), FINETUNE
     trained = st.train_adapter(
         bars, encoder=study / "encoder", model=folder, interval=40, finetune=finetune
     )
@@ -103,15 +106,54 @@ def test_decide_follows_a_strategy_as_eval_and_plain_transformers_do(
 def test_instructions_pay_for_following_the_rule_and_for_no_habit(study, bars):
     data = st.AdapterDataModule(bars, encoder=study / "encoder", finetune=FINETUNE)
     batch, task = data.first_examples(8), InstructionTask()
-    prompts, leads = task.ask(batch, np.random.default_rng(0))
-    logits, habits = torch.zeros(8), torch.zeros(8)
-    for habit, rule in enumerate(draw_opposite_instructions(np.random.default_rng(0))):
-        rows = [row for row, prompt in enumerate(prompts) if f"Rule: {rule.text}" in str(prompt)]
-        assert len(rows) == 4
-        logits[rows] = 5 * torch.tensor(rule.margins(batch.host_facts)[rows])
-        habits[rows] = 10.0 * habit
-    assert task.loss(habits, leads).item() == pytest.approx(np.log(2))
-    assert task.loss(logits + habits, leads) < 0.2 < 2 < task.loss(-logits, leads)
+    for seed in range(20):
+        prompts, targets = task.ask(batch, np.random.default_rng(seed))
+        rule = draw_instruction(np.random.default_rng(seed))
+        is_met = np.all([side * batch.facts[n].numpy() > 0 for n, side in rule.sides.items()], 0)
+        assert ((targets > 0).numpy() == is_met).all()
+        is_negated = bool(re.search("Do not|Stay out|unless|Never", rule.text))
+        assert {prompt.answers[0] for prompt in prompts} == {" No" if is_negated else " Yes"}
+    logits = torch.linspace(0, 1, 8)
+    expected = 1 - np.corrcoef(logits, targets)[0, 1]
+    assert task.loss(logits + 10, targets).item() == pytest.approx(expected, abs=1e-4)
+
+
+def test_least_squares_makes_a_linear_model_follow_wordings_that_it_never_met(study, bars):
+    """The model's slope is one direction for each fact, under a habit three times as strong."""
+    data = st.AdapterDataModule(bars, encoder=study / "encoder", finetune={"batch_size": 64})
+    generator, words = torch.Generator().manual_seed(0), list(MARKET_WORDS)
+    basis = torch.randn(len(words), 32, generator=generator)
+    *meanings, habit = torch.randn(6, 2, 32, generator=generator)
+    adapter = Adapter(width=data.encoder.hidden, basis=basis, tokens=2, rank=8)
+    adapter.set_scales(data.train.states)
+    values = data.standardised(data.train.facts)
+    start_signed(adapter, data.train.states, values, facts=FACTS, probe=data.probe, words=words)
+    optimizer, losses = LeastSquares(adapter, len(FACTS)), []
+    for step in range(30):
+        batch, sides = data.batch(step), [(-1) ** (step + number) for number in range(5)]
+        noise = 0.3 * torch.randn(5, 2, 32, generator=generator)
+        slopes = torch.stack([s * own for s, own in zip(sides, meanings, strict=True)])
+        # The targets are the facts as far as the state holds them.
+        known = adapter.bottleneck(batch.states)[:, 1:6].detach().T
+        targets = [side * own for side, own in zip(sides, known, strict=True)]
+        wordings = Wordings([InstructionTask()] * 5, targets, slopes + 3 * habit + noise)
+        losses.append(wordings.loss(adapter(batch.states).embeddings).item())
+        optimizer.add(wordings, batch.states)
+        optimizer.step()
+    assert np.mean(losses[-6:]) < 0.25 < 0.5 < losses[0]
+    said = adapter(batch.states).word_weights.sum(dim=1).detach().numpy()
+    for fact, own in zip(list(FACTS.values())[:2], known, strict=False):
+        assert np.corrcoef(said @ fact.signs(words), own)[0, 1] > 0.9
+
+
+def test_a_setting_that_needs_gradient_steps_gets_a_softmax_or_is_refused(study, bars, tiny_folder):
+    asked = {"encoder": study / "encoder", "model": tiny_folder("llama"), "interval": 40}
+    finetune = {"steps": 0, "learning_rate": 0.01, "layout": "question"}
+    channel = st.train_adapter(bars, finetune=finetune, **asked)
+    assert channel.word_weights(st.read_bars(bars).panel().prices[:2]).min() > 0
+    assert channel.prompt[1].endswith("assistant\n")
+    with pytest.raises(st.SofttapeError, match="does not go with --finetune.learning_rate"):
+        st.train_adapter(bars, finetune=finetune | {"signed": True}, **asked)
 
 
 def test_ask_takes_a_models_habit_off_and_marks_a_free_reply(bars):

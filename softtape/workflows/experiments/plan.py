@@ -23,7 +23,7 @@ from softtape.workflows.experiments.settings import StudySettings, Variant
 from softtape.workflows.experiments.stored import CHANNEL, ILLUSTRATION, RULES
 from softtape.workflows.results import RESULTS
 
-_ILLUSTRATED_DAYS = 2
+_ILLUSTRATED_DAYS = 1
 
 
 @dataclass(frozen=True)
