@@ -159,17 +159,22 @@ class Vllm:
     def _text(self, request):
         if "prompt" in request:
             return request["prompt"]
-        content = request["messages"][0]["content"]
-        if not isinstance(content, str):
-            content = self._separator.join(part.get("text", "<prompt_embeds>") for part in content)
+        messages = [dict(message) for message in request["messages"]]
+        for message in messages:
+            if not isinstance(message["content"], str):
+                texts = (part.get("text", "<prompt_embeds>") for part in message["content"])
+                message["content"] = self._separator.join(texts)
         return self._tokenizer.apply_chat_template(
-            [{"role": "user", "content": content}], tokenize=False, add_generation_prompt=True
+            messages,
+            tokenize=False,
+            add_generation_prompt=request.get("add_generation_prompt", True),
+            continue_final_message=request.get("continue_final_message", False),
         )
 
     def _complete(self, request):
         import torch
 
-        content, embed = request["messages"][0]["content"], self._network.get_input_embeddings()
+        content, embed = request["messages"][-1]["content"], self._network.get_input_embeddings()
         sent = [] if isinstance(content, str) else [p["data"] for p in content if "data" in p]
         if sent and not self._enabled:
             return error(400, "You must set `--enable-prompt-embeds` to input `prompt_embeds`")

@@ -152,7 +152,7 @@ def test_a_setting_that_needs_gradient_steps_gets_a_softmax_or_is_refused(study,
     channel = st.train_adapter(bars, finetune=finetune, **asked)
     assert channel.word_weights(st.read_bars(bars).panel().prices[:2]).min() > 0
     assert channel.prompt[1].endswith("assistant\n")
-    with pytest.raises(st.SofttapeError, match="does not go with --finetune.learning_rate"):
+    with pytest.raises(st.SofttapeError, match=r"not go with --finetune\.learning_rate"):
         st.train_adapter(bars, finetune=finetune | {"signed": True}, **asked)
 
 
