@@ -10,6 +10,8 @@ from typing import Any
 from benchmarks.harness import measure_row
 
 ROWS = (
+    "adapter_training_layout",
+    "channel_rollout_layout",
     "adapter_training_cached",
     "channel_rollout_cached",
     "channel_rollout_bfloat16",

@@ -1,15 +1,13 @@
 """A training step's forward and backward pass, against transformers with the prefix cached."""
 
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from benchmarks import models
 from benchmarks.harness import Comparison
-from softtape.llm.local.loading import load_model
-from softtape.llm.local.prefix_cache import PrefixCachedLM
-from softtape.llm.settings import ModelSettings
+from softtape.llm.local.frozen import FrozenModel
 from softtape.prompts.observation import lone_observation
 from softtape_adapter.tasks import weighted_signs
 from tests.channels import random_channel
@@ -17,9 +15,11 @@ from tests.channels import random_channel
 BATCH = 32
 
 
-def compare() -> Comparison:
-    model, days = load_model(ModelSettings()), models.stock_days(BATCH)
-    channel, builder = random_channel(model, days, 10), models.prompt_builder("none", 10)
+def trainer(model: FrozenModel, *, in_reply: bool) -> Callable[[Any], torch.Tensor]:
+    """Takes the same adapter's gradient on the same batch, through whichever model it is given."""
+    days = models.stock_days(BATCH)
+    channel = random_channel(model, days, 10)
+    builder = models.prompt_builder("none", 10, in_reply=in_reply)
     seen = lone_observation(
         days.prices[:, :100], days.volumes[:, :100], interval=10, day_minutes=240
     )
@@ -33,19 +33,13 @@ def compare() -> Comparison:
         loss = weighted_signs(asked.logits(prompts, channel.adapter(states).embeddings), returns)
         return torch.autograd.grad(loss, channel.adapter.up.weight)[0]
 
-    def check(ours: torch.Tensor, plain: torch.Tensor) -> None:
-        assert (ours - plain).norm() < 1e-3 * plain.norm()
+    return gradient
 
-    ours, row = partial(gradient, PrefixCachedLM(model)), model.chat.encode(prompts[0])
-    baseline = partial(gradient, models.CachedModel(model, models.plain_network()))
-    ours(), baseline()  # Each reads the prefix, once for the whole of training.
-    return Comparison(
-        ours=ours,
-        baseline=baseline,
-        check=check,
-        setting=f"batch {BATCH}, float32, a prefix of {row.history} of {len(row.ids)} tokens",
-        floor=1,
-        repeats=7,
-        # A frozen layer's backward pass costs as much as its forward pass.
-        flops=2 * models.forward_flops(model, ours),
-    )
+
+def check(ours: torch.Tensor, plain: torch.Tensor) -> None:
+    assert (ours - plain).norm() < 1e-3 * plain.norm()
+
+
+def compare(*, in_reply: bool = False) -> Comparison:
+    setting = f"batch {BATCH}"
+    return models.against_cached(trainer, check, setting, in_reply=in_reply, passes=2, repeats=7)

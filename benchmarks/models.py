@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 from transformers import AutoModelForImageTextToText, DynamicCache
 
+from benchmarks.harness import Comparison
 from softtape.agent.policies import ModelPolicy
 from softtape.agent.rollout import play_batch
 from softtape.agent.settings import AgentSettings
@@ -17,8 +19,10 @@ from softtape.data.panel import Panel
 from softtape.data.simulator import Simulation, simulate
 from softtape.llm.local.chat import shared_length
 from softtape.llm.local.frozen import FrozenModel
+from softtape.llm.local.loading import load_model
+from softtape.llm.local.prefix_cache import PrefixCachedLM
 from softtape.llm.prompt import Answer, Prompt
-from softtape.llm.settings import DEFAULT_MODEL
+from softtape.llm.settings import DEFAULT_MODEL, ModelSettings
 from softtape.prompts.builder import PromptBuilder, read_template
 from softtape_adapter.channel import Channel
 from softtape_charts import ChartConfig
@@ -96,7 +100,7 @@ class CachedModel:
         self._cache.crop(history - ids.shape[1])
         for layer in self._cache.layers:
             layer.keys, layer.values = layer.keys.detach(), layer.values.detach()
-        long, flat = logits[:, self._chat.answer_ids].unbind(-1)
+        long, flat = logits[:, self._chat.ids_of_answers(prompts[0].answers)].unbind(-1)
         return long - flat
 
     @torch.inference_mode()
@@ -108,7 +112,7 @@ def stock_days(count: int) -> Panel:
     return build_panel(simulate(Simulation(symbols=count, dates=1), seed=0))
 
 
-def prompt_builder(see: str, interval: int) -> PromptBuilder:
+def prompt_builder(see: str, interval: int, *, in_reply: bool = False) -> PromptBuilder:
     tokens = 2 if see == "none" else 0
     return PromptBuilder(
         template=read_template(None),
@@ -116,6 +120,7 @@ def prompt_builder(see: str, interval: int) -> PromptBuilder:
         interval=interval,
         chart=ChartConfig(),
         soft_tokens=tokens,
+        in_reply=in_reply,
     )
 
 
@@ -145,3 +150,37 @@ def forward_flops(model: FrozenModel, work: Callable[[], Any]) -> float:
     for hook in hooks:
         hook.remove()
     return float(sum(counted))
+
+
+def against_cached(
+    work: Callable[..., Callable[[Any], Any]],
+    check: Callable[[Any, Any], None],
+    setting: str,
+    *,
+    in_reply: bool,
+    passes: int = 1,
+    repeats: int = 3,
+) -> Comparison:
+    """A channel's `work` in one layout, against cached transformers on the seven-token prompt.
+
+    Our answer is checked against transformers' in our own layout. `passes` is 2 with a backward
+    pass, which costs a frozen layer as much as its forward pass.
+    """
+    model, network = load_model(ModelSettings()), plain_network()
+    own = work(model, in_reply=in_reply)
+    ours = partial(own, PrefixCachedLM(model))
+    baseline = partial(work(model, in_reply=False), CachedModel(model, network))
+    # Each side reads its prefix before it is timed, as it would once for a whole run.
+    ours()
+    expected = baseline()
+    if in_reply:
+        expected = own(CachedModel(model, network))
+    return Comparison(
+        ours=ours,
+        baseline=baseline,
+        check=lambda found, _: check(found, expected),
+        setting=f"{setting}, float32, {'four' if in_reply else 'seven'} tokens against seven",
+        floor=1.6 if in_reply else 1,
+        repeats=repeats,
+        flops=passes * forward_flops(model, ours),
+    )
