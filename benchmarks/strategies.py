@@ -13,11 +13,12 @@ import softtape
 from softtape.agent.builder import PolicyBuilder
 from softtape.agent.settings import Condition
 from softtape.data.splits import SplitSettings, split_by_date
+from softtape.probes.questions import QUESTIONS, Question
 from softtape.prompts.observation import DaySample
 from softtape.runtime import Runtime
 from softtape_adapter.facts import FACTS, measure_facts
 
-QUESTION = "Is the stock rising or falling?"
+README_QUESTION = Question("Is the stock rising or falling?", "rising", "falling")
 UP, DOWN = {"direction": 1}, {"direction": -1}
 WILD, CALM = {"volatility": 1}, {"volatility": -1}
 TOP, BOTTOM = {"place": 1}, {"place": -1}
@@ -74,13 +75,21 @@ def main() -> None:
     parser.add_argument("--model", help="Another model, to which the channel is moved.")
     parser.add_argument("--wordings", choices=["design", "scored"], default="scored")
     parser.add_argument("--decisions", type=int, default=64)
+    parser.add_argument("--skip_questions", action="store_true")
     flags = parser.parse_args()
     bars = softtape.read_bars(flags.bars) if flags.bars else softtape.simulate(seed=flags.seed)
     split = split_by_date(bars.panel(), SplitSettings())
     days = split.test if flags.wordings == "scored" else split.validation
     channel = softtape.load_channel(flags.channel)
-    asked = answer(channel, days, flags.decisions)
-    print(f"{asked:.0%} of the answers to {QUESTION!r} are right in the outer quarters.")
+    if not (flags.model or flags.skip_questions):
+        asked = {"the README's question": ("direction", [README_QUESTION])}
+        for fact in ("direction", "volatility"):
+            asked[f"other questions on {fact}"] = fact, QUESTIONS[flags.wordings][fact]
+        for name, (fact, questions) in asked.items():
+            right = np.mean(
+                [answer(channel, fact, each, days, flags.decisions) for each in questions]
+            )
+            print(f"{right:.1%} of the answers are right in the outer quarters: {name}", flush=True)
     for name in (flags.wordings, f"{flags.wordings}, negated"):
         aucs = follow(channel, WORDINGS[name], days, flags.decisions, flags.model)
         for (text, _), auc in zip(WORDINGS[name], aucs, strict=True):
@@ -88,18 +97,19 @@ def main() -> None:
         print(f"{np.mean(aucs):.3f} is the mean of the wordings: {name}", flush=True)
 
 
-def answer(channel, days, count) -> float:
-    """The share of right answers from `ask`, in the top and the bottom quarter of direction."""
+def answer(channel, fact, question, days, count) -> float:
+    """The share of right answers from `ask`, in the top and the bottom quarter of a fact."""
     sample = DaySample.draw(days, channel.config.interval, 2 * count, seed=0)[1]
-    moves = measure_facts(FACTS, sample.prices, np.arange(len(sample)), sample.ends)[:, 0]
-    order = np.argsort(moves)
+    rows = np.arange(len(sample))
+    values = measure_facts({fact: FACTS[fact]}, sample.prices, rows, sample.ends)[:, 0]
+    order = np.argsort(values)
     outer = np.r_[order[: count // 2], order[-count // 2 :]]
     builder = PolicyBuilder(Condition(adapter=channel), days)
     policy, _ = builder.unfitted_policy(Runtime())
     places, observations = zip(*sample.take(outer).batches(), strict=True)
     examples = [(seen, None) for seen in observations]
-    _, margins = policy.margins(QUESTION, ("rising", "falling"), examples, builder.examples())
-    return np.mean((margins > 0) == (moves[outer][np.concatenate(places)] > np.median(moves)))
+    _, margins = policy.margins(question.text, question[1:], examples, builder.examples())
+    return np.mean((margins > 0) == (values[outer][np.concatenate(places)] > np.median(values)))
 
 
 def follow(channel, wordings, days, count, model=None) -> list[float]:

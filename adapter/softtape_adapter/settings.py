@@ -63,6 +63,9 @@ class Finetune(Settings):
     """How many questions about the facts each step shows a signed adapter."""
     instructions: int = 6
     """How many strategies in English each step shows a signed adapter."""
+    ridge: float = 0.0004
+    """The penalty on signed weights. A larger one fits this model less closely, and carries better
+    to another."""
     layout: Literal["reply", "question"] = "reply"
     """Where the tokens stand: at the start of the model's reply, which takes four tokens a
     decision, or at the end of the user's question, which takes seven or more."""
@@ -83,6 +86,7 @@ class Finetune(Settings):
         super().__post_init__()
         require_at_least(0, self, "steps", "learning_rate", "exposure_penalty", group="finetune")
         require_at_least(0, self, "grounding", "questions", "instructions", group="finetune")
+        require(self.ridge > 0, "--finetune.ridge must be above 0.")
         sizes = ("check_every", "patience", "batch_size", "micro_batch", "tokens", "rank")
         require_at_least(1, self, *sizes, "validation_examples", "horizon", group="finetune")
         require_at_least(2, self, "probe_examples", group="finetune")

@@ -17,14 +17,14 @@ from torch.nn.functional import normalize
 from softtape_adapter.adapter import Adapter
 from softtape_adapter.facts import Fact
 from softtape_adapter.probe import Probe
-from softtape_adapter.tasks import Task
+from softtape_adapter.tasks import DecisionTask, Task
 
 # These were chosen on validation dates, with the design wordings of benchmarks/strategies.py.
 _RESTING_WEIGHT = 0.15  # of each word that states a fact
 _SWING = 0.3  # the weight that one standard deviation of a fact moves among its words
 _QUIETER = {"place": 0.3, "day_direction": 0.2, "range": 0.4}
-_KEPT = 1.5  # the size of the facts' own words, beside that of the fitted part
-_RIDGE = 2e-4
+_KEPT = 1.0  # the size of the facts' own words, beside that of the fitted part
+_DECISION_SHARE = 0.15  # of the fit, however many other wordings a step has
 _UNIT_RIDGE, _BATCH_RIDGE = 1e-3, 0.05
 
 
@@ -93,11 +93,12 @@ class LeastSquares(torch.optim.Optimizer):
     Args:
         adapter: One that `start_signed` has started.
         facts: How many facts it says.
+        ridge: The penalty on the weights' size, beside a mean squared error.
     """
 
-    def __init__(self, adapter: Adapter, facts: int) -> None:
+    def __init__(self, adapter: Adapter, facts: int, ridge: float) -> None:
         super().__init__([adapter.up.weight], {"lr": 0.0})
-        self._adapter, self._units = adapter, slice(1 + facts)
+        self._adapter, self._units, self._ridge = adapter, slice(1 + facts), ridge
         start = adapter.up.weight.detach()[:, self._units].clone()  # (token and word, unit)
         self.state[adapter.up.weight] = {
             "start": start,
@@ -114,15 +115,18 @@ class LeastSquares(torch.optim.Optimizer):
         in_words = normalize(in_words)  # Only the logits' order matters.
         units = adapter.bottleneck(states)[:, self._units]
         own = self.state[adapter.up.weight]
-        own["gram"] += in_words.T @ in_words
-        own["moments"] += in_words.T @ _ridge(units - units.mean(0), wanted.T, _BATCH_RIDGE).T
+        weighted = in_words.clone()
+        if isinstance(wordings.tasks[0], DecisionTask):
+            weighted[0] *= max(_DECISION_SHARE * len(in_words), 1)
+        own["gram"] += weighted.T @ in_words
+        own["moments"] += weighted.T @ _ridge(units - units.mean(0), wanted.T, _BATCH_RIDGE).T
 
     def step(self, closure: Any = None) -> Any:
         loss = closure() if closure else None
         weight = self._adapter.up.weight
         start, gram, moments = (self.state[weight][name] for name in ("start", "gram", "moments"))
         eye = torch.eye(len(gram), device=gram.device)
-        ridged = gram / gram.trace().clamp_min(1) + _RIDGE * eye
+        ridged = gram / gram.trace().clamp_min(1) + self._ridge * eye
         # Of the facts' own words, the second part keeps what disturbs no wording. So the words
         # stay true, and another model can read them.
         parts = torch.linalg.solve_ex(ridged, torch.stack([moments, start])).result

@@ -111,7 +111,8 @@ class AdapterModule(LightningModule):
     def configure_optimizers(self) -> OptimizerLRScheduler:
         channel, rate = self.channel, self.settings.peak_rate
         if channel.adapter is not None and channel.config.signed:
-            self._least_squares = LeastSquares(channel.adapter, len(channel.config.facts))
+            facts, ridge = len(channel.config.facts), self.settings.ridge
+            self._least_squares = LeastSquares(channel.adapter, facts, ridge)
             return self._least_squares
         trained = channel.peft_weights if channel.adapter is None else channel.adapter
         groups: list[dict[str, Any]] = [{"params": list(trained.parameters())}]

@@ -128,7 +128,7 @@ def test_least_squares_makes_a_linear_model_follow_wordings_that_it_never_met(st
     adapter.set_scales(data.train.states)
     values = data.standardised(data.train.facts)
     start_signed(adapter, data.train.states, values, facts=FACTS, probe=data.probe, words=words)
-    optimizer, losses = LeastSquares(adapter, len(FACTS)), []
+    optimizer, losses = LeastSquares(adapter, len(FACTS), 4e-4), []
     for step in range(30):
         batch, sides = data.batch(step), [(-1) ** (step + number) for number in range(5)]
         noise = 0.3 * torch.randn(5, 2, 32, generator=generator)
