@@ -8,7 +8,7 @@ the day so far in one vector. See encoder/softtape_encoder/: features.py, recipe
 
 Then a rank-64 adapter turns that vector into two soft tokens, each a mix of the embeddings of 92
 market words. They stand in a frozen language model's prompt, and only the adapter is trained, on
-that model's answers. See adapter/softtape_adapter/: channel.py, tasks.py and train.py.
+that model's answers. See adapter/softtape_adapter/: channel.py, tasks.py, signed.py and train.py.
 """
 
 import sys

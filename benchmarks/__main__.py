@@ -20,7 +20,6 @@ ROWS = (
     "encoder_rollout",
     "encoder_training",
     "chart_render",
-    "audit_numpy",
     "ingest",
 )
 RESULTS = Path(__file__).with_name("results.json")

@@ -86,10 +86,8 @@ def main() -> None:
         for fact in ("direction", "volatility"):
             asked[f"other questions on {fact}"] = fact, QUESTIONS[flags.wordings][fact]
         for name, (fact, questions) in asked.items():
-            right = np.mean(
-                [answer(channel, fact, each, days, flags.decisions) for each in questions]
-            )
-            print(f"{right:.1%} of the answers are right in the outer quarters: {name}", flush=True)
+            right = [answer(channel, fact, each, days, flags.decisions) for each in questions]
+            print(f"{np.mean(right):.1%} are right in the outer quarters: {name}", flush=True)
     for name in (flags.wordings, f"{flags.wordings}, negated"):
         aucs = follow(channel, WORDINGS[name], days, flags.decisions, flags.model)
         for (text, _), auc in zip(WORDINGS[name], aucs, strict=True):
