@@ -104,6 +104,8 @@ def test_version_2_of_a_channel_decides_as_it_did(context, tiny_folder, tmp_path
     """
     earlier = pl.read_csv(STORED.parent / "v2_runs/decisions.csv", try_parse_dates=True)
     earlier = earlier.filter(context=context).drop("context")
+    # Where a logit equals the offset, rounding made that release long. A tie is now flat.
+    earlier = earlier.with_columns(pl.col("action") * ((pl.col("p_long") - 0.5).abs() > 5e-7))
     model = tiny_folder("qwen3_5" if context == "moved" else "llama")
     softtape.load_channel(V2).save(tmp_path)
     for channel in [V2] if context in ("text", "facts") else [V2, tmp_path]:

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from softtape_adapter.channel import Channel
 
 _NOTE_STREAM = 1
+# A prompt that recurs may be the very one whose logit is the offset. Rounding must not decide it.
+_TIE = 2e-6
 # Enough tokens to fill a CPU's matrix products, and few enough for progress to show.
 _DECISIONS_AT_ONCE = 128
 _STATES_AT_ONCE = 2**18
@@ -307,7 +309,7 @@ class ModelPolicy:
 
     def _choose(self, logits: np.ndarray, seen: Observation) -> np.ndarray:
         if self.settings.decoding == "greedy":
-            return logits > 0
+            return logits > _TIE
         chances = scipy.special.expit(logits / self.settings.temperature)
         # With two answers, the nucleus is the likelier one alone once that reaches top_p.
         settled = np.maximum(chances, 1 - chances) >= self.settings.top_p

@@ -164,12 +164,16 @@ class Vllm:
             if not isinstance(message["content"], str):
                 texts = (part.get("text", "<prompt_embeds>") for part in message["content"])
                 message["content"] = self._separator.join(texts)
-        return self._tokenizer.apply_chat_template(
-            messages,
-            tokenize=False,
-            add_generation_prompt=request.get("add_generation_prompt", True),
-            continue_final_message=request.get("continue_final_message", False),
+        # The tiny models' templates know one turn, so a continued message is cut or added by hand.
+        text = self._tokenizer.apply_chat_template(
+            messages[:1], tokenize=False, add_generation_prompt=True
         )
+        if not request.get("continue_final_message"):
+            assert len(messages) == 1
+            return text
+        assert request["add_generation_prompt"] is False  # vLLM refuses both at once.
+        last = messages[-1]["content"]
+        return text + last if len(messages) > 1 else text[: text.index(last)] + last
 
     def _complete(self, request):
         import torch

@@ -112,14 +112,15 @@ def channel(bars, study, tiny_folder):
     return softtape.train_adapter(bars, encoder=study / "encoder", finetune=small, **model)
 
 
+@pytest.mark.parametrize("strategy", [None, "Buy after a fall."])
 def test_soft_tokens_get_the_same_answers_from_vllm_as_in_process(
-    bars, channel, tiny_folder, server
+    bars, channel, tiny_folder, server, strategy
 ):
     providers.Vllm(server, tiny_folder("llama"))
     served = {"model": MODEL, "server": {"url": server.url, "concurrency": 1}}
     tables = [
         softtape.evaluate(
-            bars, adapter=channel, limit=2, reading=0, accelerator="cpu", **where
+            bars, adapter=channel, limit=2, reading=0, accelerator="cpu", strategy=strategy, **where
         ).decisions
         for where in ({}, served)
     ]

@@ -74,14 +74,13 @@ def test_a_channel_is_a_module_that_a_users_own_loop_can_train(study, prices):
     assert_close(tokens.embeddings, channel.soft_tokens(days))
     assert_close(tokens.embeddings, tokens.word_weights @ channel.adapter.basis)
     assert_close(channel.encoder(days), channel.encoder.embed(days))
-    before, optimizer = copy.deepcopy(channel), torch.optim.Adam(channel.parameters(), lr=0.05)
-    for _ in range(20):
+    before, optimizer = copy.deepcopy(channel), torch.optim.Adam(channel.parameters(), lr=0.005)
+    for _ in range(40):
         optimizer.zero_grad()
-        channel(days).word_weights[:, 0, 5].log().mean().neg().backward()
+        channel(days).word_weights[:, 0, 5].sub(0.5).square().mean().backward()
         optimizer.step()
-    assert (
-        before.word_weights(days)[:, 0, 5].max() < 0.1 < channel.word_weights(days)[:, 0, 5].min()
-    )
+    misses = [(each.word_weights(days)[:, 0, 5] - 0.5).abs().mean() for each in (before, channel)]
+    assert misses[1] < misses[0] / 3
     assert not torch.equal(before.encoder.embed(days), channel.encoder.embed(days))
 
 

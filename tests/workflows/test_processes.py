@@ -22,7 +22,7 @@ def test_a_study_killed_at_each_stage_ends_with_the_same_weights_and_results(
     arguments = [*study_arguments, "--out", tmp_path]
     run_until_killed("softtape_encoder.batches.EncoderDataModule.batch", 4, *arguments)
     assert len(read_metrics(tmp_path / "encoder")) == 2
-    run_until_killed("softtape_adapter.grounding.divergence", 300, *arguments)
+    run_until_killed("softtape_adapter.signed._ridge", 1, *arguments)
     run_until_killed("softtape_adapter.batches.AdapterDataModule.batch", 6, *arguments)
     assert len(read_metrics(tmp_path / "adapter")) == 4
     for stage, call in [
@@ -101,7 +101,7 @@ def test_two_processes_give_the_losses_gradients_and_decisions_of_one(
         for process in processes:
             process.kill()
     for stage in ("encoder", "adapter"):
-        # The curves hold each step's loss and the gradient's norm; Adam's mean holds its direction.
+        # The curves hold each loss and the gradient's norm, and the optimiser holds the rest.
         assert_frame_equal(
             read_metrics(tmp_path / stage), read_metrics(study / stage), rel_tol=2e-3
         )
@@ -112,7 +112,7 @@ def test_two_processes_give_the_losses_gradients_and_decisions_of_one(
         means = [
             torch.cat(
                 [
-                    state["exp_avg"].flatten()
+                    state["exp_avg" if stage == "encoder" else "moments"].flatten()
                     for state in one["optimizer_states"][0]["state"].values()
                 ]
             )

@@ -27,7 +27,7 @@ def plain_logits(folder, text, word_weights, words):
         return model.get_input_embeddings()(torch.tensor(tokenizer.encode(piece)))
 
     tokens = word_weights @ torch.stack([embed(f" {word}").mean(0) for word in words])
-    before, after = embed(f"<|im_start|>user\n{text}"), embed("<|im_end|>\n<|im_start|>assistant\n")
+    before, after = embed(f"<|im_start|>user\n{text}"), embed(" Answer:")
     return tokenizer, model(inputs_embeds=torch.cat([before, tokens, after])[None]).logits[0, -1]
 
 
@@ -38,9 +38,11 @@ def test_a_moved_channel_decides_as_plain_transformers_and_the_report_says_so(
     result = st.evaluate(bars, adapter=channel, model=other, move_channel=True, out=tmp_path)
     last = result.decisions.row(-1, named=True)
     prompt = pl.read_parquet(tmp_path / "prompts.parquet")["prompt"][-1]
-    text, weights = prompt.removesuffix("[soft tokens]"), torch.tensor(last["word_weights"])
+    text = prompt.removesuffix("[soft tokens] Answer:")
+    text = text.replace("\n[reply] ", "<|im_end|>\n<|im_start|>assistant\n")
+    weights = torch.tensor(last["word_weights"])
     tokenizer, logits = plain_logits(other, text, weights, channel.words)
-    long, flat = logits[tokenizer.convert_tokens_to_ids(["Long", "Flat"])]
+    long, flat = logits[tokenizer.encode(" Long Flat")]
     assert last["logit"] == pytest.approx((long - flat).item(), abs=1e-4)
     assert 0.15 < result.decisions["action"].mean() < 0.85
     assert "with no training" in result.report.read_text()

@@ -97,7 +97,7 @@ def test_a_loaded_channel_works_in_plain_transformers_code(study, bars):
     ]
     before, after = map(model.get_input_embeddings(), ids)
     logits = model(inputs_embeds=torch.cat([before, channel.soft_tokens(prices), after], 1)).logits
-    long, flat = logits[0, -1, tokenizer.convert_tokens_to_ids(["Long", "Flat"])]
+    long, flat = logits[0, -1, tokenizer.encode(" Long Flat", add_special_tokens=False)]
     stored = decisions(study / "arms/channel").filter(step=2)["p_long"][-1]
     assert (long - flat - channel.offset).sigmoid().item() == pytest.approx(stored, abs=1e-4)
 
@@ -185,8 +185,9 @@ def test_inspect_shows_the_prompt_and_the_very_chart(study, bars, tmp_path, caps
     run("inspect", arm, "--step", 1, "--bars", bars, "--chart", tmp_path / "chart.png")
     shown = capsys.readouterr().out
     assert all(
-        words in shown for words in ("step 1", "[chart]", "[soft tokens]<|im_end|>", "Token 2: ")
+        words in shown for words in ("step 1", "[chart]", "now:[soft tokens] Answer:", "Token 2: ")
     )
+    assert "Long or Flat.<|im_end|>" in shown
     assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
     run("simulate", "--out", tmp_path / "other.parquet", "--symbols=2", "--dates=12", "--seed=1")
     other = ["--bars", tmp_path / "other.parquet", "--chart", tmp_path / "other.png"]

@@ -112,7 +112,12 @@ def test_training_stops_early_keeps_the_best_and_stays_stopped(
     monkeypatch.setattr(softtape.AdapterModule, "validation_step", validate)
     for _ in range(2):
         (tmp_path / "channel.safetensors").unlink(missing_ok=True)
-        run(*train_adapter(tmp_path), "--steps=20", "--finetune.patience=2")
+        run(
+            *train_adapter(tmp_path),
+            "--steps=20",
+            "--finetune.patience=2",
+            "--finetune.signed=false",
+        )
         assert list(weights) == [2, 4, 6, 8]
         assert (
             load_file(tmp_path / "channel.safetensors")["adapter.up.weight"] == weights[4].numpy()
@@ -181,7 +186,7 @@ def test_an_offline_wandb_run_holds_the_curves_words_and_charts(
     (folder,) = (tmp_path / "out/wandb").glob("offline-run-*")
     log = next(folder.glob("*.wandb")).read_bytes()
     last = read_metrics(tmp_path / "out").row(-1, named=True)
-    for name in ("train/loss", "validation/loss", "train/exposure"):
+    for name in ("train/loss", "validation/loss", "validation/exposure"):
         assert name.encode() in log
         assert f"{last[name]}"[:8].encode() in log
     assert len(list(folder.glob("files/media/images/*.png"))) == 4

@@ -80,10 +80,12 @@ class ServedModel:
             first, second = prompts[row].answers
             answers = first.strip(), second.strip()
             fields = {"sampling": sampling, "row": row, **dialect.decision_fields(answers)}
-            continues = by_id and prompts[row].continues
-            if by_id and (ids := self._answer_ids(answers, continues=continues)):
-                fields |= vllm.id_fields(ids) | (vllm.CONTINUE if continues else {})
-                return vllm.read_ids(dialect.ask(contents[row], **fields), ids)
+            # A tokenizer may split the space off both answers. It then belongs to the prompt.
+            for ending in ((":", ": ") if prompts[row].continues else (None,)) if by_id else ():
+                if ids := self._answer_ids(answers, ending):
+                    content = _with_space(contents[row]) if ending == ": " else contents[row]
+                    fields |= vllm.id_fields(ids) | (vllm.CONTINUE if ending else {})
+                    return vllm.read_ids(dialect.ask(content, **fields), ids)
             return dialect.ask(contents[row], **fields).decision(answers, greedy=sampling is None)
 
         return self._ask_all(ask, contents, [prompt.answers for prompt in prompts], sampling)
@@ -188,6 +190,10 @@ class ServedModel:
             f"The server at {self._settings.url} does not serve {self.model!r}. "
             f"Give --model one of: {listed}."
         )
+
+
+def _with_space(content: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [*content[:-1], {"type": "text", "text": content[-1]["text"] + " "}]
 
 
 def _content(prompt: Prompt, tokens: Any) -> str | list[dict[str, Any]]:

@@ -25,13 +25,13 @@ def answer_ids(
     server: Server,
     model: str,
     answers: tuple[str, str],
+    ending: str | None,
     *,
-    continues: bool,
     chat_fields: dict[str, Any],
 ) -> list[int] | None:
     """Each answer's first token, as a model in process has it. None if the server cannot say.
 
-    A prompt that the model `continues` ends with a colon, and any other with the turn's closing.
+    `ending` is the end of a text that the model continues. Without one, the user's turn closes.
     """
 
     def ask(path: str, key: str, **body: Any) -> Any:
@@ -41,7 +41,7 @@ def answer_ids(
         turn = ask(
             "/tokenize", "tokens", messages=[{"role": "user", "content": "?"}], **chat_fields
         )
-        closing = ":" if continues else ask("/detokenize", "prompt", tokens=turn[-1:])
+        closing = ending or ask("/detokenize", "prompt", tokens=turn[-1:])
         # After the turn's last token, since a tokenizer may put a space before a text of its own.
         asked, *replies = (
             ask("/tokenize", "tokens", prompt=closing + reply, add_special_tokens=False)

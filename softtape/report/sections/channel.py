@@ -142,7 +142,8 @@ def stock_day(decisions: pl.DataFrame, seen: DecisionTrace) -> list[Block]:
     prices.set_ylabel("% from the open")
     chances.stairs(day["p_long"].to_numpy(), edges, baseline=None, color=BLUE, linewidth=1.5)
     chances.axhline(0.5, color=GREY, linewidth=0.8)
-    chances.set(ylim=(0, 1), ylabel="P(long)", xlabel="Step")
+    reach = 1.15 * float(np.nanmax(np.r_[np.abs(day["p_long"].to_numpy() - 0.5), 0.01]))
+    chances.set(ylim=(0.5 - reach, 0.5 + reach), ylabel="P(long)", xlabel="Step")
     legend_above(figure)
     caption = "{symbol} on {date}, the first stock-day played.".format(**seen.record)
     caption += " Each decision precedes its interval."
@@ -154,7 +155,8 @@ def stock_day(decisions: pl.DataFrame, seen: DecisionTrace) -> list[Block]:
 def _write_words(axes: "Axes", weights: np.ndarray, words: Sequence[str]) -> None:
     """`weights` are one token's, (step, word)."""
     for step in range(0, len(weights), math.ceil(len(weights) / _MOST_WORDS_ALONG)):
-        word, ink = words[weights[step].argmax()], min(1, 0.4 + float(weights[step].max()))
+        word = words[weights[step].argmax()]
+        ink = 0.3 + 0.7 * float(weights[step].max() / weights.max())
         style: Any = {"rotation": 90, "ha": "center", "va": "center", "fontsize": 8, "alpha": ink}
         axes.text(step, 0.5, shortened(word, 12), color=INK, **style)
     axes.set_yticks([])
