@@ -32,6 +32,7 @@ class Panel:
     from_frame: bool = False
     doubts: tuple[str, ...] = ()  # about the bars, as sentences
     left_out: Mapping[str, int] = field(default_factory=dict)  # reason -> stock-days
+    most_decisions: int | None = None  # if only each stock-day's first few are played
 
     def __len__(self) -> int:
         return len(self.symbols)
@@ -69,7 +70,7 @@ class Panel:
 
     def decision_counts(self, interval: int) -> np.ndarray:
         """Decisions on each stock-day: its whole intervals, less the first, which is only seen."""
-        return np.maximum(self.lengths // interval - 1, 0)
+        return np.clip(self.lengths // interval - 1, 0, self.most_decisions)
 
     def returns_bps(self, interval: int) -> np.ndarray:
         """The label of each decision, (stock_day, step); NaN after a short day's last one."""

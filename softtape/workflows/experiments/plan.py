@@ -1,7 +1,7 @@
 """A study's stages: for each seed and fold, each variant's training and arms, and the rules."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ from softtape.workflows.experiments.settings import StudySettings, Variant
 from softtape.workflows.experiments.stored import CHANNEL, ILLUSTRATION, RULES
 from softtape.workflows.results import RESULTS
 
-_ILLUSTRATED_DAYS = 1
+_ILLUSTRATED_DECISIONS = 6  # the first of one stock-day
 
 
 @dataclass(frozen=True)
@@ -145,7 +145,8 @@ class StudyPlan:
         settings, days = variant.settings, self.folds[fold].days
         model = {} if "rule" in switches else values_of(settings.part(ModelSettings))
         if name == ILLUSTRATION:
-            days = sample_over_dates(days, _ILLUSTRATED_DAYS, seed=settings.seed)
+            days = sample_over_dates(days, 1, seed=settings.seed)
+            days = replace(days, most_decisions=_ILLUSTRATED_DECISIONS)
         return Playing(
             name=name,
             condition=Condition(**model, **switches),
