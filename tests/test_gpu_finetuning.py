@@ -21,7 +21,7 @@ pytestmark = [
 ]
 GPU = torch.device("cuda")
 ENGLISH = {"signed": True, "questions": 1, "instructions": 1}
-PLAIN = {"signed": False, "questions": 0, "instructions": 0, "grounding": 0}
+PLAIN = {"grounding": 0, "layout": "question"}  # as in the paper's preset
 
 
 def new_module(folder, see, **finetune):
