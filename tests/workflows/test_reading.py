@@ -18,7 +18,7 @@ from tests.workflows.test_api import FINETUNE, VIEW
 pytestmark = pytest.mark.filterwarnings("ignore::softtape.SofttapeWarning")
 
 
-def plain_logits(folder, text, word_weights, words):
+def plain_logits(folder, text, word_weights, words, ending="<|im_end|>\n<|im_start|>assistant\n"):
     """The next token's logits in plain transformers, with the tokens built from the words."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     model = transformers.AutoModelForCausalLM.from_pretrained(folder)
@@ -27,7 +27,7 @@ def plain_logits(folder, text, word_weights, words):
         return model.get_input_embeddings()(torch.tensor(tokenizer.encode(piece)))
 
     tokens = word_weights @ torch.stack([embed(f" {word}").mean(0) for word in words])
-    before, after = embed(f"<|im_start|>user\n{text}"), embed(" Answer:")
+    before, after = embed(f"<|im_start|>user\n{text}"), embed(ending)
     return tokenizer, model(inputs_embeds=torch.cat([before, tokens, after])[None]).logits[0, -1]
 
 
@@ -41,7 +41,7 @@ def test_a_moved_channel_decides_as_plain_transformers_and_the_report_says_so(
     text = prompt.removesuffix("[soft tokens] Answer:")
     text = text.replace("\n[reply] ", "<|im_end|>\n<|im_start|>assistant\n")
     weights = torch.tensor(last["word_weights"])
-    tokenizer, logits = plain_logits(other, text, weights, channel.words)
+    tokenizer, logits = plain_logits(other, text, weights, channel.words, " Answer:")
     long, flat = logits[tokenizer.encode(" Long Flat")]
     assert last["logit"] == pytest.approx((long - flat).item(), abs=1e-4)
     assert 0.15 < result.decisions["action"].mean() < 0.85
