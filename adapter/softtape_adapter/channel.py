@@ -88,7 +88,7 @@ class Decision(NamedTuple):
     Attributes:
         action: 1 for long, and 0 for flat.
         logit: The model's logit for Long less that for Flat, before the offset. Under a strategy,
-            it is that for Yes less that for No.
+            it is that for Yes less that for No, or the reverse for a negation.
         p_long: The sigmoid of the logit after the offset.
         words: For each soft token, its heaviest words with their weights.
     """

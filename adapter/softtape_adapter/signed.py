@@ -23,7 +23,6 @@ from softtape_adapter.tasks import DecisionTask, Task
 _RESTING_WEIGHT = 0.15  # of each word that states a fact
 _SWING = 0.3  # the weight that one standard deviation of a fact moves among its words
 _QUIETER = {"place": 0.3, "day_direction": 0.2, "range": 0.4}
-_KEPT = 1.0  # the size of the facts' own words, beside that of the fitted part
 _DECISION_SHARE = 0.15  # of the fit, however many other wordings a step has
 _UNIT_RIDGE, _BATCH_RIDGE = 1e-3, 0.05
 
@@ -131,7 +130,7 @@ class LeastSquares(torch.optim.Optimizer):
         # stay true, and another model can read them.
         parts = torch.linalg.solve_ex(ridged, torch.stack([moments, start])).result
         fitted, kept = parts / parts.norm(dim=(1, 2), keepdim=True).clamp_min(1e-12)
-        both = fitted + _KEPT * kept
+        both = fitted + kept
         weight.data[:, self._units] = both * start.norm().clamp_min(_SWING / 2) / both.norm()
         return loss
 

@@ -81,8 +81,9 @@ class ServedModel:
             answers = first.strip(), second.strip()
             fields = {"sampling": sampling, "row": row, **dialect.decision_fields(answers)}
             # A tokenizer may split the space off both answers. It then belongs to the prompt.
-            for ending in ((":", ": ") if prompts[row].continues else (None,)) if by_id else ():
-                if ids := self._answer_ids(answers, ending):
+            endings = (":", ": ") if prompts[row].continues else (None,)
+            for ending in endings:
+                if by_id and (ids := self._answer_ids(answers, ending)):
                     content = _with_space(contents[row]) if ending == ": " else contents[row]
                     fields |= vllm.id_fields(ids) | (vllm.CONTINUE if ending else {})
                     return vllm.read_ids(dialect.ask(content, **fields), ids)
