@@ -22,7 +22,7 @@ from softtape.agent.trace import read_trace
 from softtape.data.corpus import open_corpus
 from softtape.data.grid import build_panel
 from softtape.data.reading import read_bars
-from softtape.dealer.network import PolicyAttention
+from softtape.dealer.network import NETWORKS
 from softtape.io.formats import VERSIONS, read_document, read_table_header
 from softtape.io.weights import read_weights
 from softtape_encoder.loading import load_encoder
@@ -181,14 +181,15 @@ def test_the_other_results_open():
     assert pl.read_parquet(STORED / "dealer/scores.parquet")["loss"].is_finite().all()
 
 
-def test_the_dealers_network_loads(tmp_path):
+@pytest.mark.parametrize(("version", "critic"), [("v1", "handed"), ("v3", "look_up")])
+def test_the_dealers_network_loads(version, critic, tmp_path):
     # Its weights were set to zero so that the file packs small; names and shapes are the format.
-    (tmp_path / "network").write_bytes(
-        lzma.decompress((STORED / "dealer/network.safetensors.xz").read_bytes())
-    )
-    arrays, _ = read_weights(tmp_path / "network", "dealer_network")
+    packed = STORED.with_name(version) / "dealer/network.safetensors.xz"
+    (tmp_path / "network").write_bytes(lzma.decompress(packed.read_bytes()))
+    arrays, header = read_weights(tmp_path / "network", "dealer_network")
+    assert header["critic"] == critic
     assert {k: a.shape for k, a in arrays.items()} == {
-        k: w.shape for k, w in PolicyAttention().state_dict().items()
+        k: w.shape for k, w in NETWORKS[critic]().state_dict().items()
     }
 
 

@@ -1,4 +1,4 @@
-# The paper's training: five runs of 51,200 steps, each with both control networks.
+# The paper's training: five runs of 51,200 steps, each with every control network.
 # It takes hours on a laptop. Stop it at any time, and the same command resumes.
 runs: 5
 markets: 64

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from softtape.dealer.experiments import Run
-from softtape.dealer.loop import Actor, Critic
+from softtape.dealer.loop import Actor, Critic, Sampler
 from softtape.dealer.results import summarise
 from softtape.dealer.settings import DealerMarket, Protocol
 from softtape.dealer.testbed import Testbed
@@ -20,6 +20,7 @@ def audit_dealer(
     *,
     actor: Actor | None = None,
     critic: Critic | None = None,
+    sampler: Sampler | None = None,
     market: DealerMarket | None = None,
     out: str | Path | None = None,
     **protocol: Any,
@@ -31,6 +32,8 @@ def audit_dealer(
     Args:
         actor: `actor(log_policy, q, step_size)` returns the next policy.
         critic: `critic(experience)`, given a `DealerExperience`, returns the next q.
+        sampler: `sampler(rng, shape)` returns two arrays of numbers from 0 to 1, which draw the
+            successors and the actions that `critic` sees. By default all draws are independent.
         market: The ranges from which the markets are drawn.
         out: A new folder for the results, the scores and the report.
         **protocol: Settings of `softtape dealer` by name: seed, runs, markets, rounds, step_size,
@@ -43,7 +46,8 @@ def audit_dealer(
     known = [member.name for member in fields(Protocol)]
     for name in protocol:
         require(name in known, f"No setting '{name}'. Choose from: {', '.join(known)}.")
-    for role, part in (("actor", actor), ("critic", critic)):
+    require(sampler is None or critic is not None, "A sampler draws for a critic, so give both.")
+    for role, part in (("actor", actor), ("critic", critic), ("sampler", sampler)):
         require(part is None or callable(part), f"The {role} must be a function, not {part!r}.")
     market = DealerMarket() if market is None else market
     require(isinstance(market, DealerMarket), f"market must be a DealerMarket, not {market!r}.")
@@ -56,10 +60,13 @@ def audit_dealer(
 
     testbed = Testbed(market, Protocol(**protocol))
     with holding(folder, "dealer"):
-        runs = [Run(testbed, number, actor, critic) for number in range(testbed.protocol.runs)]
+        numbers = range(testbed.protocol.runs)
+        runs = [Run(testbed, number, actor, critic, sampler) for number in numbers]
         scores = pl.concat(run.experiments() for run in runs)
         results = summarise(testbed, scores, [run.effective_step() for run in runs])
         results["parts"] = {"actor": _name(actor), "critic": _name(critic)}
+        if sampler is not None:
+            results["parts"]["sampler"] = _name(sampler)
         if folder is not None:
             publish(results, scores, folder)
     return results

@@ -1,44 +1,69 @@
 """One run of every experiment, for one actor and one critic, as rows of scores."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
+from softtape.dealer import noise
+from softtape.dealer.critics import DESIGNS
 from softtape.dealer.exact import Family
-from softtape.dealer.guards import failed_audits, guarded_actor, guarded_critic
-from softtape.dealer.loop import Actor, Critic, State, exact_actor, play, sample_average
+from softtape.dealer.guards import failed_audits, guarded_actor, guarded_critic, guarded_sampler
+from softtape.dealer.loop import (
+    Actor,
+    Critic,
+    Sampler,
+    State,
+    exact_actor,
+    independent_draws,
+    play,
+    sample_average,
+)
 from softtape.dealer.settings import NOMINAL, SEVERE, Stream, generator
 from softtape.dealer.testbed import Testbed
 
 ARMS = ("Exact", "ActorOnly", "CriticOnly", "FullLoop", "SampleAvg")
 WARM_ARMS = ("Exact", "ActorOnly", "FullLoop", "SampleAvg")
 CONTROL_FAMILIES = (NOMINAL, *SEVERE)
+STEP_FACTORS = (2, 4, 8)  # the multiples of the actor's step that are tried
 
-Parts = tuple[Actor, Critic | None]
+
+class Parts(NamedTuple):
+    actor: Actor = exact_actor
+    critic: Critic | None = None
+    sampler: Sampler = independent_draws
 
 
 class Run:
     """A part that is not given stays exact."""
 
     def __init__(
-        self, testbed: Testbed, number: int, actor: Actor | None, critic: Critic | None
+        self,
+        testbed: Testbed,
+        number: int,
+        actor: Actor | None,
+        critic: Critic | None,
+        sampler: Sampler | None = None,
     ) -> None:
         self._testbed, self._protocol, self._number = testbed, testbed.protocol, number
         self._bare_actor = exact_actor if actor is None else actor
         self._actor = exact_actor if actor is None else guarded_actor(actor)
-        self._critic = None if critic is None else guarded_critic(critic)
-        self._arms: dict[str, Parts] = {
-            "Exact": (exact_actor, None),
-            "ActorOnly": (self._actor, None),
-            "CriticOnly": (exact_actor, self._critic),
-            "FullLoop": (self._actor, self._critic),
-            "SampleAvg": (exact_actor, sample_average),
+        critic = None if critic is None else guarded_critic(critic)
+        sampler = independent_draws if sampler is None else guarded_sampler(sampler)
+        self._arms = {
+            "Exact": Parts(),
+            "ActorOnly": Parts(self._actor),
+            "CriticOnly": Parts(exact_actor, critic, sampler),
+            "FullLoop": Parts(self._actor, critic, sampler),
+            "SampleAvg": Parts(critic=sample_average),
         }
 
     def experiments(self) -> pl.DataFrame:
-        return pl.concat([*self._swaps(), *self._budgets(), *self._ablations()])
+        kinds = self._swaps(), self._budgets(), self._noise(), self._designs(), self._ablations()
+        return pl.concat(scores for kind in kinds for scores in kind)
 
     def as_control(self, name: str) -> pl.DataFrame:
         """The full loop alone, for a network that was trained another way."""
@@ -93,6 +118,29 @@ class Run:
                 for arm in ("SampleAvg", "CriticOnly"):
                     yield self._from_cold("budget", arm, family, self._arms[arm], samples)
 
+    def _noise(self) -> Iterator[pl.DataFrame]:
+        """The critic's sampling noise without the critic: in the last logits, and in the actor."""
+        protocol = self._protocol
+        for name, samples in product(protocol.budget_families, protocol.budgets):
+            family = self._testbed.families[name]
+            exact = self._play(family, _cold(family), Parts())
+            variances = noise.error_variances(family.markets, exact, samples)
+            rng = generator(protocol.seed, Stream.NOISE, self._number)
+            policy = noise.predicted_policy(exact[-1], variances, protocol.step_size, rng)
+            states = [*exact[:-1], State(policy, exact[-1].q)]
+            yield self._score("noise", "Predicted", family, states, samples=samples)
+            actor = noise.noisy_actor(variances, rng)
+            yield self._from_cold("noise", "NoisyActor", name, Parts(actor), samples)
+
+    def _designs(self) -> Iterator[pl.DataFrame]:
+        """Other targets and samplers for the critic, and longer steps for the actor."""
+        for family in CONTROL_FAMILIES:
+            for name, design in DESIGNS.items():
+                yield self._from_cold("design", name, family, Parts(exact_actor, *design))
+            for factor in STEP_FACTORS:
+                parts = Parts(partial(_longer_step, factor), sample_average)
+                yield self._from_cold("step", str(factor), family, parts)
+
     def _ablations(self) -> Iterator[pl.DataFrame]:
         def without_log_policy(log_policy: np.ndarray, q: np.ndarray, step: float) -> np.ndarray:
             # Zeros are the log of no policy, so a sound actor's answer to them may not sum to 1.
@@ -105,7 +153,7 @@ class Run:
         blinded = {"ZeroLogPolicy": guarded_actor(without_log_policy), "ZeroQ": without_q}
         for name, actor in blinded.items():
             for family in CONTROL_FAMILIES:
-                yield self._from_cold("control", name, family, (actor, None))
+                yield self._from_cold("control", name, family, Parts(actor))
 
     def _from_cold(
         self, experiment: str, arm: str, name: str, parts: Parts, samples: int | None = None
@@ -165,6 +213,10 @@ class Run:
             "failed_audits": " ".join(failed_audits(family, policies)),
         }
         return pl.DataFrame(columns)
+
+
+def _longer_step(factor: int, log_policy: np.ndarray, q: np.ndarray, step: float) -> np.ndarray:
+    return exact_actor(log_policy, q, factor * step)
 
 
 def _cold(family: Family) -> State:

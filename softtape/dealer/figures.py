@@ -63,13 +63,34 @@ def loss_by_round(losses: Mapping[str, Mapping[str, list[float]]]) -> "Figure":
 
 
 def budget(rows: list[dict[str, Any]]) -> "Figure":
-    figure, axes = new_figure(height=3.4)
-    samples = [row["samples"] for row in rows]
     parts = {
         "excess": ("CriticOnly's excess", ORANGE),
         "sampling_noise": ("Sampling noise", PURPLE),
         "network_error": ("Network error", BLUE),
     }
+    return _by_samples(rows, parts)
+
+
+def predicted(rows: list[dict[str, Any]]) -> "Figure":
+    parts = {
+        "sampling_noise": ("Measured: the sample average", PURPLE),
+        "predicted": ("Predicted, with nothing fitted", INK),
+        "noisy_actor": ("The same noise in the actor", GREEN),
+    }
+    figure = _by_samples(rows, parts)
+    figure.axes[0].set_yscale("symlog", linthresh=0.001, linscale=0.3)
+    figure.axes[0].yaxis.set_major_formatter("{x:g}")
+    return figure
+
+
+def designs(excess: Mapping[str, Contrast]) -> "Figure":
+    series = {"Excess": [estimate(each) for each in excess.values()]}
+    return forest_plot(list(excess), series, axis_label="Loss less Exact's", colours=[PURPLE])
+
+
+def _by_samples(rows: list[dict[str, Any]], parts: Mapping[str, tuple[str, str]]) -> "Figure":
+    figure, axes = new_figure(height=3.4)
+    samples = [row["samples"] for row in rows]
     for part, (label, colour) in parts.items():
         median, low, high = ([row[part][key] for row in rows] for key in ("median", "low", "high"))
         axes.plot(samples, median, "o-", color=colour, markersize=4, label=label)

@@ -1,12 +1,13 @@
-"""Checks on what an actor or a critic returns. Nonsense stops the run; a flaw fails an audit."""
+"""Checks on what a user's part returns. Nonsense stops the run, and a flaw fails an audit."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from softtape.dealer.exact import Family
-from softtape.dealer.loop import Actor, Critic, DealerExperience
+from softtape.dealer.loop import Actor, Critic, DealerExperience, Sampler
 from softtape.errors import SofttapeError, require
 
 
@@ -35,6 +36,25 @@ def guarded_critic(critic: Critic) -> Critic:
         return _checked("critic", critic(protected), experience.q.shape)
 
     return evaluate
+
+
+def guarded_sampler(sampler: Sampler) -> Sampler:
+    def draw(rng: np.random.Generator, shape: tuple[int, ...]) -> Iterable[np.ndarray]:
+        drawn = sampler(rng, shape)
+        try:
+            for_states, for_actions = (np.broadcast_to(np.asarray(x, float), shape) for x in drawn)
+        except (TypeError, ValueError) as error:
+            raise SofttapeError(
+                "The sampler must return two arrays that broadcast to (market, state, action, "
+                f"sample) = {shape}: {error}"
+            ) from error
+        require(
+            all(((each >= 0) & (each < 1)).all() for each in (for_states, for_actions)),
+            "The sampler must return numbers that are at least 0 and below 1.",
+        )
+        return for_states, for_actions
+
+    return draw
 
 
 def failed_audits(family: Family, policies: np.ndarray) -> list[str]:

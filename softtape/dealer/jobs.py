@@ -6,14 +6,14 @@ Each network is a job on one thread, so the results do not depend on how many ru
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import polars as pl
 import torch
 
 from softtape.curves import wandb_run
 from softtape.dealer.experiments import Run
-from softtape.dealer.network import Frozen, PolicyAttention
+from softtape.dealer.network import NETWORKS, Frozen
 from softtape.dealer.settings import Protocol, Stream, generator
 from softtape.dealer.testbed import Testbed
 from softtape.dealer.training import Learner, Rounds
@@ -31,8 +31,23 @@ _WEIGHTS, SCORES = "network.safetensors", "scores.parquet"
 _CHECKPOINT_EVERY = 1_000
 
 
+class Variant(NamedTuple):
+    critic: str = "look_up"
+    unstructured: bool = False
+    cross_entropy: bool = False
+
+
+VARIANTS = {
+    "Main": Variant(),
+    "RandomMDP": Variant(unstructured=True),
+    "CrossEntropy": Variant(cross_entropy=True),
+    "Handed": Variant("handed"),
+    "HandedRandomMDP": Variant("handed", unstructured=True),
+}
+
+
 class Job(NamedTuple):
-    variant: Literal["Main", "CrossEntropy", "RandomMDP"]
+    variant: str
     run: int
     folder: Path
 
@@ -43,7 +58,7 @@ def jobs_of(settings: "DealerSettings") -> list[Job]:
     control_runs = runs[: settings.train.control_runs]
     return [
         Job(variant, number, settings.out / "networks" / f"{variant}-{number}")
-        for variant in ("Main", "CrossEntropy", "RandomMDP")
+        for variant in VARIANTS
         for number in (runs if variant == "Main" else control_runs)
     ]
 
@@ -62,8 +77,8 @@ def _one_thread() -> Iterator[None]:
 def train_and_play(settings: "DealerSettings", testbed: Testbed, job: Job) -> None:
     if not (job.folder / _WEIGHTS).exists():
         _train(settings, job)
-    arrays, _ = read_weights(job.folder / _WEIGHTS, "dealer_network")
-    network = PolicyAttention()
+    arrays, header = read_weights(job.folder / _WEIGHTS, "dealer_network")
+    network = NETWORKS[header["critic"]]()
     network.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
     frozen = Frozen(network)
     played = Run(testbed, job.run, frozen.actor, frozen.critic)
@@ -74,16 +89,18 @@ def train_and_play(settings: "DealerSettings", testbed: Testbed, job: Job) -> No
 
 
 def _train(settings: "DealerSettings", job: Job) -> None:
+    variant = VARIANTS[job.variant]
     examples = Rounds(
         settings.market,
         settings.part(Protocol),
         settings.train,
         run=job.run,
-        unstructured=job.variant == "RandomMDP",
+        unstructured=variant.unstructured,
+        whole_tables=variant.critic == "look_up",
     )
     # A run's controls start from the weights of its main network, which pairs them with it.
     torch.manual_seed(generator(settings.seed, Stream.WEIGHTS, job.run).integers(2**63))
-    learner = Learner(settings.train, cross_entropy=job.variant == "CrossEntropy")
+    learner = Learner(settings.train, variant.critic, cross_entropy=variant.cross_entropy)
     with wandb_run(settings, job.folder, identity(settings)) as wandb:
         fit(
             learner,
@@ -95,7 +112,7 @@ def _train(settings: "DealerSettings", job: Job) -> None:
             description=f"Training {job.folder.name}",
             wandb=wandb,
         )
-    header = {"variant": job.variant, "run": job.run}
+    header = {"variant": job.variant, "run": job.run, "critic": variant.critic}
     write_weights(job.folder / _WEIGHTS, "dealer_network", learner.network.state_dict(), header)
 
 

@@ -28,12 +28,16 @@ class DealerExperience:
     next_q: np.ndarray
     """`q` at each successor and its action: (market, state, action, sample)."""
     discount: float
+    earlier_states: tuple[np.ndarray, ...] = ()
+    """The `next_states` of each earlier round since the market last changed, oldest first."""
 
 
 Actor = Callable[[np.ndarray, np.ndarray, Any], np.ndarray]
 """(log policy, q, step size) -> the next policy."""
 Critic = Callable[[DealerExperience], np.ndarray]
 """A round's experience -> the next q."""
+Sampler = Callable[[np.random.Generator, tuple[int, ...]], Iterable[np.ndarray]]
+"""(generator, shape) -> two arrays of numbers from 0 to 1, which draw successors and actions."""
 
 
 @dataclass(frozen=True)
@@ -57,11 +61,17 @@ def sample_average(experience: DealerExperience) -> np.ndarray:
     return experience.rewards + experience.discount * experience.next_q.mean(axis=-1)
 
 
+def independent_draws(rng: np.random.Generator, shape: tuple[int, ...]) -> Iterable[np.ndarray]:
+    # Samples are drawn first, so that a larger budget adds to the draws of a smaller one.
+    return np.moveaxis(rng.random((shape[-1], 2, *shape[:-1])), 0, -1)
+
+
 def play(
     markets: Markets,
     state: State,
     actor: Actor,
     critic: Critic | None,
+    sampler: Sampler = independent_draws,
     *,
     step_size: float | np.ndarray,
     samples: int,
@@ -71,21 +81,27 @@ def play(
 
     `rounds` holds each round's generator. Arms given equal generators share their luck.
     """
+    earlier: tuple[np.ndarray, ...] = ()
     for rng in rounds:
         policy = actor(state.log_policy, state.q, step_size)
         if critic is None:
             state = State(policy, backup(markets, (policy * state.q).sum(axis=-1)))
         else:
-            experience = _sample(markets, policy, state.q, samples, rng)
+            uniforms = sampler(rng, (*policy.shape, samples))
+            experience = _sample(markets, policy, state.q, uniforms, earlier)
+            earlier = (*earlier, experience.next_states)
             state = State(policy, critic(experience), experience)
         yield state
 
 
 def _sample(
-    markets: Markets, policy: np.ndarray, q: np.ndarray, samples: int, rng: np.random.Generator
+    markets: Markets,
+    policy: np.ndarray,
+    q: np.ndarray,
+    uniforms: Iterable[np.ndarray],
+    earlier: tuple[np.ndarray, ...],
 ) -> DealerExperience:
-    # Samples come first, so that a larger budget adds to the draws of a smaller one.
-    for_states, for_actions = rng.random((samples, 2, *q.shape)).swapaxes(0, 1)
+    for_states, for_actions = (np.moveaxis(each, -1, 0) for each in np.broadcast_arrays(*uniforms))
     market = np.arange(len(markets))[:, None, None]
     state_steps = np.moveaxis(markets.transitions.cumsum(axis=-1), -1, 0)
     states = _invert(np.ascontiguousarray(state_steps[:-1]), for_states)
@@ -99,6 +115,7 @@ def _sample(
         next_actions=np.moveaxis(actions, 0, -1),
         next_q=np.moveaxis(q[market, states, actions], 0, -1),
         discount=markets.discount,
+        earlier_states=earlier,
     )
 
 

@@ -1,7 +1,8 @@
 """PolicyAttention: one Transformer that is both actor and critic, and the tokens that it reads.
 
-A token is three type flags (action, sample, query) and five slots (log policy, q, step size,
-sampled q, reward). No token holds the product of step size and q, the mean, or the discount.
+A token starts with three type flags (action, sample, query) and five slots (log policy, q, step
+size, a successor's q, reward). No token holds the product of step size and q, the mean, or the
+discount.
 """
 
 from collections.abc import Callable
@@ -12,57 +13,103 @@ from scipy.special import softmax
 from torch import Tensor, nn
 
 from softtape.dealer.loop import DealerExperience
-from softtape.dealer.market import ACTIONS
+from softtape.dealer.market import ACTIONS, STATES
 
-_ACTION, _SAMPLE, _QUERY, _LOG_POLICY, _Q, _STEP_SIZE, _SAMPLED_Q, _REWARD = range(8)
-_FEATURES, _WIDTH, _HEADS, _LAYERS = 8, 64, 4, 4
+PAIRS = STATES * ACTIONS  # A pair is a state with an action.
+
+_ACTION, _SAMPLE, _QUERY, _LOG_POLICY, _Q, _STEP_SIZE, _PAIR_Q, _REWARD = range(8)
+_SLOTS, _WIDTH, _HEADS, _LAYERS = 8, 64, 4, 4
 _LOG_SCALE, _VALUE_SCALE, _LOG_FLOOR = 4.0, 2.0, -20.0
 
 
 class PolicyAttention(nn.Module):
+    """As critic it reads a token for each pair, and looks up its successors' q by attention."""
+
+    features = _SLOTS + 2 * PAIRS
+
     def __init__(self) -> None:
         super().__init__()
-        self.embed = nn.Linear(_FEATURES, _WIDTH)
+        self.embed = nn.Linear(self.features, _WIDTH)
         self.blocks = nn.ModuleList(_Block() for _ in range(_LAYERS))
         self.read = nn.Linear(_WIDTH, 2)
 
-    def forward(self, tokens: Tensor, bias: Tensor | None, outputs: int) -> Tensor:
-        """The outputs of each sequence's first tokens: (sequence, output, 2).
+    def forward(self, *groups: Tensor) -> list[Tensor]:
+        """Each group of sequences, (sequence, token, feature), gives (sequence, token, 2).
 
-        `bias` is added to the attention scores, and broadcasts to (sequence, head, key, query).
+        The groups share one pass, since small passes are mostly overhead.
         """
-        hidden = self.embed(tokens)
-        for depth, block in enumerate(self.blocks, 1):
-            hidden = block(hidden, bias, outputs if depth == _LAYERS else tokens.shape[1])
-        return self.read(hidden)
+        shapes = [group.shape[:2] for group in groups]
+        hidden = self.embed(torch.cat([group.flatten(0, 1) for group in groups]))
+        for block in self.blocks:
+            hidden = block(hidden, shapes)
+        return _regroup(self.read(hidden), shapes)
 
     def act(self, log_policy: Tensor, q: Tensor, step_size: Tensor) -> Tensor:
         """The next policy's logits: (sequence, action)."""
-        return _logits(self(_actor_tokens(log_policy, q, step_size), None, ACTIONS))
+        return _LOG_SCALE * self(self._actor_tokens(log_policy, q, step_size))[0][..., 0]
 
-    def evaluate(self, rewards: Tensor, next_q: Tensor, counts: Tensor) -> Tensor:
-        """The next q: (sequence,). Each entry of `next_q` stands for `counts` equal samples.
+    def evaluate(self, rewards: Tensor, table: Tensor, successors: Tensor) -> Tensor:
+        """The next q of the pairs whose `rewards` are given: (market, pair).
 
-        With no positions, equal tokens stay equal in every layer. So one token whose attention
-        weight is multiplied by their count gives the same answer as all of them.
+        `table` is the last q of all pairs, into which `successors`, (market, pair, sample), point.
         """
-        bias = nn.functional.pad(counts.log(), (1, 0))[:, None, :, None]
-        return _value(self(_critic_tokens(rewards, next_q), bias, 1))
+        return self._values(*self(self._critic_tokens(rewards, table, successors))).view_as(rewards)
 
     def act_and_evaluate(
-        self, log_policy: Tensor, q: Tensor, step_size: Tensor, rewards: Tensor, next_q: Tensor
+        self, acting: tuple[Tensor, Tensor, Tensor], judging: tuple[Tensor, Tensor, Tensor]
     ) -> tuple[Tensor, Tensor]:
-        """Both roles in one pass, for training. A mask keeps the two sequences apart."""
-        roles = [_actor_tokens(log_policy, q, step_size), _critic_tokens(rewards, next_q)]
-        tokens = torch.cat(roles, dim=1)
-        is_action = tokens[0, :, _ACTION]
-        bias = torch.where(is_action[:, None] == is_action, 0.0, -torch.inf)
-        outputs = self(tokens, bias, ACTIONS + 1)
-        return _logits(outputs[:, :ACTIONS]), _value(outputs[:, ACTIONS:])
+        """`act` and `evaluate` on their arguments, in one pass for training."""
+        actions, values = self(self._actor_tokens(*acting), self._critic_tokens(*judging))
+        return _LOG_SCALE * actions[..., 0], self._values(values).view_as(judging[0])
+
+    def _actor_tokens(self, log_policy: Tensor, q: Tensor, step_size: Tensor) -> Tensor:
+        tokens = q.new_zeros(*q.shape, self.features)
+        tokens[..., _ACTION] = 1
+        tokens[..., _LOG_POLICY] = log_policy.clamp(min=_LOG_FLOOR) / _LOG_SCALE
+        tokens[..., _Q] = q - q.mean(dim=-1, keepdim=True)
+        tokens[..., _STEP_SIZE] = step_size
+        return tokens
+
+    def _critic_tokens(self, rewards: Tensor, table: Tensor, successors: Tensor) -> Tensor:
+        """After its slots, a token says which pair it is, and each pair's share of its samples."""
+        slots = table.new_zeros(*table.shape, _SLOTS)
+        slots[..., _QUERY] = 1
+        slots[..., _PAIR_Q] = table / _VALUE_SCALE
+        slots[..., _REWARD] = rewards
+        identity = torch.eye(PAIRS).expand(len(table), -1, -1)
+        shares = torch.zeros(identity.shape).scatter_(
+            -1, successors, 1 / successors.shape[-1], reduce="add"
+        )
+        return torch.cat([slots, identity, shares], dim=-1)
+
+    def _values(self, outputs: Tensor) -> Tensor:
+        return _VALUE_SCALE * outputs[..., 1]
+
+
+class HandedAttention(PolicyAttention):
+    """A control whose look-up is done for it: a pair's reward, and a token for each sample's q."""
+
+    features = _SLOTS
+
+    def _critic_tokens(self, rewards: Tensor, table: Tensor, successors: Tensor) -> Tensor:
+        next_q = table.gather(1, successors.flatten(1)).view(rewards.numel(), -1)
+        tokens = next_q.new_zeros(len(next_q), 1 + next_q.shape[1], _SLOTS)
+        tokens[:, 0, _QUERY] = 1
+        tokens[:, 0, _REWARD] = rewards.flatten()
+        tokens[:, 1:, _SAMPLE] = 1
+        tokens[:, 1:, _PAIR_Q] = next_q / _VALUE_SCALE
+        return tokens
+
+    def _values(self, outputs: Tensor) -> Tensor:
+        return super()._values(outputs[:, 0])
+
+
+# By the name in a stored network's header.
+NETWORKS = {"look_up": PolicyAttention, "handed": HandedAttention}
 
 
 class _Block(nn.Module):
-    """A pre-norm layer. On sequences this short, plain products outrun the fused attention."""
+    """A pre-norm layer over the tokens of all groups, (token, width)."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -76,45 +123,33 @@ class _Block(nn.Module):
             nn.Linear(2 * _WIDTH, _WIDTH),
         )
 
-    def forward(self, hidden: Tensor, bias: Tensor | None, outputs: int) -> Tensor:
-        projected = self.project(self.attention_norm(hidden)).unflatten(-1, (3, _HEADS, -1))
-        queries, keys, values = projected.permute(2, 0, 3, 1, 4)  # (sequence, head, token, depth)
-        scores = keys @ queries[:, :, :outputs].mT / keys.shape[-1] ** 0.5
-        if bias is not None:
-            scores = scores + bias[..., :outputs]
-        attended = scores.softmax(dim=-2).mT @ values
-        hidden = hidden[:, :outputs] + self.merge(attended.transpose(1, 2).flatten(2))
+    def forward(self, hidden: Tensor, shapes: list[torch.Size]) -> Tensor:
+        groups = _regroup(self.project(self.attention_norm(hidden)), shapes)
+        hidden = hidden + self.merge(torch.cat([_attend(group) for group in groups]))
         return hidden + self.feed_forward(hidden)
 
 
-def _actor_tokens(log_policy: Tensor, q: Tensor, step_size: Tensor) -> Tensor:
-    tokens = q.new_zeros(*q.shape, _FEATURES)
-    tokens[..., _ACTION] = 1
-    tokens[..., _LOG_POLICY] = log_policy.clamp(min=_LOG_FLOOR) / _LOG_SCALE
-    tokens[..., _Q] = q - q.mean(dim=-1, keepdim=True)
-    tokens[..., _STEP_SIZE] = step_size
-    return tokens
+def _attend(projected: Tensor) -> Tensor:
+    """On sequences this short, plain products outrun the fused attention."""
+    queries, keys, values = projected.unflatten(-1, (3, _HEADS, -1)).permute(2, 0, 3, 1, 4)
+    scores = keys @ (queries / keys.shape[-1] ** 0.5).mT  # (sequence, head, key, query)
+    return (scores.softmax(dim=-2).mT @ values).transpose(1, 2).reshape(-1, _WIDTH)
 
 
-def _critic_tokens(rewards: Tensor, next_q: Tensor) -> Tensor:
-    tokens = next_q.new_zeros(len(next_q), 1 + next_q.shape[1], _FEATURES)
-    tokens[:, 0, _QUERY] = 1
-    tokens[:, 0, _REWARD] = rewards
-    tokens[:, 1:, _SAMPLE] = 1
-    tokens[:, 1:, _SAMPLED_Q] = next_q / _VALUE_SCALE
-    return tokens
+def _regroup(tokens: Tensor, shapes: list[torch.Size]) -> list[Tensor]:
+    groups = tokens.split([shape.numel() for shape in shapes])
+    return [group.unflatten(0, shape) for group, shape in zip(groups, shapes, strict=True)]
 
 
-def _logits(outputs: Tensor) -> Tensor:
-    return _LOG_SCALE * outputs[..., 0]
-
-
-def _value(outputs: Tensor) -> Tensor:
-    return _VALUE_SCALE * outputs[:, 0, 1]
-
-
-# So few that a pass stays in the processor's cache.
-_TOKENS_AT_ONCE = 1024
+def critic_inputs(experience: DealerExperience) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The arguments of `evaluate`."""
+    markets = len(experience.q)
+    successors = ACTIONS * experience.next_states + experience.next_actions
+    return (
+        experience.rewards.reshape(markets, PAIRS).astype(np.float32),
+        experience.q.reshape(markets, PAIRS).astype(np.float32),
+        successors.reshape(markets, PAIRS, -1),
+    )
 
 
 class Frozen:
@@ -126,29 +161,16 @@ class Frozen:
     def actor(self, log_policy: np.ndarray, q: np.ndarray, step_size: float) -> np.ndarray:
         rows = q.reshape(-1, ACTIONS)
         inputs = log_policy.reshape(rows.shape), rows, np.full((len(rows), 1), step_size)
-        logits = _in_pieces(self._network.act, inputs, tokens=ACTIONS)
+        logits = _in_pieces(self._network.act, [each.astype(np.float32) for each in inputs], 320)
         return softmax(logits, axis=-1).reshape(q.shape)
 
     def critic(self, experience: DealerExperience) -> np.ndarray:
-        """Samples repeat, so each sequence is cut to its distinct values: at most 27 of any 96."""
-        rewards = experience.rewards.ravel()
-        samples = np.sort(experience.next_q.reshape(len(rewards), -1), axis=-1)
-        is_first = np.diff(samples, prepend=-np.inf) != 0
-        lengths = is_first.sum(axis=-1)
-        q = np.empty(len(rewards))
-        for length in np.unique(lengths):
-            rows = np.flatnonzero(lengths == length)
-            starts = is_first[rows].nonzero()[1].reshape(-1, length)
-            counts = np.diff(starts, append=samples.shape[1])
-            inputs = rewards[rows], samples[rows[:, None], starts], counts
-            q[rows] = _in_pieces(self._network.evaluate, inputs, tokens=1 + length)
-        return q.reshape(experience.rewards.shape)
+        q = _in_pieces(self._network.evaluate, list(critic_inputs(experience)), 8)
+        return q.reshape(experience.q.shape)
 
 
 @torch.inference_mode()
-def _in_pieces(
-    role: Callable[..., torch.Tensor], inputs: tuple[np.ndarray, ...], *, tokens: int
-) -> np.ndarray:
-    size = int(max(1, _TOKENS_AT_ONCE // tokens))
-    pieces = [torch.tensor(each, dtype=torch.float32).split(size) for each in inputs]
+def _in_pieces(role: Callable[..., Tensor], inputs: list[np.ndarray], rows: int) -> np.ndarray:
+    """So few `rows` go at once that a pass stays in the processor's cache."""
+    pieces = [torch.tensor(each).split(rows) for each in inputs]
     return torch.cat([role(*piece) for piece in zip(*pieces, strict=True)]).double().numpy()

@@ -1,13 +1,15 @@
 """The study's report. Every sentence that states a finding is computed from the results."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
 
 from softtape.dealer import figures, published
-from softtape.dealer.experiments import CONTROL_FAMILIES
 from softtape.dealer.figures import Contrast
 from softtape.dealer.tables import INTERVALS, captures, comparisons, ratios
 from softtape.report.blocks import Block, Notice, Page, Paragraph, Plot, Section, Table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 Results = dict[str, Any]
 
@@ -19,6 +21,8 @@ def page(results: Results) -> Page:
         f"{protocol['markets']:,} markets a family, {_runs(protocol['runs'])}, "
         f"{protocol['rounds']} rounds, seed {protocol['seed']}."
     )
+    if "sampler" in parts:
+        subtitle += f" The critic's samples are drawn by {parts['sampler']}."
     if "training" in results:
         subtitle += f" Each network trained for {results['training']['steps']:,} steps."
     sections = {
@@ -29,6 +33,9 @@ def page(results: Results) -> Page:
         "After a regime switch": _switch,
         "From the converged policy": _converged,
         "The critic's sample budget": _budget,
+        "Why the critic costs": _noise,
+        "Other targets and samplers": _designs,
+        "The actor's step": _steps,
         "Controls": _controls,
         "Published against measured": _published,
     }
@@ -149,47 +156,130 @@ def _budget(results: Results) -> list[Block]:
     if "training" in results:
         explanation += (
             f" The networks trained on {results['protocol']['samples']} samples only, so at other "
-            "budgets their error includes the change of length, which can help or hurt."
+            "budgets their error includes the change in the samples' noise."
         )
     parts = {
         "Excess": "excess",
         "Sampling noise": "sampling_noise",
         "Network error": "network_error",
     }
+    return _by_samples("budget", results, explanation, parts, figures.budget)
+
+
+def _noise(results: Results) -> list[Block]:
+    explanation = (
+        "The final log policy is the first one plus the step times the sum of all the action "
+        "values. So every round's sampling error stays in the logits, and their variances add up. "
+        "The prediction adds normal noise of that total variance to Exact's final logits. The last "
+        "arm has an exact critic, and an actor that makes an error of the same size in each round. "
+        "Where the three agree, the cost comes from the size of the error, whichever part makes it."
+    )
+    parts = {"Measured": "sampling_noise", "Predicted": "predicted", "In the actor": "noisy_actor"}
+    return _by_samples("predicted", results, explanation, parts, figures.predicted)
+
+
+def _by_samples(
+    name: str,
+    results: Results,
+    explanation: str,
+    parts: Mapping[str, str],
+    draw: Callable[[list[dict[str, Any]]], "Figure"],
+) -> list[Block]:
     blocks: list[Block] = []
     for family, rows in results["budget"].items():
         if rows:
             table = {str(row["samples"]): {a: row[b] for a, b in parts.items()} for row in rows}
             blocks += [
-                Plot(f"budget {family}", figures.budget(rows), f"Family {family}. {INTERVALS}"),
-                comparisons(f"budget {family}", table, f"Family {family}.", first="Samples"),
+                Plot(f"{name} {family}", draw(rows), f"Family {family}. {INTERVALS}"),
+                comparisons(f"{name} {family}", table, f"Family {family}.", first="Samples"),
             ]
     return [Paragraph(explanation), *blocks] if blocks else []
 
 
+def _designs(results: Results) -> list[Block]:
+    by_family, nominal = results["designs"], results["designs"]["G0"]
+    table = {name: {family: row[name] for family, row in by_family.items()} for name in nominal}
+    best = min(nominal, key=lambda name: nominal[name]["median"])
+    text = (
+        f"None of these critics is trained, and each draws {results['protocol']['samples']} "
+        "successors a round. The expected backup averages over the policy in each successor, where "
+        "the sample average draws one action. The others build on it. A half step moves Q halfway "
+        "to its target, and three backups reuse one round's samples. Samples are pooled with those "
+        "of earlier rounds, or pooled within a round to estimate how order flow moves. Stratified "
+        "draws take a successor from each equal slice of probability, with the same luck for every "
+        f"action. On G0 the least excess is {nominal[best]['median']:z.4f} ({best.lower()}), "
+        f"against {nominal['Sample average']['median']:z.4f} for the sample average."
+    )
+    return [
+        Paragraph(text),
+        Plot("designs", figures.designs(nominal), f"Family G0. Lower is better. {INTERVALS}"),
+        comparisons("designs", table, "Loss less Exact's.", first="Critic"),
+    ]
+
+
+def _steps(results: Results) -> list[Block]:
+    excess: dict[str, dict[str, Contrast]] = {}
+    leads: dict[str, dict[str, dict[str, Contrast]]] = {"HBEST": {}, "CARRY": {}}
+    for family, rows in results["steps"].items():
+        for row in rows:
+            step = f"{row['step_size']:g}"
+            excess.setdefault(step, {})[family] = row["excess"]
+            for rule, table in leads.items():
+                table.setdefault(step, {})[family] = row["lead"][rule]
+    usual = f"{results['protocol']['step_size']:g}"
+    text = (
+        "The exact actor takes longer steps, with the sample average as its critic. Exact stays "
+        f"at a step of {usual}, so a loss below Exact's means that the longer step gains more than "
+        "the sampling noise costs."
+    )
+    return [
+        Paragraph(text),
+        comparisons("steps", excess, "Loss less Exact's. Lower is better.", first="Step"),
+        *(
+            comparisons(f"steps {rule}", table, f"Capture less {rule}'s.", first="Step")
+            for rule, table in leads.items()
+        ),
+    ]
+
+
 def _controls(results: Results) -> list[Block]:
     controls = results["controls"]
-    added = {name: {key: each[name] for key, each in controls.items()} for name in CONTROL_FAMILIES}
     text = "ZeroLogPolicy and ZeroQ blank one of the actor's inputs, and are set against ActorOnly."
     if "RandomMDP" in controls:
         runs = controls["RandomMDP"]["G0"]["n"] // results["protocol"]["markets"]
         text += (
-            " CrossEntropy trains with another loss and RandomMDP on processes that are no "
-            f"markets; both are set against FullLoop, in {_runs(runs)}."
+            " CrossEntropy trains with another loss, and RandomMDP on processes that are no "
+            "markets. Handed is given each successor's action value, which the main network must "
+            "look up. These three are set against FullLoop. HandedRandomMDP has both changes, and "
+            f"is set against Handed. The trained controls have {_runs(runs)}."
         )
-    return [Paragraph(text), comparisons("controls", added, "The loss that each control adds.")]
+    caption = "The loss that each control adds."
+    return [Paragraph(text), comparisons("controls", controls, caption, first="Control")]
 
 
 def _published(results: Results) -> list[Block]:
-    if not published.is_comparable(results):
+    if not (rows := results["published"]):
         return [Paragraph("This run changes the market or the loop, so no figure is comparable.")]
     caption = (
-        "The market was calibrated on the fitted rows, so agreement there is no evidence. Held-out "
-        "and network rows played no part in the fit. SampleAvg stands in for the paper's learned "
-        "loop in the fitted and held-out rows. Both columns vary with the draw of the markets."
+        "The market was calibrated on the fitted rows, so agreement there is no evidence. For "
+        "FullLoop against HINV the paper gives only a sign, which is negative. "
     )
-    header = ["Quantity", "Role", "Published", "Measured"]
-    return [Table("published", header, published.rows(results), caption, digits=4)]
+    columns = {name: name.capitalize() for name in ("quantity", "published", "measured")}
+    if "below" in rows[0]:
+        columns |= {"low": "Draws from", "high": "Draws to", "below": "Share below published"}
+        caption += (
+            f"The paper has {published.PAPERS_MARKETS} markets, so each figure is also taken on "
+            "many draws of that size from this run's. The range holds 95% of those draws, and a "
+            "published figure within it differs from ours by no more than luck."
+        )
+    else:
+        caption += (
+            "Both figures vary with the draw of the markets. A run on at least "
+            f"{published.ENOUGH_MARKETS} markets, such as --config luck, shows by how much."
+        )
+    columns["role"] = "Role"
+    cells = [[row[key] for key in columns] for row in rows]
+    return [Table("published", list(columns.values()), cells, caption, digits=4)]
 
 
 def _runs(count: int) -> str:

@@ -167,11 +167,11 @@ class Training(Settings):
     examples: int = 2_048
     """How many rounds of the loop each network trains on."""
     batch_size: int = 32
-    """How many actor sequences a batch holds, beside as many critic sequences."""
-    learning_rate: float = 1e-3
+    """How many states a batch shows the actor. The critic sees a quarter as many whole tables."""
+    learning_rate: float = 2e-3
     """The peak learning rate, reached after 100 steps and then lowered to 0 along a cosine."""
     control_runs: int = 2
-    """How many runs also train the two control networks. The paper has them in all five."""
+    """How many runs also train the four control networks. The paper has them in all five."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -197,6 +197,8 @@ class Stream(IntEnum):
     EXAMPLES = 4
     BATCHES = 5
     WEIGHTS = 6
+    NOISE = 7
+    LUCK = 8
 
 
 def generator(seed: int, stream: Stream, *place: int) -> np.random.Generator:

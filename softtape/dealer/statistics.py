@@ -43,14 +43,19 @@ def resampled_medians(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return values[order][ranks].mean(axis=0)
 
 
+def loss_ratios(loss: np.ndarray, exact_loss: np.ndarray) -> np.ndarray:
+    """Each run's median loss over Exact's. Both losses are (run, market)."""
+    # Losses below the solver's rounding are all zero, and equal losses have a ratio of 1.
+    medians, exact_medians = np.maximum(np.median([loss, exact_loss], axis=-1), 1e-12)
+    return medians / exact_medians
+
+
 def holds(loss: np.ndarray, exact_loss: np.ndarray, failed_audits: list[str]) -> dict[str, Any]:
     """Whether an arm stays near Exact on a family. Both losses are (run, market).
 
     One run in five may exceed the ratio, and one in five may stall.
     """
-    # Losses below the solver's rounding are all zero, and equal losses have a ratio of 1.
-    medians, exact_medians = np.maximum(np.median([loss, exact_loss], axis=-1), 1e-12)
-    ratios = medians / exact_medians
+    ratios = loss_ratios(loss, exact_loss)
     stalled = (loss > STALLED_LOSS).sum(axis=-1)
     spare_runs = len(loss) // 5
     failures = list(failed_audits)

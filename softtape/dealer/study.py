@@ -12,6 +12,7 @@ from softtape.dealer.processes import do_all, usable_cores
 from softtape.dealer.results import summarise
 from softtape.dealer.settings import DealerMarket, Protocol, Training
 from softtape.dealer.testbed import Testbed
+from softtape.io.formats import read_document
 from softtape.io.run_folder import RunFolder
 from softtape.report.blocks import Block
 from softtape.settings import as_json, require_at_least, setting
@@ -51,6 +52,9 @@ def dealer_study(settings: DealerSettings) -> DealerResults:
     check_wandb(settings)
     testbed = Testbed(settings.market, settings.part(Protocol))
     with RunFolder(settings) as run:
+        if run.is_of_an_earlier_release:  # It is finished, or it would have been refused.
+            stored = read_document(settings.out / "results.json", "dealer")
+            return DealerResults(stored, settings.out / "report.html")
         run.claim()
         jobs = jobs_of(settings)
         do_all(

@@ -59,6 +59,10 @@ class Testbed:
             "CARRY": self.nominal.best_policy,
         }
 
+    def action_changed(self, family: str) -> np.ndarray:
+        """For each market: whether its nominal twin's best policy is no longer the best."""
+        return self.families[family].is_suboptimal(self.nominal.best_policy)
+
     def _solve(self, count: int, stream: Stream) -> dict[str, Family]:
         rng = generator(self.protocol.seed, stream)
         first_policy = draw_policies(count, rng)

@@ -14,9 +14,9 @@ from torch import Tensor
 from softtape.dealer.exact import action_values
 from softtape.dealer.loop import State, exact_actor, play, sample_average
 from softtape.dealer.market import ACTIONS, STATES, draw_families, draw_policies, draw_unstructured
-from softtape.dealer.network import PolicyAttention
+from softtape.dealer.network import NETWORKS, PAIRS, critic_inputs
 from softtape.dealer.settings import NOMINAL, DealerMarket, Protocol, Stream, Training, generator
-from softtape.trainer import StepData, with_schedule
+from softtape.trainer import StepData, log_step, with_schedule
 
 
 class Rounds(StepData):
@@ -30,8 +30,10 @@ class Rounds(StepData):
         *,
         run: int,
         unstructured: bool = False,
+        whole_tables: bool = True,
     ) -> None:
         super().__init__(training.steps)
+        self._whole_tables = whole_tables
         self._seed, self._run, self._batch_size = protocol.seed, run, training.batch_size
         rng, count = generator(protocol.seed, Stream.EXAMPLES, run), training.examples
         if unstructured:
@@ -45,7 +47,7 @@ class Rounds(StepData):
 
         before = State(policy, action_values(markets, policy))
         log_policy, q, target = np.empty((3, count, STATES, ACTIONS))
-        next_q = np.empty((*q.shape, protocol.samples))
+        self._successors = np.empty((count, PAIRS, protocol.samples), np.int64)
         trajectory = play(
             markets,
             before,
@@ -59,34 +61,34 @@ class Rounds(StepData):
             assert after.experience is not None
             now = chosen_rounds == number
             log_policy[now], q[now] = before.log_policy[now], before.q[now]
-            next_q[now], target[now] = after.experience.next_q[now], after.q[now]
+            self._successors[now] = critic_inputs(after.experience)[2][now]
+            target[now] = after.q[now]
             before = after
 
-        self._actor_rows = _rows(
-            2,
-            # A probability that has underflowed would make the loss infinite.
-            log_policy=np.maximum(log_policy, np.log(np.finfo(float).tiny)),
-            q=q,
-            step_size=np.broadcast_to(step_sizes, (count, STATES, 1)),
-        )
-        self._critic_rows = _rows(3, rewards=markets.rewards, next_q=next_q, target=target)
+        # A probability that has underflowed would make the loss infinite.
+        log_policy = np.maximum(log_policy, np.log(np.finfo(float).tiny))
+        self._log_policy, self._q = log_policy.astype(np.float32), q.astype(np.float32)
+        self._step_sizes = step_sizes[:, 0].astype(np.float32)
+        self._rewards, self._target = np.float32([markets.rewards, target]).reshape(2, count, PAIRS)
 
     def batch(self, step: int) -> dict[str, torch.Tensor]:
         """A function of the step alone, so that a resumed run sees the same batches."""
-        rng = generator(self._seed, Stream.BATCHES, self._run, step)
-        states = rng.integers(len(self._actor_rows["q"]), size=self._batch_size)
-        pairs = rng.integers(len(self._critic_rows["target"]), size=self._batch_size)
-        batch = {name: rows[states] for name, rows in self._actor_rows.items()}
-        batch |= {name: rows[pairs] for name, rows in self._critic_rows.items()}
+        rng, size = generator(self._seed, Stream.BATCHES, self._run, step), self._batch_size
+        rounds, states = rng.integers(len(self._q), size=size), rng.integers(STATES, size=size)
+        if self._whole_tables:
+            judged, pairs = rng.integers(len(self._q), size=(-(-size // 4), 1)), np.arange(PAIRS)
+        else:
+            judged, pairs = (rng.integers(count, size=(size, 1)) for count in (len(self._q), PAIRS))
+        batch = {
+            "log_policy": self._log_policy[rounds, states],
+            "q": self._q[rounds, states],
+            "step_size": self._step_sizes[rounds],
+            "rewards": self._rewards[judged, pairs],
+            "table": self._q[judged].reshape(-1, PAIRS),
+            "successors": self._successors[judged, pairs],
+            "target": self._target[judged, pairs],
+        }
         return {name: torch.from_numpy(rows) for name, rows in batch.items()}
-
-
-def _rows(axes: int, **arrays: np.ndarray) -> dict[str, np.ndarray]:
-    """The arrays with their first `axes` axes joined into one, a row for each sequence."""
-    return {
-        name: array.reshape(-1, *array.shape[axes:]).astype(np.float32)
-        for name, array in arrays.items()
-    }
 
 
 _WARMUP_STEPS = 100
@@ -103,20 +105,20 @@ def cross_entropy_loss(logits: Tensor, target_logits: Tensor) -> Tensor:
 
 
 class Learner(LightningModule):
-    def __init__(self, training: Training, *, cross_entropy: bool = False) -> None:
+    def __init__(self, training: Training, critic: str, *, cross_entropy: bool = False) -> None:
         super().__init__()
-        self.network = PolicyAttention()
+        self.network = NETWORKS[critic]()
         self._settings = training
         self._actor_loss = cross_entropy_loss if cross_entropy else proximal_loss
 
     def training_step(self, batch: dict[str, Tensor]) -> Tensor:
         log_policy, q, step_size = batch["log_policy"], batch["q"], batch["step_size"]
         logits, values = self.network.act_and_evaluate(
-            log_policy, q, step_size, batch["rewards"], batch["next_q"]
+            (log_policy, q, step_size), (batch["rewards"], batch["table"], batch["successors"])
         )
         actor = self._actor_loss(logits, log_policy + step_size * q)
         critic = torch.nn.functional.mse_loss(values, batch["target"])
-        self.log_dict({"train/actor_loss": actor, "train/critic_loss": critic})
+        log_step(self, {"actor_loss": actor, "critic_loss": critic})
         return actor + critic
 
     def configure_optimizers(self) -> OptimizerLRScheduler:

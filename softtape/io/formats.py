@@ -17,7 +17,7 @@ VERSIONS = {
     "checkpoint": 1,
     "corpus": 1,
     "dealer": 1,
-    "dealer_network": 1,
+    "dealer_network": 2,
     "dealer_scores": 1,
     "decisions": 2,
     "encoder": 3,

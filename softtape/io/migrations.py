@@ -62,7 +62,9 @@ _FIRST_ENCODER = {
 def weights(
     kind: str, arrays: dict[str, Any], header: dict[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return an encoder's or a channel's arrays and header as version 3 has them."""
+    """Return a network's arrays and header as today's version has them."""
+    if kind == "dealer_network":  # Version 1 had only the critic that is handed its successors' q.
+        return arrays, {"critic": "handed"} | header
     if kind not in ("encoder", "channel") or header["format_version"] > 2:
         return arrays, header
     for pattern, new in _WEIGHT_NAMES:

@@ -129,11 +129,13 @@ class RunFolder:
         """Whether the folder outlives the workflow, and so is worth writing a report to."""
         return self._temporary is None
 
+    @property
+    def is_of_an_earlier_release(self) -> bool:
+        return self._record is not None and _is_of_an_earlier_release(self._record, self._settings)
+
     def require_same_release(self) -> None:
         """Call this before adding any work to the folder."""
-        if self._record is not None:
-            is_earlier = _is_of_an_earlier_release(self._record, self._settings)
-            require(not is_earlier, _cannot_go_on(self.path))
+        require(not self.is_of_an_earlier_release, _cannot_go_on(self.path))
 
     def check(self, **inputs: Any) -> None:
         """Refuse inputs that differ from the record's. Call this before any slow step."""

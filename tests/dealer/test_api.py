@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 from scipy.special import softmax
 
-from softtape.dealer import published, report
+from softtape.dealer import critics, report
 from softtape.dealer.api import audit_dealer
 from softtape.dealer.settings import DealerMarket
 from softtape.errors import SofttapeError
@@ -54,22 +54,47 @@ def test_a_perfect_averager_has_sampling_noise_and_no_error(results):
 
 
 def test_untrained_figures_fall_in_their_bands_for_64_markets(results):
-    measured = {row.quantity: row.measured for row in published.rows(results)}
+    measured = {row["quantity"]: row["measured"] for row in results["published"]}
     bands = {
-        "HINV capture, G0": (0.56, 0.77),
-        "Exact capture, G0": (0.86, 0.92),
-        "HBEST capture, G0": (0.85, 0.97),
-        "HBEST capture, F2": (0.55, 0.79),
-        "HBEST capture, I2": (0.65, 0.77),
-        "Action changed, L2": (0.85, 1),
-        "HIMB less Exact, I2": (0.02, 0.075),
-        "SampleAvg ratio, G0": (1.05, 1.6),
-        "SampleAvg capture, L2": (0.679, 0.799),
-        "Switch less CARRY, L2": (-0.082, -0.002),
-        "Switch less CARRY, I2": (0.01, 0.09),
+        "HINV's capture, G0": (0.56, 0.77),
+        "Exact's capture, G0": (0.86, 0.92),
+        "HBEST's capture, G0": (0.85, 0.97),
+        "HBEST's capture, F2": (0.55, 0.79),
+        "HBEST's capture, I2": (0.65, 0.77),
+        "Severe markets with a new best action, least": (0.85, 1),
+        "Exact's capture less HIMB's, I2": (-0.075, -0.02),
+        "CriticOnly's ratio, G0": (1.05, 1.6),
     }
     for quantity, (low, high) in bands.items():
         assert low <= measured[quantity] <= high, quantity
+    assert 0.679 <= results["capture"]["L2"]["SampleAvg"] <= 0.799
+    leads = {name: each["lead"]["SampleAvg"]["CARRY"] for name, each in results["switch"].items()}
+    assert -0.082 <= leads["L2"]["median"] <= -0.002
+    assert 0.01 <= leads["I2"]["median"] <= 0.09
+
+
+def test_the_noise_in_the_logits_predicts_the_sample_averages_excess(results):
+    few, usual, _ = results["budget"]["G0"]
+    for row in (few, usual):
+        measured = row["sampling_noise"]["median"]
+        assert row["predicted"]["median"] == pytest.approx(measured, rel=0.5)
+        assert row["noisy_actor"]["median"] == pytest.approx(measured, rel=0.5)
+
+
+def test_structure_a_sampler_or_a_longer_step_helps_and_pooling_rounds_hurts(results):
+    excess = {name: each["median"] for name, each in results["designs"]["G0"].items()}
+    assert max(excess["Order flow pooled"], excess["Stratified draws"]) < excess["Half step on Q"]
+    assert excess["Rounds pooled"] > excess["Expected backup"]
+    longer = results["steps"]["G0"][2]
+    assert (longer["step_size"], longer["excess"]["label"]) == (3.2, "NEGATIVE")
+
+
+@pytest.mark.parametrize("design", ["Rounds pooled", "Stratified draws"])
+def test_a_critic_with_memory_or_its_own_sampler_can_be_plugged_in(design):
+    critic, sampler = critics.DESIGNS[design]
+    own = audit_dealer(critic=critic, sampler=sampler, **SMALL)
+    assert own["excess"]["V2"]["CriticOnly"] == own["designs"]["V2"][design]
+    assert own["excess"]["V2"]["SampleAvg"] == own["designs"]["V2"]["Sample average"]
 
 
 def test_an_actor_that_stands_still_keeps_each_start():
@@ -96,7 +121,7 @@ def test_ones_own_market_is_audited_and_not_set_against_the_paper(results):
     assert own["action_changed"]["F2"] == 0
     assert own["capture"]["F2"]["CARRY"] == pytest.approx(1)
     assert "no figure is comparable" in report.page(own).sections[-1].blocks[0].text
-    assert published.is_comparable(results)
+    assert results["published"]
 
 
 def test_out_gets_the_files_and_is_never_overwritten(tmp_path, monkeypatch):
@@ -127,6 +152,9 @@ def test_a_critic_cannot_write_to_what_other_arms_read():
         ({"critic": lambda seen: seen.next_q}, r"critic returned shape \(4, 15, 3, 6\)"),
         ({"critic": lambda seen: seen.q * np.nan}, "critic returned a value that is not finite"),
         ({"critic": "average"}, "critic must be a function"),
+        ({"sampler": critics.stratified_draws}, "give both"),
+        ({"critic": plain_average, "sampler": lambda rng, shape: 0.5}, "two arrays that broadcast"),
+        ({"critic": plain_average, "sampler": lambda *_: (0.5, 1)}, "at least 0 and below 1"),
         ({"market": {"fee": (0, 1)}}, "must be a DealerMarket"),
         ({"round": 3}, "No setting 'round'"),
         ({"runs": 2.5}, "runs must be a whole number"),

@@ -4,6 +4,7 @@ import json
 import pickle
 import shutil
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +13,7 @@ from softtape.dealer import study as dealer
 from softtape.dealer.training import Rounds
 from tests.commands import settings_of
 
+STORED = Path(__file__).parents[1] / "stored/v1/dealer"
 TINY = (
     "--runs 1 --markets 2 --rounds 2 --budgets [1,6] --replicates 100 --workers 1 "
     "--train.steps 6 --train.examples 8 --train.batch_size 4"
@@ -39,9 +41,10 @@ def test_it_leaves_results_networks_and_a_report(finished):
     assert list(results["loss_ratio"]) == ["G0", "F1", "F2", "V1", "V2", "L1", "L2", "I1", "I2"]
     arms = ["Exact", "ActorOnly", "CriticOnly", "FullLoop", "SampleAvg"]
     assert list(results["loss_ratio"]["G0"]) == arms
-    assert list(results["controls"]) == ["ZeroLogPolicy", "ZeroQ", "CrossEntropy", "RandomMDP"]
+    trained = ["CrossEntropy", "RandomMDP", "Handed", "HandedRandomMDP"]
+    assert list(results["controls"]) == ["ZeroLogPolicy", "ZeroQ", *trained]
     assert all(each["G0"]["median"] != 0 for each in results["controls"].values())
-    assert len(list(finished.glob("networks/*/metrics.csv"))) == 3
+    assert len(list(finished.glob("networks/*/metrics.csv"))) == 5
     html = (finished / "report.html").read_text()
     assert "calibrated reconstruction" in html
     assert "Simulated markets" in html
@@ -84,6 +87,15 @@ def test_another_seed_is_another_run(finished, tmp_path, capsys, no_page):
     assert command(tmp_path, "--seed", "1", "--train.control_runs", "0") == 0
     weights = "networks/Main-0/network.safetensors"
     assert (tmp_path / weights).read_bytes() != (finished / weights).read_bytes()
+
+
+def test_a_finished_run_of_an_earlier_release_is_shown_and_left_as_it_is(finished, tmp_path):
+    record = json.loads((finished / "run.json").read_text()) | {"format_version": 1}
+    (tmp_path / "run.json").write_text(json.dumps(record))
+    stored = Path(shutil.copy(STORED / "results.json", tmp_path))
+    assert cli.main(["dealer", "--out", str(tmp_path)]) == 0
+    assert stored.read_bytes() == (STORED / "results.json").read_bytes()
+    assert not (tmp_path / "networks").exists()
 
 
 def test_a_bad_market_is_refused_before_anything_is_written(tmp_path, capsys):

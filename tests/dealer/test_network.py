@@ -5,8 +5,8 @@ import pytest
 import torch
 from torch import nn
 
-from softtape.dealer.loop import State, play
-from softtape.dealer.network import Frozen, PolicyAttention
+from softtape.dealer.loop import State, exact_actor, play
+from softtape.dealer.network import Frozen, HandedAttention, PolicyAttention
 from softtape.dealer.settings import DealerMarket, Protocol, Training
 from softtape.dealer.testbed import Testbed
 from softtape.dealer.training import Learner, Rounds, cross_entropy_loss, proximal_loss
@@ -15,7 +15,7 @@ from softtape.dealer.training import Learner, Rounds, cross_entropy_loss, proxim
 @pytest.fixture(scope="module")
 def network():
     torch.manual_seed(0)
-    return PolicyAttention().requires_grad_(False)
+    return HandedAttention().requires_grad_(False)
 
 
 @pytest.fixture(scope="module")
@@ -66,20 +66,39 @@ def test_both_frozen_roles_match_a_plain_transformer(network, samples):
     np.testing.assert_allclose(after.q.ravel(), q, atol=1e-5)
 
 
+def test_the_main_critic_reads_a_table_and_is_handed_no_successors_value():
+    torch.manual_seed(0)
+    network = PolicyAttention().requires_grad_(False)
+    family = Testbed(DealerMarket(), Protocol(markets=2)).nominal
+    start, rounds = State(family.first_policy, family.first_q), [np.random.default_rng(0)]
+    roles = exact_actor, Frozen(network).critic
+    (after,) = play(family.markets, start, *roles, step_size=0.7, samples=6, rounds=rounds)
+
+    seen, tables = after.experience, np.zeros((2, 45, 98))
+    for market, state, action in np.ndindex(2, 15, 3):
+        here, token = (market, state, action), tables[market, 3 * state + action]
+        token[[2, 6, 7, 8 + 3 * state + action]] = 1, start.q[here] / 2, seen.rewards[here], 1
+        for successor in 3 * seen.next_states[here] + seen.next_actions[here]:
+            token[53 + successor] += 1 / 6
+    q = 2 * reference(network, tables)[..., 1]
+    np.testing.assert_allclose(after.q.reshape(2, 45), q, atol=1e-5)
+
+
 def test_packed_roles_do_not_see_each_other(network, examples):
     batch = examples.batch(0)
     acting = [batch[name] for name in ("log_policy", "q", "step_size")]
-    judging = [batch["rewards"], batch["next_q"]]
-    logits, values = network.act_and_evaluate(*acting, *judging)
+    judging = [batch["rewards"], batch["table"], batch["successors"]]
+    logits, values = network.act_and_evaluate(acting, judging)
     torch.testing.assert_close(logits, network.act(*acting))
-    torch.testing.assert_close(values, network.evaluate(*judging, torch.ones(8, 6)))
+    torch.testing.assert_close(values, network.evaluate(*judging))
 
 
 def test_batches_depend_on_the_step_alone_and_hold_the_sample_average(examples):
     first, other, again = examples.batch(3), examples.batch(4), examples.batch(3)
     torch.testing.assert_close(first, again, rtol=0, atol=0)
     assert not torch.equal(first["q"], other["q"])
-    torch.testing.assert_close(first["target"], first["rewards"] + 0.8 * first["next_q"].mean(-1))
+    next_q = first["table"][torch.arange(2)[:, None, None], first["successors"]]
+    torch.testing.assert_close(first["target"], first["rewards"] + 0.8 * next_q.mean(-1))
     torch.testing.assert_close(first["log_policy"].exp().sum(-1), torch.ones(8))
 
 
@@ -99,10 +118,13 @@ def test_the_actor_losses_have_the_gradients_of_their_definitions():
     torch.testing.assert_close(grad(cross_entropy_loss)(logits, target), expected)
 
 
-@pytest.mark.filterwarnings("ignore:You are trying to `self.log")
-def test_both_roles_are_learned(examples):
+@pytest.mark.parametrize(("critic", "unexplained"), [("look_up", 0.04), ("handed", 0.02)])
+def test_both_roles_are_learned(critic, unexplained, monkeypatch):
+    monkeypatch.setattr("softtape.dealer.training.log_step", lambda *_: None)
+    training = Training(steps=200, examples=64, batch_size=8)
+    examples = Rounds(DealerMarket(), Protocol(), training, run=0, whole_tables=critic == "look_up")
     torch.manual_seed(0)
-    learner = Learner(Training(steps=200, learning_rate=2e-3))
+    learner = Learner(training, critic)
     setup = learner.configure_optimizers()
     optimizer, schedule = setup["optimizer"], setup["lr_scheduler"]["scheduler"]
     for step in range(200):
@@ -114,8 +136,8 @@ def test_both_roles_are_learned(examples):
 
     batches = [examples.batch(step) for step in range(1000, 1020)]
     fresh = {name: torch.cat([batch[name] for batch in batches]) for name in batches[0]}
-    target = fresh.pop("target")
-    logits, values = learner.network.act_and_evaluate(**fresh)
+    *inputs, target = fresh.values()
+    logits, values = learner.network.act_and_evaluate(inputs[:3], inputs[3:])
     stepped = fresh["log_policy"] + fresh["step_size"] * fresh["q"]
     assert proximal_loss(logits, stepped) < proximal_loss(fresh["log_policy"], stepped) / 2
-    assert (values - target).square().mean() < target.var() / 50
+    assert (values - target).square().mean() < unexplained * target.var()
