@@ -31,6 +31,7 @@ from .method import price_feature as price_feature
 from .prompts.charts import render_chart as render_chart
 from .workflows.asking import Reply as Reply
 from .workflows.asking import ask as ask
+from .workflows.bars import fetch as fetch
 from .workflows.bars import read_bars as read_bars
 from .workflows.bars import simulate as simulate
 from .workflows.checks import check as check

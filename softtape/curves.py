@@ -19,7 +19,7 @@ METRICS = "metrics.csv"
 
 class Logging(Settings):
     wandb: Literal["disabled", "online", "offline"] = setting("disabled", resume_safe=True)
-    """Whether to log to Weights & Biases too. metrics.csv is always written."""
+    """Whether to log to Weights & Biases too. Nothing is sent unless it is online."""
     wandb_project: str = setting("softtape", resume_safe=True)
     """The Weights & Biases project to log to."""
 
@@ -48,15 +48,6 @@ def read_metrics(folder: Path) -> pl.DataFrame:
     if not content.startswith(b"step,train/"):
         return pl.DataFrame({"step": []})
     return pl.read_csv(content, infer_schema_length=None)
-
-
-def describe_kept(metrics: pl.DataFrame, *, is_last: bool = False) -> str:
-    if metrics.is_empty():
-        return "It is untrained."
-    if is_last:
-        return f"Last validation loss: {metrics['validation/loss'][-1]:.4f}."
-    best = metrics.sort("validation/loss", nulls_last=True).row(0, named=True)
-    return f"Best validation loss: {best['validation/loss']:.4f}, at step {best['step']}."
 
 
 def check_wandb(logging: Logging) -> None:

@@ -63,7 +63,7 @@ class Parser(ArgumentParser):
         cause = " ".join(message.split())
         for pattern, plainer in _PLAINER:
             cause = re.sub(pattern, plainer, cause).strip()
-        see = f" See `{self.prog} --help`." if self._is_command else ""
+        see = f" See `{self.prog} --help_all`." if self._is_command else ""
         raise SofttapeError(f"{cause.rstrip('.')}.{see}")
 
     def add_settings(self, kind: Any, prefix: str = "", aliases: Any = None) -> None:

@@ -61,7 +61,9 @@ def test_a_public_name_keeps_its_released_arguments_and_members(name, then):
         instance = softtape.load_channel(STORED / "v2") if name == "Channel" else public
         assert set(words) <= {*members, *dir(instance), *inspect.get_annotations(public)}
         return
-    command = next((c for c in COMMANDS if workflow_of(c) is public), "")
+    command = next(
+        (c for c in COMMANDS if workflow_of(c).settings is getattr(public, "settings", None)), ""
+    )
     positional = [word for word in words if not word.startswith("*")]
     keywords = {word[1:] for word in words if word.startswith("*")}
     assert list(inspect.signature(public).parameters)[: len(positional)] == positional

@@ -192,3 +192,7 @@ class RidgeProbes:
     def r2_by_group(self, errors: np.ndarray) -> dict[str, float]:
         r2 = 1 - errors.mean(axis=0) / self.truths.var(axis=0)
         return {group: float(r2[members].mean()) for group, members in self.groups.items()}
+
+    @cached_property
+    def har_r2(self) -> dict[str, float]:
+        return self.r2_by_group(self.squared_errors(*map(har_features, (self.train, self.test))))

@@ -80,7 +80,7 @@ class EncoderModule(LightningModule):
         self.log_dict(measures, batch_size=1, sync_dist=True)
 
     def on_validation_epoch_end(self) -> None:
-        """Log the scorecard's two headline scores. They choose nothing and train nothing."""
+        """Log the scorecard's two headline scores, and HAR's forecast. They choose nothing."""
         probes = self._data.probes
         train, test = (
             self.encoder.states_at(at, at.rows, at.ends).numpy()
@@ -89,6 +89,8 @@ class EncoderModule(LightningModule):
         if probes.names and np.isfinite(train).all():  # Otherwise the trainer names the cause.
             scores = probes.r2_by_group(probes.squared_errors(train, test))
             scores.pop("return", None)
+            if "forecast" in scores:
+                scores["har_forecast"] = probes.har_r2["forecast"]
             self.log_dict({f"validation/{group}_r2": r2 for group, r2 in scores.items()})
 
     def on_fit_end(self) -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from softtape.agent import policies, strategies
+from softtape.agent.descriptions import describe_agent, describe_rule
 from softtape.agent.policies import History, ModelPolicy, Teller
 from softtape.agent.settings import Condition
 from softtape.data.context import read_context
@@ -133,7 +134,10 @@ class PolicyBuilder:
         if self._rule is not None:
             if self.channel is not None:
                 self.channel.to(runtime.device)
-            return self._rule, {"rule": self.condition.rule}
+            return self._rule, {
+                "rule": self.condition.rule,
+                "description": describe_rule(self.condition),
+            }
         policy, facts = self.unfitted_policy(runtime, saved)
         if self.condition.strategy is not None:
             facts["strategy"] = understood = self._try_strategy(self.condition.strategy, policy)
@@ -151,6 +155,7 @@ class PolicyBuilder:
         is_served = self.condition.server.url
         model, facts = self._served(saved) if is_served else self._in_process(runtime)
         facts |= {
+            "description": describe_agent(self.condition, self.prompts, facts["model"]["name"]),
             "prompt_hash": self.prompts.fingerprint()["prompt"],
             "chart_size": self.prompts.chart.size,
             "chart_style": self.prompts.chart.style,

@@ -33,6 +33,10 @@ class Arm:
     name: str
     decisions: pl.DataFrame
     _: KW_ONLY
+    description: str = ""
+    """What the policy is, in a few plain words."""
+    words: Sequence[str] = ()
+    """The words that any soft tokens are made of."""
     seed: int = 0
     fold: int = 0
     """The training seed and the walk-forward fold that played. Arms of one name are pooled."""
@@ -69,6 +73,8 @@ def read_arm(name: str, path: Path) -> Arm:
     return Arm(
         name,
         table,
+        description=header.get("description", ""),
+        words=header.get("words") or (),
         mirrored=read_mirrored(replays) if in_run and replays.is_file() else (),
         dropped=read_decisions(dropped)[0] if in_run and dropped.is_file() else None,
         illustration=bool(header.get("illustration")),

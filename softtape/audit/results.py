@@ -66,7 +66,7 @@ class Evidence:
     arms: int
     """How many arms the Holm adjustment ran over."""
     detectable_bps: float | None
-    """A true score of this size passes the noisiest of the tests four times in five."""
+    """A policy with this true score would pass the noisiest test in 80% of such samples."""
     strict_baseline: Literal["symbol and step", "step"]
 
 
@@ -330,6 +330,18 @@ class Audit(_WithScores):
     def deciding(self) -> tuple[str, ...]:
         """The names of the scores that the verdict rests on. Sentences quote the first."""
         return deciding_scores(self.episodes, self.evidence.score)
+
+    def headline_figures(self) -> dict[str, Any]:
+        """The verdict and the main scores and counts, under flat names, for a tracker of runs."""
+        figures: dict[str, Any] = {"verdict": self.standing}
+        figures["p_value"] = self.evidence.adjusted_p_value
+        for name in ("timing", "feedback", *self.deciding):
+            score = getattr(self, name)
+            figures |= {name: score.mean, f"{name}_low": score.low, f"{name}_high": score.high}
+        if self.costs:
+            figures["net"] = self.costs.net.mean
+        counts = {"dates": self.flow.dates, "stock_days": self.flow.played}
+        return figures | counts | {"exposure": self.behaviour.exposure}
 
     def __str__(self) -> str:
         opening = f"{self.headline} {headline.verdict_line(self)}"

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from contextvars import copy_context
 from importlib import metadata
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ import yaml
 
 from softtape import progress
 from softtape.cli.commands import COMMANDS
+from softtape.cli.help import GUIDES, short_help
 from softtape.config_text import load_yaml
 from softtape.errors import SofttapeError, SofttapeWarning, blaming, require
 from softtape.flags import Parser
@@ -75,11 +77,14 @@ def parse(arguments: list[str]) -> tuple[str, dict[str, Any]]:
     command = " ".join(arguments[:words])
     require(command in COMMANDS, f"No command '{command}'. Choose from: {', '.join(COMMANDS)}.")
     kind, flags = workflow_of(command).settings, _configs_first(command, arguments[words:])
-    parser = _CommandParser(f"softtape {command}", COMMANDS[command].summary)
     or_preset = f", or a preset: {', '.join(names)}" if (names := presets(command)) else ""
-    parser.add_argument(
-        "--config", action="config", help=f"A YAML file of these settings{or_preset}. Flags win."
-    )
+    config_help = f"A YAML file of these settings{or_preset}. A flag overrides it."
+    if {"-h", "--help"} & set(takewhile("--".__ne__, flags)):
+        progress.show(short_help(command, kind, config_help))
+        raise SystemExit(0)
+    parser = _CommandParser(f"softtape {command}", GUIDES[command].about)
+    parser.add_argument("--help_all", action="help", help="List every flag.")
+    parser.add_argument("--config", action="config", help=config_help)
     parser.add_settings(kind)
     parser.unused = kind.unused
     parser.parse_args(flags)  # With the defaults filled in, for --print_config.
@@ -112,7 +117,7 @@ def _run(command: str, given: dict[str, Any]) -> None:
 
 def _overview() -> str:
     lines = [f"  {name:<15}{command.summary}" for name, command in COMMANDS.items()]
-    closing = "`softtape COMMAND --help` lists a command's options."
+    closing = "`softtape COMMAND --help` shows an example, and the main flags."
     return "\n".join(["usage: softtape COMMAND [options]", "", *lines, "", closing])
 
 

@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Callable, Mapping
+from textwrap import fill
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rich import box
 from rich.table import Column, Table
 
 from softtape import progress
+from softtape.cli.endings import adapter_ending, encoder_ending
 
 if TYPE_CHECKING:
     from softtape.agent.trace import DecisionTrace
@@ -39,12 +41,10 @@ def _show_audit(result: Any, given: Flags) -> None:
     _show_results(result, given, "Add --out DIR for the full report, or --json for every number.")
 
 
-def _show_trained(what: str) -> Callable[[Any, Flags], None]:
+def _show_ending(ending: Callable[[Any, Flags], list[str]]) -> Callable[[Any, Flags], None]:
     def show(trained: Any, given: Flags) -> None:
-        from softtape.curves import describe_kept
-
-        kept = describe_kept(trained.metrics, is_last=what == "Channel" and trained.config.signed)
-        progress.show(f"{what}: {given['out']}. {kept}")
+        place, *findings, following = ending(trained, given)
+        progress.show("\n".join([place, *(fill(text, 80) for text in findings), following]))
 
     return show
 
@@ -102,14 +102,19 @@ def _show_trace(trace: "DecisionTrace", given: Flags) -> None:
 
 COMMANDS = {
     "study": Command(
-        "Train a channel, play it beside the rules, and write a report.",
+        "Train the whole method, test it, and write a report.",
         "softtape.workflows.studies:study",
         _show_results,
     ),
     "check": Command(
-        "Try a study's model, prompts and device, or a server, and estimate time and memory.",
+        "Try a run's model and device, and estimate its time and memory.",
         "softtape.workflows.checks:check",
         _show_results,
+    ),
+    "fetch": Command(
+        "Download real minute bars: SPY, Binance or Alpaca.",
+        "softtape.workflows.bars:fetch_to_file",
+        _show_ingested,
     ),
     "simulate": Command(
         "Write minute bars of a simulated market with a known truth.",
@@ -117,22 +122,22 @@ COMMANDS = {
         _show_simulated,
     ),
     "ingest": Command(
-        "Read vendors' minute bars, report their quality, and store them.",
+        "Read your own minute bars, check them, and store them.",
         "softtape.workflows.bars:ingest",
         _show_ingested,
     ),
     "train encoder": Command(
         "Pretrain the GRU with VICReg.",
         "softtape.workflows.training:train_encoder",
-        _show_trained("Encoder"),
+        _show_ending(encoder_ending),
     ),
     "train adapter": Command(
         "Fine-tune the adapter through the frozen model.",
-        "softtape.workflows.training:train_adapter",
-        _show_trained("Channel"),
+        "softtape.workflows.training:train_and_check_adapter",
+        _show_ending(adapter_ending),
     ),
     "scorecard": Command(
-        "Probe encoders beside baselines, or test how well a model reads its input.",
+        "Score an encoder, or test how well a model reads its input.",
         "softtape.workflows.scorecards:scorecard",
         _show_results,
     ),
@@ -140,32 +145,32 @@ COMMANDS = {
         "Write an encoder's states to Parquet.", "softtape.workflows.training:embed", _show_states
     ),
     "ask": Command(
-        "Put any question to the model about one stock-day.",
+        "Ask the model a question about one stock on one date.",
         "softtape.workflows.asking:ask",
         _show_reply,
     ),
     "eval": Command(
-        "Play one policy on the bars and audit its decisions.",
+        "Let one policy trade, and test its decisions for skill.",
         "softtape.workflows.evaluation:evaluate",
         _show_results,
     ),
     "audit": Command(
-        "Audit anyone's saved decisions, and compare several sets of them.",
+        "Test any agent's logged decisions for skill.",
         "softtape.workflows.audits:audit_files",
         _show_audit,
     ),
     "sweep": Command(
-        "Play many conditions on the same stock-days.",
+        "Compare several policies on the same stocks and dates.",
         "softtape.workflows.sweeps:sweep",
         _show_results,
     ),
     "inspect": Command(
-        "Show what the model was given and what it answered for one decision.",
+        "Show the model's prompt and answer for one decision.",
         "softtape.workflows.asking:inspect_decision",
         _show_trace,
     ),
     "swap": Command(
-        "Find which learned part loses the signal, on the simulated market.",
+        "Find which learned part loses a simulated market's signal.",
         "softtape.workflows.swaps:swap",
         _show_results,
     ),

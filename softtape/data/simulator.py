@@ -39,7 +39,7 @@ class Simulation(Settings):
     and reversal when it is volatile."""
     symbols: int = 8
     """How many stocks to simulate."""
-    dates: int = 128
+    dates: int = 160
     """How many trading dates to simulate."""
     signal: float = 1.0
     """The signal's strength. 1 is far stronger than in any real market; 0 is a random walk."""

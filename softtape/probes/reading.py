@@ -30,6 +30,7 @@ _AT_ONCE = 32
 _LEVEL, _FLIPS = 0.05, 20_000
 _LEAST_AUC = 0.6  # Random weights come near it, and enough decisions make that significant.
 _QUICK_FACTS, _QUICK_WORDINGS = ("direction", "volatility", "place", "day_direction"), 2
+QUICK_DECISIONS = 24
 QUICK_QUESTIONS = len(_QUICK_FACTS) * _QUICK_WORDINGS  # about each decision of the quick check
 
 

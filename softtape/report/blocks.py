@@ -155,6 +155,8 @@ class Page:
     subtitle: str
     sections: Sequence[Section]
     _: KW_ONLY
+    opening: str = ""
+    """A sentence on what was done, before the answer."""
     answer: PageAnswer | None = None
 
 

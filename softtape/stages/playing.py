@@ -37,7 +37,7 @@ from softtape.io.formats import write_table
 from softtape.llm.prompt import REQUEST_FAILED
 from softtape.llm.served.saved import outage_marks
 from softtape.notes import CAUTIONS, Note, texts_of
-from softtape.probes.reading import QUICK_QUESTIONS, Reading, quick_reading
+from softtape.probes.reading import QUICK_DECISIONS, QUICK_QUESTIONS, Reading, quick_reading
 from softtape.prompts.observation import Policy, busy_observation
 from softtape.runtime import Hardware, Runtime
 from softtape.settings import Settings, require_at_least, setting
@@ -52,8 +52,8 @@ _PROBE_BATCH, _USUAL_BATCH, _LARGEST_BATCH = 512, 32, 256
 _MOST_MIRRORED_DECISIONS = 5_000_000
 _ROUGH_DAYS = 4
 _LOW_ANSWER_MASS = 0.5
-# By default the reading check asks about this many decisions, for a quarter of the run's own cost.
-_FEWEST_READ, _MOST_READ, _READING_SHARE = 12, 24, 0.25
+# The reading check may add this share to a run's prompts, and is skipped below so many decisions.
+_READING_SHARE, _FEWEST_READ = 0.25, 12
 
 
 class RolloutSettings(Settings):
@@ -270,7 +270,7 @@ class Playing:
         if self.illustration or asked == 0 or prompts is None or not prompts.shows_the_market:
             return None
         affordable = int(_READING_SHARE * self._decisions(builder) / QUICK_QUESTIONS)
-        return asked or (min(affordable, _MOST_READ) if affordable >= _FEWEST_READ else 0)
+        return asked or (min(affordable, QUICK_DECISIONS) if affordable >= _FEWEST_READ else 0)
 
     def _prompts_in_all(self, builder: PolicyBuilder) -> int:
         aside = self._dropped_days(builder)
@@ -287,8 +287,8 @@ class Playing:
         try:
             require(
                 count,
-                f"its questions would cost too much beside so short a run. --reading {_MOST_READ} "
-                f"asks all {_MOST_READ * QUICK_QUESTIONS} of them.",
+                "its questions would cost too much beside so short a run. --reading "
+                f"{QUICK_DECISIONS} asks all {QUICK_DECISIONS * QUICK_QUESTIONS} of them.",
             )
             model = facts["model"]["name"]
             reading = quick_reading(policy, self.days, model=model, count=count, seed=self.seed)

@@ -40,8 +40,8 @@ class AskSettings(PanelSettings, ShownSettings, Hardware, kw_only=False):
     question: str = setting(positional=True, flag=str)
     """Any question about the stock-day."""
     bars: Any = setting(flag=str)
-    """Minute bars: a file, folder, glob or archive. In Python, they may also be a frame, `Bars`,
-    or an array of one day's completed minutes, (minute, open/high/low/close)."""
+    """Minute bars: a file, folder, glob, archive or URL. In Python, they may also be a frame,
+    `Bars`, or an array of one day's completed minutes, (minute, open/high/low/close)."""
     _: KW_ONLY
     symbol: str | None = None
     """The stock to ask about. By default it is the first."""

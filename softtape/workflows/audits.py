@@ -33,8 +33,9 @@ class AuditSettings(PanelSettings, LogOptions, AuditingSettings):
 
     paths: list[Path] = setting(positional=True, fingerprinted=True)
     """Logs of decisions, folders of logs, or the folders that eval, study and sweep write."""
-    bars: Path | None = setting(None, fingerprinted=True)
-    """Minute, hourly or daily bars from which the decisions take their returns."""
+    bars: str | Path | None = setting(None, flag=str | None, fingerprinted=True)
+    """Minute, hourly or daily bars from which the decisions take their returns: a file,
+    folder, glob, archive or URL."""
     out: Path | None = setting(None, resume_safe=True)
     """A folder for the report, its figures and tables, and results.json."""
     json: bool = setting(False, resume_safe=True)

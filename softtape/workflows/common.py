@@ -7,6 +7,7 @@ from typing import Any
 from softtape import progress
 from softtape.audit.arms import DRAWS, MINIMUM_DRAWS
 from softtape.audit.scores import ScoreChoice
+from softtape.audit.verdict import MINIMUM_DATES
 from softtape.data.bars import Bars, StoredBars
 from softtape.data.grid import GridSettings, build_panel, with_dropped
 from softtape.data.panel import Panel
@@ -78,8 +79,8 @@ class PanelSettings(ReadOptions):
 
 class BarsSettings(PanelSettings, kw_only=False):
     bars: BarsSource = setting(flag=str, fingerprinted=True)
-    """Minute bars: a file, folder, glob or archive. In Python, they may also be a pandas or polars
-    frame, or what `read_bars` or `simulate` returned."""
+    """Minute bars: a file, folder, glob, archive or URL. In Python, they may also be a pandas or
+    polars frame, or what `read_bars` or `simulate` returned."""
 
 
 def describe_panel(panel: Panel) -> str:
@@ -97,9 +98,16 @@ def require_arm_name(name: str) -> None:
 
 
 def describe_sample(sample: Panel, days: Panel) -> str:
-    """Say which of these stock-days are played, and return that sentence."""
+    """Say which stock-days are played, and return that sentence. Say too if they are too few."""
     sentence = f"Played: {sample.describe()}."
     if len(sample) < len(days):
         sentence += f" They are a seeded sample of {len(days):,}, spread evenly over the dates."
     progress.remark(sentence)
+    if (dates := len(set(sample.dates))) < MINIMUM_DATES:
+        progress.remark(
+            f"This run cannot reach a verdict, which needs {MINIMUM_DATES} dates where it plays "
+            f"{dates}. It will still give its scores. For more dates, bring more bars, raise "
+            "--limit, or lower --split.train.",
+            style="yellow",
+        )
     return sentence

@@ -10,17 +10,20 @@ import numpy as np
 from softtape.agent.builder import PolicyBuilder
 from softtape.agent.policies import History
 from softtape.agent.settings import Condition
-from softtape.audit.arms import audit_arms
+from softtape.audit.arms import Findings, audit_arms
 from softtape.audit.results import Audit
 from softtape.audit.scores import ScoreChoice
+from softtape.curves import Logging, check_wandb, wandb_run
 from softtape.data.panel import Panel
 from softtape.data.reading import BarsSource
 from softtape.data.splits import SplitSettings, SymbolSampling, between, split_by_date
 from softtape.errors import blaming, require
+from softtape.flags import overridden
 from softtape.io.run_folder import RunFolder, settle
 from softtape.prompts.observation import require_playable
 from softtape.report.blocks import Page, Section
 from softtape.runtime import Hardware
+from softtape.settings import identity
 from softtape.stages.playing import Playing, RolloutSettings, played_arm
 from softtape.stages.runner import Pipeline, Stage
 from softtape.workflows import workflow
@@ -37,7 +40,7 @@ Decide = Callable[[History], float | None]
 
 
 class PlaySettings(
-    BarsSettings, RolloutSettings, AuditingSettings, Condition, RunSettings, Hardware
+    BarsSettings, RolloutSettings, AuditingSettings, Condition, Logging, RunSettings, Hardware
 ):
     unused: ClassVar = ("workers",)
 
@@ -113,6 +116,7 @@ def evaluate_policy(
 
 
 def _evaluate(settings: EvaluateSettings, function: Decide | None = None) -> Evaluation:
+    check_wandb(settings)
     runtime, panel = settings.runtime(), settings.open_panel(settings.bars)
     with RunFolder(settings) as run:
         arms = plan_arms(settings, panel, {"": settings.part(Condition)}, run.path, function)
@@ -130,7 +134,9 @@ def _evaluate(settings: EvaluateSettings, function: Decide | None = None) -> Eva
             return timing_page(run.path, title, arms.subtitle, findings, arms.days, own)
 
         result = Evaluation(findings, name)
-        return replace(result, report=publish(run, result.to_dict(), page))
+        report = publish(run, result.to_dict(), page)
+        log_audits(settings, run.path, findings)
+        return replace(result, report=report)
 
 
 class PlannedArms(NamedTuple):
@@ -146,8 +152,12 @@ def plan_arms(
     conditions: Mapping[str, Condition],
     out: Path,
     function: Decide | None = None,
+    extents: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> PlannedArms:
-    """A stage for each condition, all on the same stock-days. A nameless one plays into `out`."""
+    """A stage for each condition, all on the same stock-days. A nameless one plays into `out`.
+
+    An arm's extent may give it a `mirror` of its own, and narrow its days by `dates` and `limit`.
+    """
     fits = any(condition.fits_on_bars for condition in conditions.values())
     split = split_by_date(panel, settings.split) if fits else None
     builders, common = {}, dict[str, dict[str, Any]]()
@@ -162,17 +172,36 @@ def plan_arms(
     days = settings.sample(chosen, settings.seed)
     stages = []
     for name, builder in builders.items():
+        extent = (extents or {}).get(name, {})
+        with blaming(f"Arm '{name}'"):
+            own, own_days = overridden(settings, extent), days
+            if "dates" in extent:
+                own_days = _within(days, choose_days(panel, None, own.dates, settings.split))
         job = Playing(
             name=name or builder.name,
             condition=conditions[name],
-            days=days,
-            settings=settings.part(RolloutSettings),
+            days=own.sample(own_days, settings.seed),
+            settings=own.part(RolloutSettings),
             hardware=settings.part(Hardware),
             **common[name],
         )
         stages.append(Stage(job, out / "arms" / name if name else out, f"Playing {job.name}"))
     subtitle = f"{describe_panel(panel)} {describe_sample(days, chosen)}"
     return PlannedArms(days, subtitle, builders, stages)
+
+
+def _within(days: Panel, span: Panel) -> Panel:
+    return between(days, f"{span.dates[0]}:{span.dates[-1]}")
+
+
+def log_audits(settings: PlaySettings, folder: Path, findings: Findings) -> None:
+    """Send each arm's verdict, scores and counts to any Weights & Biases run. No price goes."""
+    with wandb_run(settings, folder, identity(settings)) as wandb:
+        if wandb is None:
+            return
+        for name, audit in findings.audits.items():
+            prefix = f"{name}/" if len(findings.audits) > 1 else ""
+            wandb.log({prefix + key: value for key, value in audit.headline_figures().items()})
 
 
 def choose_days(

@@ -30,7 +30,7 @@ class Folder(NamedTuple):
     files: list[Path]
 
 
-def find_decisions(paths: Sequence[Path], bars: Path | None = None) -> list[Path | Folder]:
+def find_decisions(paths: Sequence[Path], bars: str | Path | None = None) -> list[Path | Folder]:
     """List what the paths name. A run's folder stands for its decisions, or those of its arms."""
     found: dict[Path, Path | Folder] = {}
     for path in paths:

@@ -1,5 +1,6 @@
 """A sweep: many conditions on the same stock-days, compared in pairs."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
@@ -9,6 +10,7 @@ from softtape import progress
 from softtape.agent.builder import PolicyBuilder
 from softtape.agent.settings import Condition
 from softtape.audit.arms import audit_arms
+from softtape.curves import check_wandb
 from softtape.errors import blaming, require
 from softtape.flags import overridden
 from softtape.io.run_folder import RunFolder
@@ -20,15 +22,18 @@ from softtape.stages.playing import played_arm
 from softtape.stages.runner import Pipeline
 from softtape.workflows import workflow
 from softtape.workflows.common import require_arm_name
-from softtape.workflows.evaluation import PlaySettings, plan_arms
+from softtape.workflows.evaluation import PlaySettings, log_audits, plan_arms
 from softtape.workflows.results import Comparison, publish
+
+_EXTENT = ("limit", "dates", "mirror")
 
 
 class SweepSettings(PlaySettings):
     command: ClassVar = "sweep"
 
     arms: dict[str, dict[str, Any]] = setting(factory=dict, fingerprinted=True)
-    """Each arm's name, and the switches in which it differs from those given here."""
+    """Each arm's name, and the switches in which it differs from those given here. An arm may
+    also have its own mirror, and play only some of the stock-days, by its own limit or dates."""
     reference: str | None = None
     """The arm that the others are compared with. By default it is the first."""
     estimate: bool = setting(False, resume_safe=True)
@@ -42,8 +47,16 @@ class SweepSettings(PlaySettings):
             if changes.get("rule"):  # Of the switches that the arms share, a rule takes only these.
                 shared = Condition(adapter=shared.adapter, interval=shared.interval)
             with blaming(f"Arm '{name}'"):
-                conditions[str(name)] = overridden(shared, changes)
+                switches = {key: value for key, value in changes.items() if key not in _EXTENT}
+                conditions[str(name)] = overridden(shared, switches)
         return conditions
+
+    def extents(self) -> dict[str, dict[str, Any]]:
+        """How much each arm plays, where it says so itself."""
+        return {
+            str(name): {key: changes[key] for key in _EXTENT if key in changes}
+            for name, changes in self.arms.items()
+        }
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -79,13 +92,18 @@ def sweep(settings: SweepSettings) -> Sweep:
     require(
         settings.reference in (None, *conditions), f"No arm '{settings.reference}' to compare with."
     )
+    check_wandb(settings)
     panel = settings.open_panel(settings.bars)
     with RunFolder(settings) as run:
-        days, subtitle, builders, stages = plan_arms(settings, panel, conditions, run.path)
+        extents = settings.extents()
+        days, subtitle, builders, stages = plan_arms(
+            settings, panel, conditions, run.path, extents=extents
+        )
         inputs: dict[str, Any] = {"bars": panel.fingerprint, "list of arms": list(builders)}
         for name, builder in builders.items():
             inputs[f"arm {name}"] = {
                 "settings": _switches_of(conditions[name]),
+                "extent": json.dumps(extents[name], default=str),
                 **builder.fingerprint(),
             }
         run.check(**inputs)
@@ -119,6 +137,7 @@ def sweep(settings: SweepSettings) -> Sweep:
             return timing_page(run.path, "A sweep of conditions", subtitle, findings, days, [own])
 
         report = publish(run, Comparison(findings).to_dict(), page)
+        log_audits(settings, run.path, findings)
     return Sweep(findings, report, estimated_seconds=seconds)
 
 

@@ -4,7 +4,7 @@ import copy
 import shutil
 from dataclasses import KW_ONLY, asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -19,9 +19,10 @@ from softtape.io.formats import write_table
 from softtape.io.run_folder import RunFolder
 from softtape.io.weights import WEIGHTS_FILES
 from softtape.llm.settings import ModelSettings
+from softtape.progress import is_rank_zero
 from softtape.prompts.builder import ViewSettings
 from softtape.runtime import Hardware, Runtime
-from softtape.settings import Parsed, Settings, require_at_least, setting
+from softtape.settings import Parsed, Settings, require_at_least, setting, values_of
 from softtape.stages.runner import Pipeline, Stage
 from softtape.workflows import workflow
 from softtape.workflows.common import BarsSettings, PanelSettings, RunSettings
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 
     from torch import nn
 
+    from softtape.probes.reading import Reading
     from softtape.stages.training import Finetuning, Pretraining
     from softtape_adapter.channel import Channel
     from softtape_encoder.encoder import Encoder
@@ -83,9 +85,9 @@ class TrainEncoderSettings(
     unused: ClassVar = ("device_map", "quantize", "hub_kernels")
 
     bars: BarsSource = setting(flag=str | list[str], fingerprinted=True)
-    """Minute bars: a file, folder, glob or archive; in Python, also a frame or `Bars`. A list such
-    as [nyse,sse], or several stored files, may hold several exchanges and more than fits in
-    memory."""
+    """Minute bars: a file, folder, glob, archive or URL. In Python, they may also be a frame or
+    `Bars`. A list such as [nyse,sse], or several stored files, may hold several exchanges and more
+    than fits in memory."""
     _: KW_ONLY
     encoder: "Encoder | str | Path | None" = setting(None, flag=Path | None, fingerprinted=True)
     """An encoder to go on training, on these bars. It gives the size, the features and the recipe,
@@ -173,18 +175,45 @@ def train_adapter(settings: TrainAdapterSettings) -> "Channel":
         >>> channel = softtape.train_adapter(bars, encoder=encoder, finetune=dict(steps=80))
         >>> channel.decide(bars.panel().prices[-1, :120])
     """
+    return _train_adapter(settings, settings.runtime())[0]
+
+
+class CheckedChannel(NamedTuple):
+    channel: "Channel"
+    reading: "Reading | None"  # None where the model has no soft tokens to read
+
+
+@workflow(TrainAdapterSettings)
+def train_and_check_adapter(settings: TrainAdapterSettings) -> CheckedChannel:
+    """The command also asks the model about the new tokens, on validation dates."""
+    from softtape.agent.builder import PolicyBuilder
+    from softtape.agent.settings import Condition
+    from softtape.probes.reading import QUICK_DECISIONS, quick_reading
+
+    runtime = settings.runtime()
+    channel, split = _train_adapter(settings, runtime)
+    if channel.adapter is None or channel.config.see != "none" or not is_rank_zero():
+        return CheckedChannel(channel, None)
+    condition = Condition(adapter=channel, **values_of(settings.part(ModelSettings)))
+    policy, facts = PolicyBuilder(condition, split.validation).unfitted_policy(runtime)
+    count = min(QUICK_DECISIONS, settings.finetune.validation_examples)
+    asked = {"model": facts["model"]["name"], "count": count, "seed": settings.seed}
+    return CheckedChannel(channel, quick_reading(policy, split.validation, **asked))
+
+
+def _train_adapter(settings: TrainAdapterSettings, runtime: Runtime) -> tuple["Channel", Split]:
     from softtape_encoder.encoder import weights_fingerprint
     from softtape_encoder.loading import load_encoder
 
-    runtime, encoder = settings.runtime(), load_encoder(settings.encoder)
-    panel = settings.open_panel(settings.bars)
-    job = settings.finetuning(split_by_date(panel, settings.split), settings.seed, encoder)
+    encoder, panel = load_encoder(settings.encoder), settings.open_panel(settings.bars)
+    split = split_by_date(panel, settings.split)
+    job = settings.finetuning(split, settings.seed, encoder)
     job.check(runtime)
     with RunFolder(settings) as run:
         run.check(bars=panel.fingerprint, encoder=weights_fingerprint(encoder))
         run.check(**job.inputs(runtime))
         stage = Stage(job, run.path, "Fine-tuning")
-        return Pipeline([stage]).run(run, runtime).result(stage)
+        return Pipeline([stage]).run(run, runtime).result(stage), split
 
 
 class EmbedSettings(BarsSettings):

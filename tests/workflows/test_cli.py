@@ -1,3 +1,4 @@
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -5,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import softtape
-from softtape.cli import COMMANDS, presets
+from softtape.cli import COMMANDS, parse, presets
 from softtape.flags import Parser
 from tests.commands import refusal, results, run, settings_of
 
@@ -14,6 +15,7 @@ NEEDED = {
     "ingest": ["a.csv", "--out=o"],
     "audit": ["a.csv"],
     "inspect": ["arm"],
+    "fetch": ["spy", "--out=o"],
     "scorecard": ["--see=text"],
     "embed": ["--bars=b", "--encoder=e", "--out=o.parquet"],
     "ask": ["Up?", "--bars=b", "--see=text"],
@@ -46,6 +48,24 @@ def test_every_flag_is_explained(command):
     parser = Parser(command)
     parser.add_settings(type(options(command)))
     assert [action.dest for action in parser._actions if not (action.help or "").strip()] == []
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_fits_80_lines_with_an_example_that_parses_and_help_all_has_the_rest(command, capsys):
+    pages = []
+    for flag in ("--help", "--help_all"):
+        with pytest.raises(SystemExit, match="0"):
+            parse([*command.split(), flag])
+        pages.append(capsys.readouterr().out)
+    short, whole = pages
+    assert len(short.splitlines()) <= 80
+    assert max(map(len, short.splitlines())) <= 80
+    example = short.partition("Example:")[2].partition("\n\n")[0].replace("\\\n", "")
+    assert parse(shlex.split(example)[1:])[0] == command
+    assert all(
+        name in whole for name in parse([*command.split(), *NEEDED.get(command, ["--out=o"])])[1]
+    )
+    assert whole.count("\n  --") >= short.count("\n  --")
 
 
 @pytest.mark.parametrize("config", [["--config", "paper"], ["--config=paper"]])

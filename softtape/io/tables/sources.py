@@ -1,12 +1,11 @@
-"""Find the tables that files, folders and globs name."""
+"""Find the tables that files, folders, globs and URLs name."""
 
 import glob
 import os
 from pathlib import Path, PurePath
 
 from softtape.errors import require
-
-MAX_FILE_BYTES = 32 * 10**9
+from softtape.io.downloads import MAX_FILE_BYTES, is_url, local_copy
 
 _TABLES = (".csv", ".tsv", ".txt", ".dat", ".parquet", ".pq", ".json", ".jsonl", ".ndjson", ".xlsx")
 PACKED = (".gz", ".bz2", ".xz", ".zst", ".zip", ".tgz")
@@ -18,7 +17,7 @@ def find_files(*paths: str | os.PathLike[str]) -> list[Path]:
     """List the files that the paths name, each once. Folders give their tables and archives."""
     found: dict[Path, Path] = {}
     for given in paths:
-        path = Path(given).expanduser()
+        path = local_copy(str(given)) if is_url(given) else Path(given).expanduser()
         matches = [path] if path.exists() else _matches(path)
         require(matches, f"No file or folder matches {given}.")
         files = [file for match in matches for file in _files_in(match)]

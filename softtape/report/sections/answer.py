@@ -62,11 +62,11 @@ def _tally(arms: Sequence[ScoredArm]) -> tuple[str, str]:
 
 
 def _others(arms: Sequence[ScoredArm]) -> str:
-    """Name a study's other arms that show skill, which the channel's verdict would hide."""
+    """Count a study's other arms that show skill, which the channel's verdict would hide."""
     skilled = [scored for scored in arms if scored.audit.standing == "positive"]
     if not skilled:
         return ""
-    return f"of the other arms, {_named(skilled)} {_verb(skilled, 'shows', 'show')} skill"
+    return f"of the other arms, {len(skilled)} {_verb(skilled, 'shows', 'show')} skill"
 
 
 def _reading(findings: Findings, arms: Sequence[ScoredArm]) -> str:

@@ -1,8 +1,7 @@
 """Sections on the learned parts and the model: training, tokens as words, what the model saw."""
 
-import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -17,22 +16,15 @@ from softtape.report.blocks import (
     Plot,
     Preformatted,
     Table,
-    shortened,
 )
 from softtape.report.style import (
-    BLUE,
     GREEN,
-    GREY,
-    INK,
     ORANGE,
     legend_above,
     new_figure,
 )
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-_WORDS_SHOWN, _MOST_WORDS_ALONG = 6, 40
+_WORDS_SHOWN = 6
 _CURVES = {
     "encoder": {"loss": "Loss", "effective_rank": "Effective rank", "spread": "Mean std"},
     "adapter": {"loss": "Loss", "agreement_with_probe": "Agreement\nwith the probe"},
@@ -77,7 +69,7 @@ def answers_table(arms: Sequence[Arm]) -> list[Block]:
         for arm in arms
         if "answer_mass" in arm.decisions.columns
     ]
-    caption = "Answer mass is the model's probability that its next token is either answer."
+    caption = "Answer mass is the probability that the model gives to the two answers together."
     return [Table("answers", ["Arm", *measures], rows, caption, digits=3)] if rows else []
 
 
@@ -122,45 +114,6 @@ def tokens_as_words(decisions: pl.DataFrame, words: Sequence[str], grounded: boo
         "and those need not be the words that a person would use for the same prices."
     )
     return [Paragraph(text), Plot("token_words", figure, "Each token's heaviest words.")]
-
-
-def stock_day(decisions: pl.DataFrame, seen: DecisionTrace) -> list[Block]:
-    day = decisions.filter(symbol=seen.record["symbol"], date=seen.record["date"]).sort("step")
-    edges = np.arange(len(day) + 1)
-    growth = np.r_[1 + day["since_open_bps"][0] / 1e4, 1 + day["return_bps"].to_numpy() / 1e4]
-    weights = day["word_weights"].to_numpy() if "word_weights" in day.columns else np.empty((0, 0))
-    ratios = [2, *[0.75] * weights.shape[1], 1]
-    figure, (prices, *tokens, chances) = new_figure(
-        len(ratios), height=0.8 + sum(ratios), sharex=True, height_ratios=ratios
-    )
-    for number, axes in enumerate(tokens):
-        _write_words(axes, weights[:, number], seen.header["words"])
-        axes.set_ylabel(f"Token {number + 1}")
-    prices.plot(edges, 100 * (growth.cumprod() - 1), color=INK, label="price")
-    for step in day.filter(action=1)["step"]:
-        prices.axvspan(step, step + 1, color=GREEN, alpha=0.18, linewidth=0, label="long")
-    prices.set_ylabel("% from the open")
-    chances.stairs(day["p_long"].to_numpy(), edges, baseline=None, color=BLUE, linewidth=1.5)
-    chances.axhline(0.5, color=GREY, linewidth=0.8)
-    reach = 1.15 * float(np.nanmax(np.r_[np.abs(day["p_long"].to_numpy() - 0.5), 0.01]))
-    chances.set(ylim=(0.5 - reach, 0.5 + reach), ylabel="P(long)", xlabel="Step")
-    legend_above(figure)
-    caption = "{symbol} on {date}, the first stock-day played.".format(**seen.record)
-    caption += " Each decision precedes its interval."
-    if tokens:
-        caption += " Under it stands each token's heaviest word, darker if heavier."
-    return [Plot("stock_day", figure, caption)]
-
-
-def _write_words(axes: "Axes", weights: np.ndarray, words: Sequence[str]) -> None:
-    """`weights` are one token's, (step, word)."""
-    for step in range(0, len(weights), math.ceil(len(weights) / _MOST_WORDS_ALONG)):
-        word = words[weights[step].argmax()]
-        ink = 0.3 + 0.7 * float(weights[step].max() / weights.max())
-        style: Any = {"rotation": 90, "ha": "center", "va": "center", "fontsize": 8, "alpha": ink}
-        axes.text(step, 0.5, shortened(word, 12), color=INK, **style)
-    axes.set_yticks([])
-    axes.grid(False)
 
 
 def one_decision(name: str, seen: DecisionTrace, chart_png: bytes | None) -> list[Block]:

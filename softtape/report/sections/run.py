@@ -1,6 +1,6 @@
 """A played run's page: the audit's sections, with the workflow's own between them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from softtape.agent.trace import DecisionTrace, read_trace
@@ -15,13 +15,25 @@ from softtape.report.sections.timing import findings_page
 
 
 def timing_page(
-    out: Path, title: str, subtitle: str, findings: Findings, days: Panel, own: Sequence[Section]
+    out: Path,
+    title: str,
+    subtitle: str,
+    findings: Findings,
+    days: Panel,
+    own: Sequence[Section],
+    described: Mapping[str, str] | None = None,
 ) -> Page:
     arms = [scored.arm for scored in findings.scored.values()]
     answers = Section("The model's answers", channel.answers_table(arms))
     doubts, record = simulation_notice(days), run_section(out).blocks
     return findings_page(
-        title, subtitle, findings, doubts=doubts, own=[answers, *own], record=record
+        title,
+        subtitle,
+        findings,
+        doubts=doubts,
+        own=[answers, *own],
+        record=record,
+        described=described,
     )
 
 
@@ -39,11 +51,10 @@ def simulation_notice(days: Panel) -> list[Block]:
 
 
 def model_blocks(name: str, folder: Path, findings: Findings, days: Panel) -> list[Block]:
-    """One stock-day of a model's arm, one of its decisions in full, and its tokens as words."""
+    """How a model understood any strategy, one of its decisions, and its tokens as words."""
     seen, decisions = read_trace(folder), findings.scored[name].arm.decisions
     return [
         *channel.understood_strategy(seen.header.get("strategy")),
-        *channel.stock_day(decisions, seen),
         *decision_blocks(name, seen, days),
         *channel.tokens_as_words(
             decisions, seen.header["words"], seen.header.get("grounded", False)

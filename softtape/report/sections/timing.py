@@ -1,6 +1,6 @@
-"""The page that every timing report shares: the answer, one figure, the doubts, and the detail."""
+"""The page that every timing report shares: the answer, the scores, the doubts, and the detail."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import polars as pl
@@ -9,6 +9,7 @@ from softtape.audit import headline, wording
 from softtape.audit.arms import Findings
 from softtape.audit.scoring import ScoredArm
 from softtape.report.blocks import Block, Notice, Page, Paragraph, Section, counted
+from softtape.report.sections import opening
 from softtape.report.sections import timing_figures as figures
 from softtape.report.sections import timing_tables as tables
 from softtape.report.sections.answer import answer
@@ -36,15 +37,17 @@ def findings_page(
     doubts: Sequence[Block] = (),
     own: Sequence[Section] = (),
     record: Sequence[Block] = (),
+    described: Mapping[str, str] | None = None,
 ) -> Page:
     """Lay out a page, with a workflow's `own` sections and `doubts`, and its run's `record`."""
     arms = list(findings.scored.values())
     found = doubts_about(findings, arms)
     warnings = [Notice(doubt.text, title=doubt.heading, tone="warning") for doubt in found]
     shown = [
-        Section("", verdict_figure(findings)),
+        Section("", opening.first_day(findings)),
+        Section("The arms", opening.arms_table(findings, described or {})),
+        Section("Scores", [*verdict_figure(findings), tables.paper_table(findings)]),
         Section("Doubts", [*warnings, *doubts]),
-        Section("Scores", [tables.paper_table(findings)]),
     ]
     folded = [
         Section("In words", _in_words(findings, found), gist="each verdict, and its reasons"),
@@ -60,7 +63,8 @@ def findings_page(
         Section("Sample and method", [*_sample(findings), *_method(findings), *record]),
     ]
     sections = [*shown, *(replace(section, folded=True) for section in folded)]
-    return Page(title, subtitle, sections, answer=answer(findings, arms))
+    done, small_print = opening.what_was_done(findings), f"{subtitle} {opening.TERMS}"
+    return Page(title, small_print, sections, opening=done, answer=answer(findings, arms))
 
 
 def _sample_summary(findings: Findings) -> str:
@@ -112,10 +116,11 @@ def _verdict(scored: ScoredArm, remarks: list[str], doubts: list[Doubt], *, fold
 
 def _split(findings: Findings) -> list[Block]:
     intro = Paragraph(
-        "Timing measures each position against its episode's mean, which is known only at the "
-        "end. A policy that goes long after rises therefore scores below zero on pure noise, and "
-        "one that buys dips scores above it. Measuring against a baseline that owes nothing to "
-        "the coming returns gives the predictive score. What remains is feedback."
+        "Timing, the published measure, sets each position against the mean position of its "
+        "episode, which is usually a stock-day. That mean is known only at the episode's end. A "
+        "policy that goes long after rises therefore scores below zero on pure noise, and one "
+        "that buys dips scores above it. Measuring against a baseline that owes nothing to the "
+        "coming returns gives the predictive score. What remains is feedback."
     )
     scores = [tables.scores_table(findings), tables.split_table(findings)]
     return [intro, *figures.split(findings), *scores, *figures.accumulation(findings)]
@@ -173,9 +178,10 @@ def _method(findings: Findings) -> list[Block]:
             f"(seed {findings.seed}). A verdict is positive or adverse only when a t test "
             "clustered by date rejects zero, after Holm's adjustment over the arms shown, and no "
             f"guard fails. Day episodes test the {findings.score} score and its strict form, which "
-            "must agree, and run episodes the balanced score. The detectable score is the one "
-            "that would pass four times in five. A policy without skill gets a verdict at most 5% "
-            "of the time, for one test fixed in advance, when returns cannot be forecast. This "
-            "assumes that failed decisions and missing returns do not depend on the coming return."
+            "must agree, and run episodes the balanced score. A policy whose true score was "
+            "the detectable one would get its verdict in four of five such samples. A policy "
+            "without skill gets a verdict at most 5% of the time, for one test fixed in advance, "
+            "when returns cannot be forecast. This assumes that failed decisions and missing "
+            "returns do not depend on the coming return."
         ),
     ]

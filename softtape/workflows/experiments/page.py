@@ -33,11 +33,11 @@ def study_page(findings: Findings, scorecard: Probed, plan: StudyPlan, subtitle:
         seen = read_trace(layout.arm_folder(ILLUSTRATION, *shown))
         own["With a chart"] = decision_blocks(ILLUSTRATION, seen, days)
     sections = [
-        Section("The design", [*_folds_table(folds), *_variants_table(plan)]),
+        Section("The folds", _folds_table(folds)),
         *(Section(title, blocks and [*which, *blocks]) for title, blocks in own.items()),
     ]
     title = "Timing of a learned channel"
-    return timing_page(layout.out, title, subtitle, findings, days, sections)
+    return timing_page(layout.out, title, subtitle, findings, days, sections, _described(plan))
 
 
 def describe_training(model: str, plan: StudyPlan) -> str:
@@ -61,7 +61,10 @@ def _folds_table(folds: Sequence[Fold]) -> list[Block]:
     return [Table("folds", header, rows, caption)] if len(folds) > 1 else []
 
 
-def _variants_table(plan: StudyPlan) -> list[Block]:
-    rows: list[list[Cell]] = [[each.name, each.describe()] for each in plan.variants[1:]]
-    caption = "How each variant or control differs from the channel."
-    return [Table("variants", ["Arm", "Settings"], rows, caption)] if rows else []
+def _described(plan: StudyPlan) -> dict[str, str]:
+    """Say how each arm of a variant or a control differs from the channel."""
+    return {
+        arm: f"the {CHANNEL if arm == variant.name else 'probe'}, but with {variant.describe()}"
+        for variant in plan.variants[1:]
+        for arm in variant.arms
+    }

@@ -75,8 +75,8 @@ class StudySettings(
     unused: ClassVar[tuple[str, ...]] = ("retry_failed",)
 
     bars: BarsSource | None = setting(None, flag=str | None, fingerprinted=True)
-    """Minute bars: a file, folder, glob or archive. In Python, they may also be a frame, or what
-    `read_bars` returned. By default a market is simulated."""
+    """Minute bars: a file, folder, glob, archive or URL. In Python, they may also be a frame, or
+    what `read_bars` returned. By default a market is simulated."""
     _: KW_ONLY
     simulation: Parsed[Simulation, dict] = setting(factory=Simulation)
     """The market to simulate when no bars are given."""
