@@ -1,6 +1,6 @@
 """How often the audit is wrong on simulated panels whose truth is known.
 
-`python -m benchmarks.calibration [PANELS [TABLE...]]` prints the tables of docs/audit.md.
+`python -m benchmarks.calibration [PANELS [TABLE...]]` prints the tables of docs/calibration.md.
 """
 
 import sys

@@ -44,7 +44,7 @@ def test_the_readmes_commands_run_at_a_tiny_size(tiny_folder, tmp_path, monkeypa
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_commands_parse_and_its_links_resolve(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("sweep.yaml").write_text(blocks(ROOT / "docs/agent.md", "yaml")[0])
+    Path("sweep.yaml").write_text(blocks(ROOT / "docs/experiments.md", "yaml")[0])
     for command in commands(page):
         if "URL" not in command:
             parse(command)

@@ -1,3 +1,3 @@
 # The defaults: the market of the demo.
 symbols: 8
-dates: 128
+dates: 160

@@ -55,7 +55,8 @@ def test_the_answer_says_whether_how_much_and_what_could_be_detected():
     assert page.answer.text.startswith("Skill shown by net")
     assert f"{audit.predictive.mean:.1f} bps" in page.answer.text
     assert f"detect a true score of {audit.evidence.detectable_bps:.1f} bps" in page.answer.text
-    assert [section.title for section in page.sections[:3]] == ["", "Doubts", "Scores"]
+    assert page.opening == "This report tests the timing of “net”."
+    assert [section.title for section in page.sections[:4]] == ["", "The arms", "Scores", "Doubts"]
 
 
 def test_the_answer_warns_of_a_model_that_could_not_read():

@@ -45,7 +45,7 @@ def test_text_is_escaped_and_names_stay_inside_the_folder(tmp_path):
     )
     html = write_report(page, tmp_path).read_text(encoding="utf-8")
     assert "<b>" not in html
-    assert html.count("&lt;b&gt;R&amp;D&lt;/b&gt;") == 13
+    assert html.count("&lt;b&gt;R&amp;D&lt;/b&gt;") == 14
     assert {path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*.*")} == {
         *("report.html", "figures/chart.png", "tables/brk_b.csv", "tables/brk_b.tex"),
         *("tables/brk_b_2.csv", "tables/brk_b_2.tex", "tables.tex"),

@@ -1,7 +1,11 @@
+from contextlib import nullcontext
+from types import SimpleNamespace
+
 import polars as pl
 import pytest
 import yaml
 
+import softtape
 from softtape.cli import presets
 from tests.commands import refusal, results, run, settings_of
 from tests.llm.mock_server import MockServer, completion
@@ -84,3 +88,27 @@ def test_a_served_arm_plays_beside_one_in_process_and_its_key_is_not_stored(
     assert not any(
         b"not-a-real" in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()
     )
+
+
+def test_an_arm_may_play_fewer_stock_days_or_its_own_mirror_and_scores_reach_wandb(
+    tmp_path, monkeypatch
+):
+    logged = {}
+    monkeypatch.setattr(
+        "softtape.workflows.evaluation.wandb_run",
+        lambda *_: nullcontext(SimpleNamespace(log=logged.update)),
+    )
+    arms = {
+        "whole": {"rule": "last_up", "mirror": 2},
+        "few": {"rule": "last_down", "limit": 4},
+        "late": {"rule": "coin", "dates": "test"},
+    }
+    bars = softtape.simulate(symbols=3, dates=8)
+    result = softtape.sweep(bars, arms=arms, limit=16, mirror=0)
+    days = {name: set(result[name].decisions.select("symbol", "date").rows()) for name in arms}
+    assert [len(own) for own in days.values()] == [16, 4, 4]
+    assert days["few"] | days["late"] <= days["whole"]
+    assert {date for _, date in days["late"]} == set(sorted({d for _, d in days["whole"]})[-2:])
+    assert [len(arm.mirrored) for arm in result.played] == [2, 0, 0]
+    assert logged["few/stock_days"] == 4
+    assert logged["whole/timing"] == result.arms["whole"].timing.mean
