@@ -3,17 +3,18 @@
 import hashlib
 import os
 import re
-from contextlib import ExitStack
+from contextlib import nullcontext
 from datetime import date
 from pathlib import Path
-from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from softtape import progress
 from softtape.errors import SofttapeError, require
 
 MAX_FILE_BYTES = 32 * 10**9
-_CHUNK_BYTES = 64_000
+_TIMEOUT_SECONDS = 30
+_NAMES_KEPT = 6  # of a URL's host, folders and file, counted from its end
+_ANNOUNCED: set[Path] = set()  # the cached copies that this process has made or told the user of
 
 
 class NotFound(SofttapeError):
@@ -31,26 +32,31 @@ def cache_folder() -> Path:
 
 
 def cached_path(url: str, sha256: str | None = None) -> Path:
-    """The copy keeps the names of the file and its folder, since either may be its symbol."""
-    names = [re.sub(r"[^\w.^=-]", "_", unquote(name)) for name in urlsplit(url).path.split("/")]
+    """Where `url` is cached. The path ends as the URL does, since readers find a symbol there."""
+    address = urlsplit(url)
+    names = [address.hostname or "", *address.path.split("/")]
+    names = [re.sub(r"[^\w.^=-]", "_", unquote(name)) for name in names]
     names = [name.lstrip(".")[-200:] for name in names if name.strip(".")]
-    require(names, f"{_public(url)} names no file. Give the address of the file itself.")
+    require(names[1:], f"{_public(url)} names no file. Give the address of the file itself.")
     if sha256:  # The same content is the same file, from whichever server it came.
         return cache_folder() / sha256[:16] / names[-1]
-    return cache_folder().joinpath(hashlib.sha256(url.encode()).hexdigest()[:16], *names[-2:])
+    return cache_folder().joinpath(
+        hashlib.sha256(url.encode()).hexdigest()[:16], *names[-_NAMES_KEPT:]
+    )
 
 
 def download(url: str, sha256: str | None = None, *, quiet: bool = False) -> Path:
-    """The cached copy of `url`. It appears only once it is whole, and has any given hash."""
+    """Return the cached copy of `url`. A download is kept only if complete and true to `sha256`."""
     import pooch
     import requests
+
+    def downloader(url: str, partial: str, _: object) -> None:
+        _save(url, Path(partial), quiet=quiet)
 
     pooch.get_logger().setLevel("WARNING")
     try:
         path = cached_path(url, sha256)
-        with _Progress(_public(url), quiet) as shown:
-            downloader = pooch.HTTPDownloader(progressbar=shown, chunk_size=_CHUNK_BYTES)
-            pooch.retrieve(url, sha256, path.name, path.parent, downloader=downloader)
+        pooch.retrieve(url, sha256, path.name, path.parent, downloader=downloader)
     except requests.HTTPError as error:
         reply = error.response
         kind = NotFound if reply.status_code == 404 else SofttapeError
@@ -58,7 +64,12 @@ def download(url: str, sha256: str | None = None, *, quiet: bool = False) -> Pat
     except requests.RequestException as error:
         raise SofttapeError(
             f"{_public(url)} could not be downloaded ({type(error).__name__}). Check the address "
-            "and your connection, and run the same command: it keeps the files that it has."
+            "and your connection, and run the same command again. Finished downloads are kept."
+        ) from None
+    except OSError as error:
+        raise SofttapeError(
+            f"Cannot save downloads in {cache_folder()} ({error.strerror or error}). Make room "
+            "there, or set SOFTTAPE_CACHE to another folder."
         ) from None
     except ValueError as error:
         if "hash" not in str(error) or isinstance(error, SofttapeError):
@@ -71,52 +82,35 @@ def download(url: str, sha256: str | None = None, *, quiet: bool = False) -> Pat
 
 
 def local_copy(url: str) -> Path:
-    """Download a file that a user named. An older copy is used, and is named once in a run."""
+    """Download a file that the user gave by URL, or use the cached copy and say so once."""
     path = cached_path(url)
-    if path.exists() and path not in _NAMED:
+    if path.exists() and path not in _ANNOUNCED:
         day = date.fromtimestamp(path.stat().st_mtime)
         progress.remark(f"Using the copy downloaded on {day}. For a fresh one, delete {path}.")
-    _NAMED.add(path)
+    _ANNOUNCED.add(path)
     return download(url)
 
 
-_NAMED: set[Path] = set()
+def _save(url: str, path: Path, *, quiet: bool) -> None:
+    import requests
+
+    too_large = f"{_public(url)} is larger than the limit of {MAX_FILE_BYTES / 1e9:g} GB a file."
+    with requests.get(url, stream=True, timeout=_TIMEOUT_SECONDS) as reply, path.open("wb") as file:
+        reply.raise_for_status()
+        size = int(reply.headers.get("Content-Length", 0))
+        require(size <= MAX_FILE_BYTES, too_large)
+        bar = progress.bar("Downloading, in kB", size // 1000)
+        with bar if size and not quiet else nullcontext(lambda _: None) as advance:
+            shown = 0
+            for chunk in reply.iter_content(1 << 16):
+                file.write(chunk)
+                require(file.tell() <= MAX_FILE_BYTES, too_large)
+                # A reply that was compressed for the transfer unpacks to more than `size`.
+                kilobytes = min(file.tell(), size) // 1000
+                advance(kilobytes - shown)
+                shown = kilobytes
 
 
 def _public(url: str) -> str:
-    """An address may carry a password or a signed query, which no message repeats."""
+    """Return the URL for use in messages: without its password and query, which may be secret."""
     return re.sub(r"(?<=//)[^/]*@|[?#].*", "", url)
-
-
-class _Progress(ExitStack):
-    """Our bar in the form that pooch drives. It sets `total` as soon as the server has answered."""
-
-    def __init__(self, url: str, quiet: bool) -> None:
-        super().__init__()
-        self._url, self._quiet, self._kilobytes_left, self._bytes = url, quiet, 0, 0
-        self._advance: Any = None
-
-    def _begin(self, size: int) -> None:
-        self._require_within_limit(size)
-        if size and not self._quiet:
-            self._kilobytes_left = size // 1000
-            bar = progress.bar("Downloading, in kB", self._kilobytes_left)
-            self._advance = self.enter_context(bar)
-
-    total = property(fset=_begin)
-
-    def update(self, size: int) -> None:
-        self._bytes += min(size, _CHUNK_BYTES)  # At the end, pooch reports the whole size again.
-        self._require_within_limit(self._bytes)
-        if step := min(size // 1000, self._kilobytes_left):
-            self._advance(step)
-            self._kilobytes_left -= step
-
-    def reset(self) -> None:
-        pass
-
-    def _require_within_limit(self, size: int) -> None:
-        require(
-            size <= MAX_FILE_BYTES,
-            f"{self._url} is larger than the limit of {MAX_FILE_BYTES / 1e9:g} GB a file.",
-        )

@@ -19,6 +19,7 @@ import pytest
 import softtape
 from softtape import SofttapeError, SofttapeWarning
 from softtape.data import providers
+from softtape.io import downloads
 from tests.commands import refusal, results, run
 
 SPY = "/SPY_1min_20231103_20251103.csv.gz"
@@ -32,7 +33,11 @@ class Handler(BaseHTTPRequestHandler):
         found = found(parse_qs(query), self.headers) if callable(found) else found
         status, body, *size = found if isinstance(found, tuple) else (200, found)
         self.send_response(status)
-        self.send_header("Content-Length", str(size[0] if size else len(body)))
+        if isinstance(body, list):  # A streamed reply, whose length is not known in advance.
+            self.send_header("Transfer-Encoding", "chunked")
+            body = b"".join(b"%x\r\n%s\r\n" % (len(chunk), chunk) for chunk in [*body, b""])
+        else:
+            self.send_header("Content-Length", str(size[0] if size else len(body)))
         self.end_headers()
         self.wfile.write(body)
 
@@ -52,10 +57,9 @@ def server(tmp_path, monkeypatch):
         served.shutdown()
 
 
-def walk(times, seed=0):
-    closes = (100 * np.exp(np.random.default_rng(seed).normal(0, 4e-4, len(times)).cumsum())).round(
-        2
-    )
+def walk(times):
+    returns = np.random.default_rng(0).normal(0, 4e-4, len(times))
+    closes = (100 * np.exp(returns.cumsum())).round(2)
     opens = np.r_[100, closes[:-1]]
     prices = {"open": opens, "high": np.maximum(opens, closes), "low": np.minimum(opens, closes)}
     return pl.DataFrame({"time": times, **prices, "close": closes, "volume": 5 + closes % 1})
@@ -171,11 +175,7 @@ def test_alpaca_is_asked_through_its_library_page_by_page(server, monkeypatch, t
     def stock_bars(query, headers):
         if (headers["APCA-API-KEY-ID"], headers["APCA-API-SECRET-KEY"]) != ("id", "secret"):
             return 403, b'{"message":"forbidden."}'
-        assert (query["timeframe"], query["feed"], query["symbols"]) == (
-            ["1Min"],
-            ["sip"],
-            ["BRK.B"],
-        )
+        assert query["timeframe"] + query["feed"] + query["symbols"] == ["1Min", "sip", "BRK.B"]
         first, last = (query[end][0][:19] for end in ("start", "end"))
         rows = [row for row in records if first <= row["t"][:19] <= last]
         place = int(query.get("page_token", [0])[0])
@@ -240,3 +240,27 @@ def test_a_failed_download_names_its_cause_and_no_secret(server):
     with pytest.raises(SofttapeError, match="answered 404") as refused:
         softtape.read_bars(server.url.replace("//", "//me:private@") + "/missing.csv?key=private")
     assert "private" not in str(refused.value)
+
+
+@pytest.mark.parametrize(("folder", "symbol"), [("/MSFT/1min/2024", "MSFT"), ("", "127.0.0.1")])
+def test_urls_in_one_folder_are_one_stock(server, folder, symbol):
+    for day in ("2024-03-04", "2024-03-05"):
+        server.files[f"{folder}/{day}.csv"] = walk(new_york(day)).write_csv().encode()
+    bars = softtape.read_bars([server.url + path for path in server.files])
+    assert bars.frame["symbol"].unique().to_list() == [symbol]
+
+
+def test_the_size_limit_counts_the_bytes_of_a_streamed_reply(server, monkeypatch):
+    content = walk(new_york("2024-03-04")).write_csv().encode()
+    server.files["/MSFT.csv"] = content.splitlines(keepends=True)
+    monkeypatch.setattr(downloads, "MAX_FILE_BYTES", len(content) - 1)
+    with pytest.raises(SofttapeError, match="larger than the limit"):
+        downloads.download(f"{server.url}/MSFT.csv")
+    monkeypatch.setattr(downloads, "MAX_FILE_BYTES", len(content))
+    assert downloads.download(f"{server.url}/MSFT.csv").read_bytes() == content
+
+
+def test_a_cache_that_cannot_be_written_is_named(server, tmp_path):
+    (tmp_path / "cache").touch()
+    with pytest.raises(SofttapeError, match="set SOFTTAPE_CACHE"):
+        softtape.read_bars(f"{server.url}/MSFT.csv")
