@@ -9,6 +9,7 @@ from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import polars as pl
 
 from softtape.errors import require
 
@@ -70,6 +71,10 @@ class Sessions:
             slots = np.r_[opens:pauses, resumes:closes]
             sessions[slots], places[slots] = session, np.arange(len(slots))
         return origin, sessions, places
+
+
+def epoch_minutes(times: pl.Series) -> np.ndarray:
+    return times.dt.epoch("us").to_numpy() // MINUTE_US
 
 
 def calendar_name(calendar: str) -> str:

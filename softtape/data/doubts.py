@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from softtape.data.calendars import MINUTE_US, Sessions, first_guessed_date, sessions_around
+from softtape.data.calendars import Sessions, epoch_minutes, first_guessed_date, sessions_around
 from softtape.data.panel import CLOSE, Panel
 from softtape.errors import warn
 from softtape.notes import Note
@@ -71,7 +71,7 @@ class Inspection:
             if len(rows := flags.arg_true()):
                 found = frame[rows[:_EXAMPLES], ["symbol", "timestamp"]].rows()
                 self._note(flags.name, len(rows), [f"{s} {t:%Y-%m-%d %H:%M}" for s, t in found])
-        minutes = frame["timestamp"].dt.epoch("us").to_numpy() // MINUTE_US
+        minutes = epoch_minutes(frame["timestamp"])
         sessions = sessions_around(self._calendar, minutes.min(), minutes.max())
         session, place = sessions.session_of(minutes), sessions.place_of(minutes)
         if not (inside := session >= 0).all():

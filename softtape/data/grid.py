@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from softtape.data.bars import PRICES, Bars, StoredBars, slices
-from softtape.data.calendars import MINUTE_US, Sessions, sessions_around
+from softtape.data.calendars import Sessions, epoch_minutes, sessions_around
 from softtape.data.panel import CLOSE, OPEN, Panel
 from softtape.data.splits import sample_over_dates
 from softtape.errors import SofttapeError, require
@@ -87,9 +87,8 @@ def build_panel(bars: Bars | StoredBars, settings: GridSettings | None = None) -
 
 
 def sessions_of(bars: Bars | StoredBars) -> Sessions:
-    stamps = pl.col("timestamp")
-    first, last = _epoch_minutes(stamps.min()), _epoch_minutes(stamps.max())
-    ends = [rows.select(a=first, b=last).row(0) for rows in slices(bars, _SLICE, "timestamp")]
+    minutes = (epoch_minutes(rows["timestamp"]) for rows in slices(bars, _SLICE, "timestamp"))
+    ends = [(own.min(), own.max()) for own in minutes]
     require(ends, "There are no bars.")
     return sessions_around(bars.calendar, np.min(ends), np.max(ends))
 
@@ -166,10 +165,6 @@ def count_left_out(days: pl.DataFrame) -> dict[str, int]:
     return {reason: int((days["left_out"] == reason).sum()) for reason in reasons}
 
 
-def _epoch_minutes(stamps: pl.Expr) -> pl.Expr:
-    return stamps.dt.epoch("us") // MINUTE_US
-
-
 def _volumes(rows: pl.DataFrame) -> np.ndarray:
     return rows["volume"].cast(pl.Float64).fill_null(0).to_numpy()
 
@@ -179,7 +174,7 @@ def _slices(
 ) -> Iterator[tuple[pl.DataFrame, np.ndarray, pl.DataFrame]]:
     """Slices of the bars, with their epoch minutes and their runs of one symbol and session."""
     for rows in slices(bars, _SLICE, "symbol", "timestamp", *values):
-        minutes = rows.select(_epoch_minutes(pl.col("timestamp"))).to_series().to_numpy()
+        minutes = epoch_minutes(rows["timestamp"])
         session, symbols = sessions.session_of(minutes), rows["symbol"]
         changes = (session[1:] != session[:-1]) | (symbols[1:] != symbols[:-1]).to_numpy()
         starts = np.r_[0, np.flatnonzero(changes) + 1]
@@ -243,7 +238,7 @@ def with_dropped(panel: Panel, bars: Bars | StoredBars) -> Panel:
     kept = pl.DataFrame({"symbol": panel.symbols, "date": panel.dates})
     kept = kept.cast({"symbol": pl.Categorical})
     for rows in slices(bars, _SLICE):
-        minutes = rows["timestamp"].dt.epoch("us").to_numpy() // MINUTE_US
+        minutes = epoch_minutes(rows["timestamp"])
         dated = rows.with_columns(date=sessions.dates[sessions.session_of(minutes)])
         others = dated.join(kept, on=["symbol", "date"], how="anti", maintain_order="left")
         pieces.append(others.drop("date"))

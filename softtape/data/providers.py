@@ -19,9 +19,8 @@ from softtape.io.files import atomic
 
 _SPY_FILE = "SPY_1min_20231103_20251103.csv.gz"
 _SPY_SHA256 = "8f498b3206ccb0ce688de0b24e42e87f1c9bd5ce31267dbfaf8c8f6ef5ce81c1"
-_MONTHLY_FILE_LAG = timedelta(
-    days=10
-)  # Binance writes a month's file in the next one's first week.
+# Binance publishes a month's file in the next month's first week. Until then it has daily files.
+_MONTHLY_FILE_LAG = timedelta(days=10)
 _NEW_YORK = ZoneInfo("America/New_York")
 _ALPACA_KEYS = ("APCA_API_KEY_ID", "APCA_API_SECRET_KEY")
 _ALPACA_COLUMNS = {"o": "open", "h": "high", "l": "low", "c": "close", "v": "volume"}
@@ -90,18 +89,13 @@ def _alpaca(order: Order) -> list[Path]:
     client = StockHistoricalDataClient(key, secret, raw_data=True, url_override=order.server)
 
     def ask(symbol: str, first: date, last: date) -> list[dict[str, Any]]:
-        # A month that was adjusted for splits would go stale in the cache, so prices are as traded.
-        request: dict[str, Any] = {
-            "timeframe": TimeFrame.Minute,
-            "feed": "sip",
-            "adjustment": "raw",
-        }
+        # Prices are as traded: adjusted ones would go stale in the cache at the next split.
+        request: dict[str, Any] = {"symbol_or_symbols": symbol, "feed": "sip", "adjustment": "raw"}
         request["start"] = datetime.combine(first, time(9), _NEW_YORK)
         request["end"] = datetime.combine(last, time(16), _NEW_YORK)
+        bars_request = StockBarsRequest(timeframe=TimeFrame.Minute, **request)
         try:
-            reply: Any = client.get_stock_bars(
-                StockBarsRequest(symbol_or_symbols=symbol, **request)
-            )
+            reply: Any = client.get_stock_bars(bars_request)
         except APIError as error:
             answer = f"{error.status_code}: {str(error).strip()[:200]}"
             raise SofttapeError(f"Alpaca refused {symbol} from {first}, with {answer}") from None
@@ -144,9 +138,8 @@ def _by_month(order: Order, get: Callable[[str, list[date]], list[Path | None]])
         "spelling and the dates. What was downloaded is kept for the next try.",
     )
     for symbol, months in gaps.items():
-        which = (
-            months[0] if len(months) == 1 else f"{len(months)} months, {months[0]} to {months[-1]}"
-        )
+        several = f"{len(months)} months between {months[0]} and {months[-1]}"
+        which = several if len(months) > 1 else months[0]
         warn(f"The source lacks some or all of {symbol}'s dates in {which}.")
     return [file for own in files.values() for file in own]
 

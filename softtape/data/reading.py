@@ -36,7 +36,7 @@ from softtape.io.tables.reader import Frame, SourceTable, frame_table, open_tabl
 from softtape.io.tables.sources import PACKED, find_files
 from softtape.io.tables.times import zone_name
 
-__all__ = ["BarsReader", "BarsSource", "ReadOptions", "open_bars", "read_bars", "read_with_quality"]
+__all__ = ["BarsReader", "BarsSource", "ReadOptions", "open_bars", "read_bars"]
 
 _SMALL_BYTES = 10**7
 _MOST_WARNINGS = 10  # of those that reading gives, to keep as doubts
@@ -69,14 +69,6 @@ def open_bars(source: BarsSource, options: ReadOptions | None = None) -> Bars | 
     for doubt in bars.doubts:
         warn(doubt)
     return bars
-
-
-def read_with_quality(
-    source: BarsSource, options: ReadOptions | None = None
-) -> tuple[Bars, Quality]:
-    """Read bars as `read_bars` does, and return what was decided and counted beside them."""
-    reader = BarsReader(source, options or ReadOptions())
-    return reader.whole(), reader.quality
 
 
 class BarsReader:

@@ -108,9 +108,8 @@ def simulate(simulation: Simulation, *, seed: int) -> Bars:
     ]
     truth = asdict(simulation) | {"seed": seed}
     if simulation.market == "drift":
-        del truth[
-            "market"
-        ]  # Stored bars of the drift market name no market, and must compare equal.
+        # Older files of the drift market lack this key, and must compare equal to new ones.
+        del truth["market"]
     return Bars(frame=pl.concat(stocks), calendar=CALENDAR, simulation=truth)
 
 

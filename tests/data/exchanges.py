@@ -13,9 +13,8 @@ import exchange_calendars
 import numpy as np
 import polars as pl
 
-from softtape.data.reading import read_with_quality
 from softtape.errors import SofttapeError
-from tests.data.market import TIME
+from tests.data.market import TIME, read_with_quality
 
 SEASONS = {
     "winter": ("2024-01-08", "2024-02-02"),

@@ -6,6 +6,8 @@ import numpy as np
 import polars as pl
 from polars.testing import assert_frame_equal
 
+from softtape.data.reading import BarsReader, ReadOptions
+
 NEW_YORK, SHANGHAI = "America/New_York", "Asia/Shanghai"
 HOURS = {NEW_YORK: [("09:30", 390)], SHANGHAI: [("09:30", 120), ("13:00", 120)]}
 DST_WEEKEND = ("2024-03-08", "2024-03-11")
@@ -51,6 +53,11 @@ def clock(spelling="%Y-%m-%d %H:%M:%S", *, zone=None, end=False):
 
 def plain_csv(bars, **spelling):
     return bars.select(clock(**spelling), *VALUES).write_csv()
+
+
+def read_with_quality(source, options=None):
+    reader = BarsReader(source, options or ReadOptions())
+    return reader.whole(), reader.quality
 
 
 def assert_same(bars, expected):

@@ -8,7 +8,7 @@ import pytest
 
 import softtape
 from softtape.data.bars import Bars, checked
-from softtape.data.reading import ReadOptions, read_bars, read_with_quality
+from softtape.data.reading import ReadOptions, read_bars
 from softtape.errors import SofttapeError, SofttapeWarning
 from softtape.io import memory
 from softtape.io.tables import delimited
@@ -21,6 +21,7 @@ from tests.data.market import (
     clock,
     make_bars,
     plain_csv,
+    read_with_quality,
     with_extended_hours,
 )
 

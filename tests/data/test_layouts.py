@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 from softtape.data.grid import build_panel
-from softtape.data.reading import ReadOptions, read_bars, read_with_quality
+from softtape.data.reading import read_bars
 from softtape.data.vendors.symbols import symbol_of
 from tests.data.market import (
     SHANGHAI,
@@ -19,6 +19,7 @@ from tests.data.market import (
     clock,
     make_bars,
     plain_csv,
+    read_with_quality,
     with_extended_hours,
 )
 
@@ -120,7 +121,7 @@ def test_layouts_need_no_flag(tmp_path, name):
     path, content = tmp_path / name, LAYOUTS[name]
     path.parent.mkdir()
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    bars, quality = read_with_quality(path, ReadOptions())
+    bars, quality = read_with_quality(path)
     assert_same(bars, BARS)
     assert bars.calendar == "XNYS"
     assert quality.rows() == {
@@ -177,7 +178,7 @@ def test_chinese_days_of_241_rows(tmp_path, name, header, columns, encoding):
     auctions = make_bars("000001", zone=SHANGHAI, hours=[("09:29", 1)]).with_columns(volume=1e6)
     text = table(f"{header}\n", *columns, bars=pl.concat([bars, auctions]).sort("timestamp"))
     (tmp_path / f"{name}.gz").write_bytes(gzip.compress(text.encode(encoding)))
-    found, quality = read_with_quality(tmp_path, ReadOptions())
+    found, quality = read_with_quality(tmp_path)
     assert_same(found, bars)
     assert (found.calendar, quality.outside_hours) == ("XSHG", 2)
     assert ("read as gb18030" in str(quality.decisions())) == (encoding == "gbk")

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from softtape.data.bars import Bars, write_bars
-from softtape.data.reading import ReadOptions, read_bars, read_with_quality
+from softtape.data.reading import ReadOptions, read_bars
 from softtape.errors import SofttapeError, SofttapeWarning
 from softtape.io.tables import delimited
 from tests.data.market import (
@@ -23,6 +23,7 @@ from tests.data.market import (
     clock,
     make_bars,
     plain_csv,
+    read_with_quality,
     with_extended_hours,
 )
 

@@ -181,8 +181,9 @@ def test_folders_and_globs_give_each_table_once(tmp_path, monkeypatch):
     (tmp_path / "deep [1]").mkdir()
     for name in ("a.csv", "deep [1]/b.CSV", ".hidden.csv", "README.txt", "plot.png"):
         (tmp_path / name).write_text(TEXT)
-    found = find_files(tmp_path, f"{tmp_path}/*", tmp_path / "deep [1]")
-    assert [file.name for file in found] == ["a.csv", "b.CSV"]
+    for given in (tmp_path, f"{tmp_path}/*", f"{tmp_path}/**"):
+        assert [file.name for file in find_files(given)] == ["a.csv", "b.CSV"]
+    assert [file.name for file in find_files(tmp_path / "deep [1]")] == ["b.CSV"]
     with pytest.raises(SofttapeError, match="No file or folder matches"):
         find_files(tmp_path / "*.tsv")
     monkeypatch.setattr(sources, "MAX_FILE_BYTES", 10)

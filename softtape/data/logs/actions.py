@@ -153,11 +153,7 @@ def _signed(sizes: pl.Series, sides: pl.Series) -> pl.Series:
 
 
 def _with_quantities(
-    table: pl.DataFrame,
-    log: Log,
-    role: str,
-    states: pl.Series,
-    orders: pl.Series,
+    table: pl.DataFrame, log: Log, role: str, states: pl.Series, orders: pl.Series
 ) -> pl.DataFrame:
     """Read trades with their sizes, or positions whose number of shares stands beside them."""
     sizes, heading, name = log.numbers(role), log.headings[role], log.headings["action"]

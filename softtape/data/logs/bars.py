@@ -11,7 +11,7 @@ from itertools import chain
 import numpy as np
 import polars as pl
 
-from softtape.data.bars import Bars, stored_header
+from softtape.data.bars import stored_header
 from softtape.data.logs import files
 from softtape.data.logs.columns import plain
 from softtape.data.logs.dates import has_clock
@@ -64,13 +64,13 @@ def read_slow_bars(source: BarsSource, options: ReadOptions) -> SlowBars | None:
     frame = frame.sort("symbol", "written")
     if (spacing := _spacing(frame)) < _SHORTEST:  # The first table was only a thin stock's.
         return None
-    if lost := len(frame) - len(frame := frame.filter(pl.col("close") > 0)):
+    count, frame = len(frame), frame.filter(pl.col("close") > 0)
+    if lost := count - len(frame):
         warn(f"{lost:,} bars have no price above zero, and are left out.")
     key = pl.selectors.by_name("symbol", "written", "utc", require_all=False)
     again = frame.select(pl.all_horizontal(key == key.shift()).fill_null(False)).to_series()
-    for symbol, written in frame.filter(again, pl.col("close").diff() != 0)[
-        "symbol", "written"
-    ].rows():
+    conflicts = frame.filter(again, pl.col("close").diff() != 0)
+    for symbol, written in conflicts["symbol", "written"].rows():
         raise SofttapeError(f"The bars have two prices for {symbol!r} at {written}. Keep one.")
     warn_of_lookalikes(symbols := frame["symbol"].unique())
     is_nameless = len(symbols) == 1 and frame["nameless"][0]
@@ -82,7 +82,7 @@ def _tables(source: BarsSource, options: ReadOptions) -> Iterator[SourceTable]:
     for item in source if isinstance(source, list | tuple) else [source]:
         if isinstance(item, Frame):
             yield frame_table(item, "The bars")
-        elif isinstance(item, Bars) or not isinstance(item, str | os.PathLike):
+        elif not isinstance(item, str | os.PathLike):
             return
         else:
             for file in (found := find_files(item)):

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 import polars as pl
 
-from softtape.data.calendars import MINUTE_US, session_minutes, sessions_around
+from softtape.data.calendars import MINUTE_US, epoch_minutes, session_minutes, sessions_around
 from softtape.data.logs.columns import SUMMARY, Log
 from softtape.data.read_options import ReadOptions
 from softtape.data.vendors.symbols import warn_of_lookalikes
@@ -112,7 +112,7 @@ def one_clock(reading: ReadOptions, *columns: Times) -> Callable[[Times], pl.Ser
 
 def trading_dates(times: Times, reading: ReadOptions) -> pl.Series:
     """The calendar tells, if there is one. Otherwise a day ends in the longest daily pause."""
-    written, minutes = times.written.dt.date(), times.written.dt.epoch("us").to_numpy() // MINUTE_US
+    written, minutes = times.written.dt.date(), epoch_minutes(times.written)
     if reading.calendar:
         sessions = sessions_around(reading.calendar, minutes.min(), minutes.max())
         minutes = one_clock(reading, times)(times).to_numpy() // MINUTE_US

@@ -3,6 +3,7 @@
 import ast
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
@@ -22,6 +23,7 @@ TICKERS, CASH_ROWS = "a ticker's column", "the rows named cash"  # in place of h
 _KNOWN = {name for names in NAMES.values() for name in names}
 _TIMES = (*NAMES["date"], *NAMES["timestamp"], "index_level_0")
 _ACTIONS = ("action", "side", "holding", "quantity")
+_UNPARSABLE = (AttributeError, MemoryError, RecursionError, SyntaxError, TypeError, ValueError)
 
 
 class NoActions(SofttapeError):
@@ -103,11 +105,9 @@ def _refuse_unknown_sides(
     if "side" in (*places, *options.columns) or (sizes < 0).any() or not sizes.count():
         return
     for place, heading in enumerate(names):
-        words = (
-            {*cells[:1000, place].str.to_lowercase().drop_nulls()}
-            if cells.dtypes[place] == pl.String
-            else set()
-        )
+        if cells.dtypes[place] != pl.String:
+            continue
+        words = {*cells[:1000, place].str.to_lowercase().drop_nulls()}
         require(
             place in places.values() or "short" not in words or words - {"long", "flat", "short"},
             f"{name}: {heading} may give each position its side. Give --columns.side {heading}, or "
@@ -206,18 +206,9 @@ def _mappings(log: Log, role: str) -> list[dict[str, str] | None] | None:
 
     def parsed(text: str, row: int) -> dict[str, str] | None:
         for parse in (json.loads, ast.literal_eval):  # pandas writes a dict as Python spells it
-            try:
+            with suppress(*_UNPARSABLE):
                 found: Any = parse(text)
                 return found and {str(k).strip(): str(v) for k, v in found.items() if v is not None}
-            except (
-                AttributeError,
-                MemoryError,
-                RecursionError,
-                SyntaxError,
-                TypeError,
-                ValueError,
-            ):
-                continue
         raise SofttapeError(
             f"{log.where(row)}: {log.headings[role]} is {text[:60]!r}. Write it as the other rows "
             'are, such as {"AAPL": 10}.'

@@ -125,9 +125,8 @@ def _arm(label: str, table: pl.DataFrame, bars: Market, log: Log) -> LoggedArm:
     if rows["action"].drop_nulls().is_in([0.0, 1.0]).all():
         rows = rows.cast({"action": pl.Int8})
     if "dropped_bps" in rows and rows["dropped_bps"].count():
-        arm.dropped = rows.drop_nulls("dropped_bps").with_columns(return_bps="dropped_bps")[
-            _REQUIRED
-        ]
+        dropped = rows.drop_nulls("dropped_bps").with_columns(return_bps="dropped_bps")
+        arm.dropped = dropped[_REQUIRED]
     if not has_returns:
         log.tell(f"Fill: at {_FILLS[options.fill]}", "--fill")
         flag = f" (--fill {options.fill})" if options.fill else ""

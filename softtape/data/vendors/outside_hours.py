@@ -72,9 +72,8 @@ class OutsideHours:
         )
         places, minutes = places[apart], minutes[apart]
         between = (sessions.edges[:-1, -1] + sessions.edges[1:, 0]) / 2
-        a_minute = self._kept[1] / self._kept[0].clip(
-            1, sessions.lengths
-        )  # A day may be cut short.
+        # Divide by the bars that a session has, since its data may be cut short.
+        a_minute = self._kept[1] / self._kept[0].clip(1, sessions.lengths)
         usual = a_minute[np.searchsorted(between, minutes)]  # in the nearest session
         in_slot = np.median(self._busyness.reshape(-1, _SLOT)[places // _SLOT], axis=1)
         bars = self._bars[places]

@@ -18,12 +18,7 @@ from softtape.data.vendors.symbols import symbol_of
 from softtape.errors import SofttapeError, require, warn
 from softtape.io.tables.reader import LINE, SourceTable
 from softtape.io.tables.times import CST_MINUTES
-from softtape.io.tables.values import (
-    DecimalMark,
-    decimal_mark,
-    parse_numbers,
-    parse_times,
-)
+from softtape.io.tables.values import DecimalMark, decimal_mark, parse_numbers, parse_times
 
 FRAME = "The frame"  # how messages name a table that came from no file
 NO_TIME, NO_SYMBOL = "no time on a minute", "no symbol"
@@ -54,7 +49,7 @@ def read_part(
     table, quirk = _with_quirks(table, _sample(first))
     first = next(table.blocks)
     divisor = quirk.price_divisor if quirk else 1
-    if divisor > 1 and quirk:
+    if quirk and divisor > 1:
         quality.decide(f"Prices: divided by {divisor:,}, as {quirk.vendor} stores them")
     reader = None
     for block in chain([first], table.blocks):

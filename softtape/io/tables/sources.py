@@ -13,16 +13,13 @@ SUFFIXES = (*_TABLES, *PACKED, ".tar")
 _NOTES = ("readme", "license", "licence", "notes", "manifest")
 
 
-def find_files(*paths: str | os.PathLike[str]) -> list[Path]:
-    """List the files that the paths name, each once. Folders give their tables and archives."""
-    found: dict[Path, Path] = {}
-    for given in paths:
-        path = local_copy(str(given)) if is_url(given) else Path(given).expanduser()
-        matches = [path] if path.exists() else _matches(path)
-        require(matches, f"No file or folder matches {given}.")
-        files = [file for match in matches for file in _files_in(match)]
-        require(files, f"{given} holds no table: no file there ends in {', '.join(_TABLES)}.")
-        found |= {file.resolve(): file for file in files}
+def find_files(given: str | os.PathLike[str]) -> list[Path]:
+    """List the files that a path, glob or URL names, each once. A folder gives its tables."""
+    path = local_copy(str(given)) if is_url(given) else Path(given).expanduser()
+    matches = [path] if path.exists() else _matches(path)
+    require(matches, f"No file or folder matches {given}.")
+    found = {file.resolve(): file for match in matches for file in _files_in(match)}
+    require(found, f"{given} holds no table: no file there ends in {', '.join(_TABLES)}.")
     for file in found.values():
         require(file.is_file(), f"{file} is not an ordinary file. Save its content to one first.")
         require(
