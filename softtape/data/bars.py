@@ -110,8 +110,8 @@ def check_out(out: str | Path) -> Path:
     require(is_free, _TAKEN.format(path))
     require(
         path.exists() or path.suffix.lower() not in _OTHER_FORMATS,
-        f"Bars are stored as Parquet, and {path.name} says otherwise. Give --out a name that ends "
-        "in .parquet.",
+        f"Bars are stored as Parquet, but {path.name} suggests otherwise. Give --out a name that "
+        "ends in .parquet.",
     )
     return path
 
@@ -164,7 +164,7 @@ def open_stored(path: Path) -> Bars:
 
 
 class StoredBars:
-    """Stored bars that are left on disk. They have all of `Bars` that a panel is built from."""
+    """Stored bars that stay on disk, with the attributes of `Bars` that building a panel needs."""
 
     from_frame = False
 
@@ -209,7 +209,7 @@ def stored_doubts(path: Path) -> tuple[str, ...]:
 
 
 def checked(bars: Bars) -> Bars:
-    """The bars, with the doubts that their values raise. A simulated market raises none."""
+    """Return the bars with any signs of damage added to `doubts`. Simulated bars are skipped."""
     if bars.simulation is not None:
         return bars
     counts = bars.frame["symbol"].rle().struct["len"]

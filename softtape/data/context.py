@@ -90,9 +90,12 @@ def _read(table: SourceTable) -> Context:
     roles = {name.lower(): cells[:, at] for at, name in enumerate(names) if name.lower() in _ROLES}
     own = {name: at for at, name in enumerate(names) if name and name.lower() not in _ROLES}
     moment = next((role for role in _TIMES if role in roles), "")
-    require(moment and own, f"{table.name} needs a column named timestamp, and one to show.")
     require(
-        len(own) + len(roles) == sum(map(bool, names)), f"{table.name} has two columns of one name."
+        moment and own, f"{table.name} needs a column named timestamp, and one of text or numbers."
+    )
+    require(
+        len(own) + len(roles) == sum(map(bool, names)),
+        f"{table.name} has two columns with the same name.",
     )
     times = parse_times(roles[moment], roles.get("time") if moment == "date" else None)
     require(
@@ -114,7 +117,7 @@ def _read(table: SourceTable) -> Context:
         about.with_columns(name=pl.lit(name), text=_as_text(pl.lit(cells[:, at])))
         for name, at in own.items()
     ).drop_nulls("text")
-    require(len(rows), f"{table.name} holds nothing to show beside its timestamps.")
+    require(len(rows), f"{table.name} has no text beside its timestamps.")
     require(
         (rows["text"].str.len_chars() <= LONGEST_TEXT).all(),
         f"{table.name} has a text beyond the limit of {LONGEST_TEXT:,} characters. Shorten it.",

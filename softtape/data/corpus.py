@@ -147,7 +147,7 @@ def write_corpus(folder: Path, panels: Iterator[Panel]) -> None:
             index = {"date": panel.dates, "symbol": panel.symbols, "length": panel.lengths}
             indexes.append(pl.DataFrame(index).with_columns(calendar=pl.lit(panel.calendar)))
             kinds.update(panel.kinds)
-    require(indexes, "None of these bars has a usable stock-day. The --grid.* flags admit more.")
+    require(indexes, "None of these bars has a usable stock-day. Relax the --grid.* flags.")
     written = pl.concat(indexes).with_row_index("place").sort("date", "symbol", "place")
     once = written.unique(["date", "symbol", "calendar"], keep="first", maintain_order=True)
     if repeats := len(written) - len(once):

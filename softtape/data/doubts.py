@@ -131,7 +131,7 @@ class Inspection:
             if silent.max() > self._most_filled[0]:
                 self._most_filled = silent.max(), f"{symbol} on {dates[silent.argmax()]}"
 
-            # A market that hardly closes has no edges to tell a shift by.
+            # A shift shows at the open and close, so skip markets that trade nearly all day.
             if length < _DAY - 120 and end - start >= length:
                 shape = len(firsts), sessions.lengths.max()
                 roots, moved = np.full(shape, np.nan, np.float32), np.zeros(shape, bool)
@@ -188,7 +188,7 @@ def find_doubts(pieces: Iterable[pl.DataFrame], calendar: str) -> tuple[str, ...
 
 
 def renewed(earlier: Iterable[str], found: Iterable[str]) -> tuple[str, ...]:
-    """Join two lists of doubts. Where both have one of a kind, the newly found one stands."""
+    """Join two lists of doubts. A newly found doubt replaces an earlier one of the same kind."""
     found = list(found)
     kinds = {doubt.partition(": ")[0] for doubt in found}
     kept = [doubt for doubt in earlier if doubt.partition(": ")[0] not in kinds]
@@ -237,8 +237,8 @@ def _filled_doubt(silent: int, minutes: int, worst: str) -> str | None:
         return None
     return (
         f"{_FILLED}: {silent / minutes:.0%}, most often for {worst}. They may have been filled in "
-        "from later prices, so no verdict of skill is given on such days. Remove those minutes, "
-        "and the last trade stands."
+        "from later prices, so no verdict of skill is given on such days. Remove those minutes "
+        "from the file, and softtape fills them with the last traded price."
     )
 
 
@@ -263,7 +263,7 @@ def _quiet_starts(roots: np.ndarray, moves: np.ndarray) -> Iterator[tuple[int, i
     if days < 2 or bins < 3:
         return
     busy = np.nansum(roots[:, : bins * _STEP].reshape(days, bins, _STEP), axis=2)
-    usual = np.quantile(busy, 0.75, axis=0, method="higher")  # sound even if most days are shifted
+    usual = np.quantile(busy, 0.75, axis=0, method="higher")  # holds if most days are shifted
     if not usual.all():
         return
     level = busy / usual

@@ -21,7 +21,7 @@ from softtape.settings import Settings
 EARLY_CLOSE, SUSPENDED, TOO_GAPPY = "early close", "suspended", "too gappy"
 _SHORTEST_IDLE = 15  # minutes
 
-# Work goes in slices of this many minutes, so that only the panel, and any frame, is ever large.
+# Bars are processed this many at a time, which keeps temporary arrays small.
 _SLICE = 1 << 19
 
 

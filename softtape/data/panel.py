@@ -46,7 +46,7 @@ class Panel:
 
     @property
     def kinds(self) -> tuple[str, ...]:
-        """Bars that may be of either kind count as both, so no seen date is played unmarked."""
+        """Real, simulated, or both if unknown, so that no overlap with training dates is missed."""
         if self.simulation is not None:
             return ("simulated",)
         return ("real", "simulated") if self.may_be_simulated else ("real",)
@@ -87,6 +87,6 @@ class Panel:
 
 
 def relative_volumes(volumes: np.ndarray) -> np.ndarray:
-    """Volumes, (..., minute), over the day's first that is not zero. That hides their level."""
+    """Divide volumes, (..., minute), by the day's first nonzero volume, to hide their level."""
     first = np.take_along_axis(volumes, (volumes > 0).argmax(axis=-1)[..., None], axis=-1)
     return volumes / np.where(first > 0, first, 1)

@@ -38,7 +38,7 @@ class Order(NamedTuple):
 class Provider(NamedTuple):
     terms: str
     server: str
-    layout: dict[str, Any]  # as `ReadOptions`, so that nothing about it is guessed
+    layout: dict[str, Any]  # fields of `ReadOptions`, so that the reader need not guess them
     files: Callable[[Order], list[Path]]
 
     def options(self) -> ReadOptions:
@@ -69,7 +69,7 @@ def _binance_file(server: str, symbol: str, period: str, when: str) -> Path | No
     try:
         sha256 = re.match(rb"[0-9a-f]{64}\b", checksum.read_bytes())
         if sha256 is None:
-            raise SofttapeError(f"The checksum of {symbol} for {when} holds no SHA-256.")
+            raise SofttapeError(f"The server's checksum file for {symbol} in {when} is damaged.")
         return download(url, sha256[0].decode(), quiet=True)
     except SofttapeError:
         checksum.unlink()  # Binance sometimes replaces a file, together with its checksum.
@@ -101,7 +101,8 @@ def _alpaca(order: Order) -> list[Path]:
             raise SofttapeError(f"Alpaca refused {symbol} from {first}, with {answer}") from None
         except RequestException as error:
             raise SofttapeError(
-                f"Alpaca could not be reached ({type(error).__name__}). The same command resumes."
+                f"Alpaca could not be reached ({type(error).__name__}). Check your connection, and "
+                "run the same command again. Finished downloads are kept."
             ) from None
         return reply.get(symbol, [])
 

@@ -13,14 +13,14 @@ _COLUMN_WORDS = (*COLUMNS, "date", "time", "skip")
 
 
 class ReadOptions(Settings):
-    """What the reader otherwise decides from the data. A run records the bars read, not these."""
+    """How to read bars. The reader infers from the data whatever is left unset."""
 
     calendar: str | None = setting(None, fingerprinted=True)
     """The exchange's calendar, such as XNYS or XSHG."""
     timezone: str | None = setting(None, fingerprinted=True)
-    """The zone of times that carry none, such as America/New_York or UTC."""
+    """The time zone of timestamps that name none, such as America/New_York or UTC."""
     stamp: Literal["start", "end"] | None = setting(None, fingerprinted=True)
-    """Whether a bar's time is its start or its end."""
+    """Whether a bar's timestamp marks the start or the end of its minute."""
     symbol: str | None = setting(None, fingerprinted=True)
     """The symbol to give the bars, when the files hold one stock."""
     date_order: Literal["dmy", "mdy", "ymd"] | None = setting(None, fingerprinted=True)

@@ -61,7 +61,7 @@ def _read_with_remarks(reader: "BarsReader") -> Bars:
 
 
 def open_bars(source: BarsSource, options: ReadOptions | None = None) -> Bars | StoredBars:
-    """Bars to build a panel from. A stored file stays on disk, as its frame outweighs the panel."""
+    """Bars to build a panel from. A stored file stays on disk, which saves most of the memory."""
     reader = BarsReader(source, options or ReadOptions())
     if reader.stored_file is None:
         return _read_with_remarks(reader)
@@ -72,7 +72,7 @@ def open_bars(source: BarsSource, options: ReadOptions | None = None) -> Bars | 
 
 
 class BarsReader:
-    """Reads some bars once, whole or in pieces. Either way, their doubts are warned of.
+    """Reads some bars once, whole or in pieces, and warns of any signs that they are damaged.
 
     `quality` is complete once the last piece has been taken.
     """

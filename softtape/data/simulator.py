@@ -32,7 +32,7 @@ _MOST_DATES = 2500  # the calendar's holidays are known this far
 
 
 class Simulation(Settings):
-    """The size and the truth of a simulated market."""
+    """The size of a simulated market, and the process that moves its prices."""
 
     market: Literal["drift", "regimes"] = "drift"
     """drift adds a hidden drift to the noise. regimes is harder: it has momentum when it is calm,
@@ -56,7 +56,7 @@ class Simulation(Settings):
         require(self.dates <= _MOST_DATES, f"At most {_MOST_DATES} dates can be simulated.")
         require(
             self.market == "drift" or self.trend_weight * (1 - self.responses[1]) < 2,
-            "So strong a reversal would swing ever wider. Lower signal, or raise memory_minutes.",
+            "The regimes market would oscillate ever wider. Lower signal, or raise memory_minutes.",
         )
 
     @property

@@ -112,10 +112,10 @@ def between(panel: Panel, span: str) -> Panel:
 def sample_over_dates(
     panel: Panel, limit: int | None, *, seed: int, sampling: SymbolSampling = "rotating"
 ) -> Panel:
-    """At most `limit` stock-days, as evenly over the dates as can be: dates carry the precision.
+    """Sample at most `limit` stock-days evenly over the dates, since precision grows with dates.
 
     With `same_symbols`, every date takes its symbols in one seeded order, so the next in line
-    stands in for one that is missing. Preferring those that never are would select on the future.
+    stands in for one that is missing. Preferring symbols with no gaps would select on the future.
     """
     if limit is None or limit >= len(panel):
         return panel

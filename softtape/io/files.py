@@ -17,9 +17,9 @@ from softtape.progress import remark
 PARTIAL = ".partial-"
 
 _UNICODE = ["utf_8", "utf_16", "utf_32"]
-_UNMARKED = ["utf_16_le", "utf_16_be"]  # without a byte order mark; only zero bytes tell them
-# The commonest code pages of Windows. A table has few words, so each further one is often taken in
-# error: charset_normalizer then reads French as Czech, and Russian as Greek.
+_UNMARKED = ["utf_16_le", "utf_16_be"]  # no byte order mark, so known by their zero bytes
+# The commonest code pages of Windows. A table has too few words to tell more of them apart: given
+# a longer list, charset_normalizer often reads French as Czech, and Russian as Greek.
 _CODE_PAGES = ["cp1251", "cp1252", "cp932", "cp949", "cp950", "gb18030"]
 
 
@@ -44,7 +44,7 @@ def atomic(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def naming_a_full_disk(path: Path | None = None) -> Iterator[None]:
-    """polars, Arrow and Python each raise their own error for it, all with the system's words."""
+    """Report a full disk clearly. It is known by the error's text, as each library has its type."""
     try:
         yield
     except Exception as error:
@@ -53,12 +53,12 @@ def naming_a_full_disk(path: Path | None = None) -> Iterator[None]:
             raise
         raise SofttapeError(
             f"There is no room to write {path or 'a file'}: the disk or your quota is full. What "
-            "was saved before is whole. Free some space, and run the same command again."
+            "was saved before is intact. Free some space, and run the same command again."
         ) from error
 
 
 def require_writable(folder: Path) -> Path:
-    """Refuse an `out` that cannot be written, before any slow work, and without making it.
+    """Refuse an output folder that cannot be written, without creating it. Call before slow work.
 
     Returns the folder, or the nearest one above it that exists.
     """

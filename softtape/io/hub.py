@@ -1,7 +1,7 @@
 """What the Hugging Face cache holds, for when the Hub is out of reach.
 
 Left to themselves, the Hub's libraries wait and retry for each file in turn before they use the
-cache, which takes minutes. One short request here settles it for all of a repository's files.
+cache, which takes minutes. Here, one short request finds out whether the Hub can be reached.
 """
 
 import re
@@ -51,7 +51,7 @@ def _hub_answers(repository: str, revision: str | None) -> bool:
     answered = threading.Event()
 
     def ask() -> None:
-        with suppress(Exception):  # The Hub, its HTTP client and a proxy each have their own.
+        with suppress(Exception):  # The Hub, its client and a proxy raise unrelated types.
             model_info(repository, revision=revision, timeout=_ANSWER_SECONDS)
             answered.set()
 

@@ -23,7 +23,7 @@ _HELD: ContextVar[frozenset[Path]] = ContextVar("held_folders", default=frozense
 def holding(folder: Path | None, command: str) -> Iterator[None]:
     """Hold the folder against other runs. Rank zero holds it for all the processes of one run.
 
-    A block within the block shares the hold. A folder that was made only to be held is removed.
+    Nested calls share the lock. A folder that was created here is removed if it is left empty.
     """
     if folder is None or not is_rank_zero():
         yield
@@ -57,11 +57,11 @@ def _holder(folder: Path) -> str:
 
 
 def _release(lock: FileLock, folder: Path, new_folders: list[Path]) -> None:
-    # The files go while the lock is held. filelock starts again if it locks a deleted file.
+    # Delete the files before releasing. A run that locks a deleted file notices, and tries again.
     with suppress(OSError):
         (folder / HOLDER).unlink(missing_ok=True)
         (folder / LOCK).unlink()
     lock.release()
-    with suppress(OSError):  # It holds work.
+    with suppress(OSError):  # A folder that is not empty stays.
         for path in new_folders:
             path.rmdir()

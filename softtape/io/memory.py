@@ -26,13 +26,13 @@ def free_bytes() -> int:
     return free
 
 
-def require_memory(need_bytes: float, work: str, way_on: str) -> None:
-    """Refuse work that needs more than is free. The message is "`work` needs ... `way_on`"."""
+def require_memory(need_bytes: float, work: str, remedy: str) -> None:
+    """Refuse work that needs more than is free. The message is "`work` needs ... `remedy`"."""
     free = free_bytes()
     require(
         need_bytes <= free,
         f"{work} needs about {need_bytes / 1e9:.3g} GB of memory, and {free / 1e9:.3g} GB is free. "
-        + way_on,
+        + remedy,
     )
 
 
@@ -72,7 +72,7 @@ class Spool:
             self._file.flush()
         except OSError as error:
             raise SofttapeError(
-                f"Cannot set the rows aside in {self._folder or gettempdir()} ({error.strerror}). "
+                f"Cannot save temporary data in {self._folder or gettempdir()} ({error.strerror}). "
                 f"Make room there, or choose another {'--out' if self._folder else 'TMPDIR'}."
             ) from error
         return ticket

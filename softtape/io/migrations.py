@@ -34,7 +34,7 @@ def decisions_header(header: dict[str, Any]) -> dict[str, Any]:
             {"code": next(known, "caution" if text in cautions else "remark"), "text": text}
         )
     notes += [{"code": "damaged_bars", "text": text} for text in doubts]
-    if header.pop("filled_prices", False) and doubts:  # Its sentence was the last of the doubts.
+    if header.pop("filled_prices", False) and doubts:  # That doubt was always listed last.
         notes[-1]["code"] = "filled_prices"
     return header | {"notes": notes}
 
@@ -63,7 +63,7 @@ def weights(
     kind: str, arrays: dict[str, Any], header: dict[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return a network's arrays and header as today's version has them."""
-    if kind == "dealer_network":  # Version 1 had only the critic that is handed its successors' q.
+    if kind == "dealer_network":  # Version 1 names no critic, as it had only this one.
         return arrays, {"critic": "handed"} | header
     if kind not in ("encoder", "channel") or header["format_version"] > 2:
         return arrays, header
@@ -99,7 +99,7 @@ _ONE_RUN: dict[str, Any] = {
 
 
 def run_record(record: dict[str, Any]) -> dict[str, Any]:
-    """The record keeps its version, by which a run of an earlier release is known."""
+    """Fill in what an old record lacks. Its version stays, to mark the run as an older one."""
     if record["format_version"] > 1:
         return record
     inputs = _without_folders(record["inputs"])

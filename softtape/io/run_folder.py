@@ -1,7 +1,7 @@
 """An `out` folder belongs to one run. That run resumes there, and any other is refused.
 
-A run resumes with the settings of its record. One that an earlier release began is never gone on
-with, since its later steps would follow other code than its first.
+A run resumes with the settings of its record. A run that an earlier release began is never
+continued, since its later steps would be computed by other code than its first.
 """
 
 import platform
@@ -39,7 +39,7 @@ def holding_out(kind: type, keywords: Mapping[str, Any]) -> AbstractContextManag
 
 
 def settle(kind: type[S], keywords: Mapping[str, Any]) -> S:
-    """The settings for these keywords. If `out` holds a run, its record supplies the others."""
+    """The settings for these keywords. If `out` holds a run, its record supplies the rest."""
     given = parse_keywords(kind, keywords)
     for name, member in leaves(kind):
         require(name in given or default_of(member) is not MISSING, f"Give a value for {name}.")
@@ -52,7 +52,7 @@ def settle(kind: type[S], keywords: Mapping[str, Any]) -> S:
     if _is_of_an_earlier_release(record, fresh):
         is_finished = any((given["out"] / name).exists() for name in _FINAL_FILES)
         require(is_finished, _cannot_go_on(given["out"]))
-        # Its results can still be read, if the settings that it lacks are left as they come.
+        # A finished run can still be read, if the settings that its record lacks keep defaults.
         recorded = {k: v for k, v in identity(fresh).items() if k not in given} | recorded
     inherited = {
         name: record["settings"][name]
@@ -159,7 +159,7 @@ class RunFolder:
             write_document(self.path / RECORD, "run", record)
 
     def _amend(self, record: dict[str, Any]) -> None:
-        """Record what a resumed run has added or may change. The rest stays as on its first day."""
+        """Update the record with a resumed run's amendable settings, and its new inputs."""
         now, before = as_json(self._settings), record["settings"]
         amended = {
             name: now[name]

@@ -97,7 +97,7 @@ def find_weights(source: Any, name: str, revision: str | None = None) -> Path:
 
     try:
         return Path(hf_hub_download(on_hub[1], name, subfolder=on_hub[2], revision=revision))
-    except Exception as error:  # The Hub and its HTTP client each have their own.
+    except Exception as error:  # The Hub and its HTTP client raise unrelated types.
         cause = str(error).strip().partition("\n")[0]
         raise SofttapeError(
             f"There is no folder {source}, and the Hugging Face Hub gave no {name} by that name: "

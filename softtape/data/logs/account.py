@@ -1,4 +1,4 @@
-"""Turn positions into weights in one account, and hold that account against the log's own."""
+"""Turn positions into weights in one account, and reconcile that account with the log's own."""
 
 import datetime
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from softtape.errors import SofttapeError
 from softtape.notes import Note
 
 _action, _return = pl.col("action"), pl.col("return_bps").fill_null(0) / 1e4
-# What a statement may lack without a gap: its rounding, and the costs of each unit traded.
+# How far the log's own account value may differ from ours: by rounding, and by trading costs.
 _ROUNDING, _DEAREST_TRADE, _USUAL_TRADE = 0.002, 0.01, 0.002
 
 
@@ -39,13 +39,15 @@ def statements(table: pl.DataFrame) -> pl.DataFrame:
     elif apart < usual / 10 and len(table) > 3 * table["symbol"].n_unique():
         table = table.with_columns((both - before(both).fill_null(0)).cum_sum())
     elif table.select((is_worth.mean() > 0.9) | (differs.mean() > 0.5)).item():
-        table = table.with_columns(value=blank)  # It is each holding's own.
+        table = table.with_columns(
+            value=blank
+        )  # The column values single holdings, not the account.
     is_late = (pl.col("at") != pl.col("t")).any()
     return table.group_by("at").agg(both.drop_nulls().last(), is_late=is_late)
 
 
 def with_exits(rows: pl.DataFrame, log: Log) -> tuple[pl.DataFrame, list[Note]]:
-    """Settle what a stock fetches if it has no price to leave at."""
+    """Decide at what price a stock is sold if its prices end while it is held."""
     stale, returns, is_own = pl.col("stale"), pl.col("return_bps"), log.priced_by != "bars"
     ends = after(stale).fill_null(pl.col("date") < pl.max("date")) & ~stale & (_action != 0)
     rows = rows.with_columns(ends=ends & returns.is_null() if log.priced_by == "returns" else ends)
@@ -161,7 +163,7 @@ def _drifted(rows: pl.DataFrame, stocks: np.ndarray) -> pl.Series:
 
 
 def _reconciled(account: Account, moments: pl.DataFrame, rows: pl.DataFrame) -> Account:
-    """Add the log's own total return, and the date on which its account parts from ours."""
+    """Add the log's own total return, and the first date on which its account differs from ours."""
     value, growth, stocks = moments["stated", "growth", "stocks"].to_numpy().T
     known = np.flatnonzero(~np.isnan(value))
     if len(known) < 2 or value[known[0]] <= 0:

@@ -88,9 +88,9 @@ def positions(action: pl.Expr, order: pl.Expr) -> pl.Expr:
 
 
 def _directions(log: Log) -> tuple[pl.Series, pl.Series]:
-    """Read the action column as positions and as orders. Each row has one of them, or failed."""
+    """Read the action column as positions and as orders. A failed decision is null in both."""
     states, orders = log.numbers("action", _STATES), log.words("action", _ORDERS)
-    spell = "Write a number; long, flat or short; or buy, hold or sell. Leave a failure empty."
+    spell = "Write a number; long, flat or short; or buy, hold or sell. Leave failed answers empty."
     log.refuse_unread(states.fill_null(orders), "action", spell)
     log.refuse(states.abs() > 1e15, "action", "No position is that large.")
     if log.is_lists and orders.count():  # A symbol that a mapping of orders omits is on hold.
@@ -189,7 +189,7 @@ def _with_quantities(
 
 
 def _sized(table: pl.DataFrame, log: Log, role: str) -> pl.DataFrame:
-    """Say what positions measure. The flag tells, or else the column's name or its numbers."""
+    """Decide what positions measure: by --positions, or else by the column's name or numbers."""
     heading, action, moment = log.headings[role], pl.col("action"), ("arm", "t", "list")
     values = table["action"].drop_nulls()
     are_counts = (values == values.round()).all() and (values.abs() > 1).any()

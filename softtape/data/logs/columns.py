@@ -80,7 +80,7 @@ class Log:
     """Whether each row is an order or a trade, so that a stock without a row is still held."""
     row_word: str = "row"
     is_lists: bool = False
-    """Whether each of the file's own rows listed all holdings, as a mapping from symbols."""
+    """Whether each row of the file listed all holdings, as a mapping from symbols."""
     told: list[str] = field(default_factory=list)
     """Each choice that was made in reading it, with the flag that overrides it."""
 

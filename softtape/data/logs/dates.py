@@ -111,7 +111,7 @@ def one_clock(reading: ReadOptions, *columns: Times) -> Callable[[Times], pl.Ser
 
 
 def trading_dates(times: Times, reading: ReadOptions) -> pl.Series:
-    """The calendar tells, if there is one. Otherwise a day ends in the longest daily pause."""
+    """Return each time's trading date. Without a calendar, a day ends at its longest pause."""
     written, minutes = times.written.dt.date(), epoch_minutes(times.written)
     if reading.calendar:
         sessions = sessions_around(reading.calendar, minutes.min(), minutes.max())
@@ -152,11 +152,11 @@ def session_hours(dates: pl.Series, calendar: str) -> pl.DataFrame:
 
 
 def refuse_repeats(table: pl.DataFrame, log: Log) -> None:
-    """Holdings may be logged after each trade, and trades may share a time. Nothing else may."""
+    """Refuse two rows for one stock and instant, unless they are trades or lists of holdings."""
     key = pl.struct("arm", "symbol", "t")
     if log.is_lists or (log.is_trades and log.in_money):
         return
-    # Sorting hashes clears a sound log in a fraction of the memory that grouping would need.
+    # Sorting hashes rules out repeats in a fraction of the memory that grouping would need.
     if np.diff(np.sort(table.select(key.hash()).to_series().to_numpy())).all():
         return
     rows = table.drop_nulls("symbol").with_columns(first=pl.first("row").over(key))
@@ -175,7 +175,7 @@ def refuse_repeats(table: pl.DataFrame, log: Log) -> None:
 
 
 def numbered(rows: pl.DataFrame, log: Log) -> pl.DataFrame:
-    """Give each date's rows their steps. On a schedule those are times of day, which gaps keep."""
+    """Number each date's rows. On a fixed schedule, a time of day always gets the same step."""
     if log.has("step") and log.priced_by != "bars":
         return rows.with_columns(step="minute")
     within = ["symbol", "date"] if log.sizing == "exposure" else ["date"]

@@ -27,7 +27,7 @@ _UNPARSABLE = (AttributeError, MemoryError, RecursionError, SyntaxError, TypeErr
 
 
 class NoActions(SofttapeError):
-    """A table is no log. A folder of logs may hold such tables too."""
+    """The table is not a log. In a folder of logs, such a table is skipped with a warning."""
 
 
 def is_header(cells: Sequence[str], mapped: Sequence[str] = ()) -> bool:
@@ -39,7 +39,7 @@ def is_header(cells: Sequence[str], mapped: Sequence[str] = ()) -> bool:
 
 
 def ticker_columns(names: Sequence[str], cells: pl.DataFrame) -> tuple[int, dict[str, int]]:
-    """Return the place of the time, and if the table has a column for each ticker, of those."""
+    """Return the time's column number, and each ticker's if the table has a column per ticker."""
     time = next((at for at, name in enumerate(names) if plain(name) in _TIMES), 0)
     others = {name.strip(): at for at, name in enumerate(names) if at != time}
     words = {name for name in others if plain(name) in _KNOWN}

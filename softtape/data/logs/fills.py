@@ -17,7 +17,8 @@ _action, _at, _date, _start, _close = map(pl.col, ("action", "at", "date", "star
 def filled(table: pl.DataFrame, quotes: pl.DataFrame, log: Log) -> tuple[pl.DataFrame, pl.Series]:
     """Give each decision its fill, or leave it out if the prices have ended. Return the moments.
 
-    They end one bar after the last fill, or with the prices if a list of trades stays invested.
+    The moments end one bar after the last fill. If a log of trades leaves a position open, they
+    go on to the last price.
     """
     fill, stamp = log.options.fill, pl.col("stamp")
     has_open = pl.count("open") > 0 if "open" in quotes else pl.lit(False)
@@ -119,7 +120,7 @@ def is_listed(table: pl.DataFrame, log: Log) -> bool:
 
 
 def held(table: pl.DataFrame, rows: pl.DataFrame, log: Log, *, listed: bool) -> pl.DataFrame:
-    """Give each priced row its position, and mark those on which the log spoke as `logged`."""
+    """Give each priced row its position, and mark those that the log states as `logged`."""
     lists = _lists(table, rows, log) if listed else None
     table = table.filter("is_decision")
     rows = _with_stale(rows, table, lists, log)

@@ -53,28 +53,31 @@ class LogOptions(Settings):
     unit: Unit | None = None
     """The unit of the log's returns. Needed unless their column is named return_bps."""
     positions: Sizing | None = None
-    """What the numbers are: exposure, where 1 is fully long in that stock; weights in one account;
-    shares held; their values in money; or signed trades. By default the column's name tells."""
+    """What the log's positions measure: exposure, where 1 is fully long in that stock; weights in
+    one account; shares held; their values in money; or signed trades. By default this is inferred
+    from the column's name."""
     sell: Sell | None = None
     """What buy and sell mean. With flat or short, buy goes long and sell goes flat or short. With
     unit, each adds or removes one unit. Hold keeps the position."""
     absent: Literal["flat", "held"] | None = setting(None, fingerprinted=True)
-    """Whether a stock that has no row is flat, as in a list of what is held, or is still held."""
+    """What it means when a stock has no row at a decision: flat if the log lists all holdings each
+    time, or held if the log records only changes."""
     fill: Fill | None = None
     """The price at which a decision trades: the close or open of its own bar, or of the next. By
     default it is the first price at or after its instant, or the close if it has only a date."""
     jumps: Literal["splits", "real"] | None = setting(None, fingerprinted=True)
-    """What to make of a price jump that looks like a split, where no column explains it."""
+    """Whether a price jump that looks like a split, with no column to explain it, is a split or a
+    real move."""
     dividends: Literal["add", "included"] | None = setting(None, fingerprinted=True)
-    """Whether to add a column of dividends to the closes, or they include them already."""
+    """Whether the column of dividends must be added to the closes, or is already included."""
     exit: Literal["last_price", "zero"] | None = setting(None, fingerprinted=True)
-    """What a stock fetches if its prices end while it is held."""
+    """The price at which a held stock is sold if its prices end, as at a delisting."""
     episodes: Episodes | None = None
-    """With day, each stock-day stands alone. With run, a symbol's position carries overnight. By
-    default a log gets run if it has one decision a day, or its positions or returns carry over."""
+    """With day, each stock-day stands alone. With run, a symbol's position carries overnight.
+    The default is run if the log has one decision a day, or its positions or returns carry over."""
     interval: int | None = None
-    """With minute --bars, the most minutes that a decision holds. Otherwise it holds until the
-    next decision, or the close."""
+    """With minute --bars, the most minutes for which a position is held. By default it is held
+    until the next decision, or the close."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -89,7 +89,7 @@ def own_quotes(table: pl.DataFrame, log: Log) -> SlowBars | pl.DataFrame:
 
 
 def missing_returns(table: pl.DataFrame, log: Log) -> list[Note]:
-    """Find whether the quotes are there only when the agent chose. `action` is its position."""
+    """Return a note if the agent's `action` or timing decided which rows have a quote."""
     lacks, at, date = map(pl.col, ("lacks", "at", "fill_date"))
     changes = _action != before(_action)
     if _goes_with(table, lacks, _action == 0):

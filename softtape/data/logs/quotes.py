@@ -112,7 +112,7 @@ def _from_bars(
 
 
 def _on_a_usual_day(times: Times, log: Log) -> pl.Series:
-    """Take times as the exchange's own, unless its unknown close could lie on either side."""
+    """Assume the exchange's clock and a close at 16:00. Refuse times too near that close."""
     zone, local = zone_name(log.reading.timezone or ""), times.written
     if zone and times.utc is not None:
         local = times.utc.dt.replace_time_zone("UTC").dt.convert_time_zone(zone)
@@ -129,7 +129,7 @@ def _on_a_usual_day(times: Times, log: Log) -> pl.Series:
 
 
 def _hourly(quotes: pl.DataFrame, log: Log) -> pl.DataFrame:
-    """Give bars their start and end. As with minute bars, a day's first stamp tells which it is."""
+    """Give bars their start and end. As with minute bars, infer which of them a stamp marks."""
     stamp, opens, closes, date = map(pl.col, ("stamp", "opens", "closes", "date"))
     clock = pl.col("written").dt.epoch("us") - midnight()
     length = quotes.select(

@@ -50,7 +50,7 @@ class LoggedArm:
 
 
 def read_log(log: Log, bars: Market) -> list[LoggedArm]:
-    """Return the log's arms, and let go of its cells. With `bars`, those price the decisions."""
+    """Return the log's arms, priced by any `bars`. This clears `log.cells`, to free memory."""
     options = log.options
     named = (f"{role} {name!r}" for role, name in log.headings.items())
     log.tell(f"Columns: {', '.join(named)}", "--columns")
@@ -111,7 +111,7 @@ def _arm(label: str, table: pl.DataFrame, bars: Market, log: Log) -> LoggedArm:
     log.tell(f"Episodes: {episodes}", "--episodes")
     arm = LoggedArm(label=label, decisions=table, episodes=episodes)
     del table  # A large log has no room for a second copy.
-    if has_returns and episodes == "day" and not carries:  # Each row is whole as it stands.
+    if has_returns and episodes == "day" and not carries:  # Each row has its own return.
         arm.notes = own_prices.missing_returns(arm.decisions, log)
         arm.decisions = arm.decisions.rename({"ahead": "return_bps", "t": "at"})
     else:
@@ -163,7 +163,7 @@ def _settle(arm: LoggedArm, bars: Market, log: Log) -> None:
     if is_own:
         arm.notes = own_prices.unpriced_while_flat(rows) or arm.notes
     if log.sizing == "exposure" and restates:
-        # Such a log speaks of a stock only from its first row to its last, but an order stands.
+        # Score a stock only from its first row to its last. An order stays in force after that.
         begun, goes_on = (pl.col("logged").cum_max(reverse=r).over("symbol") for r in (False, True))
         rows = rows.with_columns(action=pl.when(begun & (goes_on | log.is_trades)).then(_action))
     if is_run:

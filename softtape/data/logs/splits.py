@@ -32,14 +32,15 @@ def adjusted(quotes: pl.DataFrame, log: Log) -> pl.DataFrame:
     quotes = quotes.with_columns(scale.fill_null(1.0))
     quotes = quotes.with_columns(step=scale / before(scale), fall=before(_close * scale))
     quotes = quotes.with_columns(_fall / (_close * scale))
-    # The adjusted close shows a split as a large step. A named one is due if prices still fall.
+    # A split shows as a large step in the adjustment. One that a column names is `due`, which means
+    # not yet allowed for, if the prices still fall by its ratio.
     ratio = _named.replace(1, None).fill_null(nearest_split(quotes["step"], 0.03)).fill_null(step)
     is_split = step.log().abs() > (_named.log().abs() / 2).replace(0, 0.15)
     quotes = quotes.with_columns(
         step=pl.when(is_split).then(ratio).otherwise(1.0),
         due=pl.when(_shows(_fall, _named)).then(_named).otherwise(1.0),
     )
-    # A vendor that adjusts for splits, or names them, vouches for every other jump.
+    # If the vendor adjusts for splits or lists them, any other jump is taken to be real.
     is_alone = before(_named) * _named * after(_named) == 1
     is_vouched = pl.col("is_vouched") | (is_alone & ("split" in has))
     days = (pl.col("date") - before(pl.col("date"))).dt.total_days()
@@ -66,7 +67,7 @@ def adjusted(quotes: pl.DataFrame, log: Log) -> pl.DataFrame:
 
 
 def nearest_split(ratios: pl.Series, within: float) -> pl.Series:
-    """Return the usual ratio of a split or a reverse split that lies so near, or else null."""
+    """Round each ratio to that of a usual split or reverse split, or to null if none is near."""
     rows = (ratios.log().abs() > 0.3).arg_true()
     logs = ratios.gather(rows).log().to_numpy()
     near = _USUAL[np.abs(np.abs(logs)[:, None] - np.log(_USUAL)).argmin(axis=1)] ** np.sign(logs)

@@ -14,7 +14,7 @@ from softtape.data.vendors.parts import Part, Quality, ToUtc, by_layout
 from softtape.errors import SofttapeError, require, warn
 from softtape.io.tables.times import DATE_ORDERS, DateOrder, to_utc
 
-# Markets whose hours tell them apart. Europe's share theirs, so only a named zone tells those.
+# Exchanges that their hours identify. European ones share their hours, so they need a named zone.
 _BY_HOURS = ("XNYS", "XSHG", "XHKG", "XTKS", "XBOM", "XASX", "XMOS")
 _BY_ZONE = {
     "America/New_York": "XNYS",

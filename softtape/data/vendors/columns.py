@@ -1,6 +1,6 @@
 """Decide which columns of a table hold the time, the symbol, the prices and the volume.
 
-Names tell where there is a header, and values where there is none. A name must match whole, so
+The header's names decide, or the values if there is no header. A name must match whole, so
 "PM High" is never a price.
 """
 
@@ -60,7 +60,7 @@ class BarColumns:
 def find_columns(
     table: SourceTable, sample: pl.DataFrame, mark: DecimalMark, options: ReadOptions
 ) -> BarColumns:
-    """Find the columns from the header and `sample`, the first rows without their numbers."""
+    """Find the columns from the header and `sample`, the first rows without line numbers."""
     names, guessed = options.column_words or table.names, None
     if names is None:
         names = _guess_names(sample, mark)

@@ -1,4 +1,4 @@
-"""Rows that wait until their calendar, zone and stamp are decided, and the account of them all."""
+"""Rows that wait until their calendar, zone and stamp are decided, and a report on all rows."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping

@@ -1,4 +1,4 @@
-"""Find a stock's symbol in the name of its sheet, file or folder, and doubt its spelling."""
+"""Find a stock's symbol in the name of its sheet, file or folder, and warn of lookalikes."""
 
 import re
 import unicodedata
@@ -31,7 +31,7 @@ def symbol_of(name: str) -> str:
 
 
 def warn_of_lookalikes(symbols: Iterable[str]) -> None:
-    """Warn of one stock under two spellings. TpC and TPC are two stocks, so mixed case is none."""
+    """Warn of one stock under two spellings. Mixed case passes: TpC and TPC are two stocks."""
     seen: dict[str, str] = {}
     for symbol in sorted(symbols):
         plain = unicodedata.normalize("NFKC", symbol).rstrip(".")

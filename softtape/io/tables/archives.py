@@ -64,7 +64,7 @@ class _Allowance:
         require(
             size <= min(MAX_UNPACKED_BYTES, _UNCHECKED_BYTES + MAX_PACKING_RATIO * self._furthest),
             f"{self._file} unpacks beyond the limit of {MAX_UNPACKED_BYTES / 1e9:g} GB, or of "
-            f"{MAX_PACKING_RATIO} times its own size. If it is sound, unpack it yourself or save "
+            f"{MAX_PACKING_RATIO} times its own size. If you trust it, unpack it yourself or save "
             "it as CSV.",
         )
 
@@ -98,7 +98,7 @@ def _naming_damage(name: str) -> Iterator[None]:
 
 def _unpack(source: Source, allowance: _Allowance, depth: int) -> Iterator[Source]:
     name, stream, head = source.name, source.stream, source.stream.peek()[:512]
-    require(depth <= MAX_NESTING, f"{name} lies too many archives deep. Unpack it yourself.")
+    require(depth <= MAX_NESTING, f"{name} is nested in too many archives. Unpack it yourself.")
 
     def member(name: str, inner: Any, alone: bool) -> Iterator[Source]:
         stream = io.BufferedReader(_Unpacking(name, inner, allowance, depth), HEAD_BYTES)

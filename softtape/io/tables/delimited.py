@@ -150,7 +150,7 @@ def _filled_rows(block: pl.DataFrame, separator: str, name: str) -> pl.DataFrame
         if len(spilt := block.filter(pl.col(_OVERFLOW).str.strip_chars() != "", numeric)):
             raise SofttapeError(
                 f"{name}, line {spilt[LINE][0]:,} has more cells than the table's {len(columns)} "
-                f"columns. Put cells that hold {separator!r} in quotes, or mend the header."
+                f"columns. Put cells that hold {separator!r} in quotes, or correct the header."
             )
     if all(block[column].has_nulls() for column in columns[1:]):
         block = block.filter(pl.any_horizontal(pl.col(columns).str.strip_chars() != ""))

@@ -38,7 +38,7 @@ def open_tables(
     `is_header` tells the header's cells from a title's. Sheets and JSON files often hold notes,
     so one that has no such header is left out, with a warning, unless it came `alone`.
 
-    Without `encoding`, each text's is told from its first bytes. Where that is a guess,
+    Without `encoding`, each text's encoding is detected from its first bytes. Where it is a guess,
     `on_guess` is given the text's name and a clause that says how it was read.
     """
 
@@ -84,7 +84,7 @@ def open_tables(
 
 
 def _whole_letters(head: bytes) -> bytes:
-    """Cut a long file's first bytes after a byte below "0", which never lies inside a letter."""
+    """Cut a long file's head between two characters: after a byte below "0", such as a comma."""
     ends = (end for end in range(len(head), 0, -4) if head[end - 1] < ord("0"))
     return head[: next(ends, None)] if len(head) == HEAD_BYTES else head
 

@@ -1,4 +1,4 @@
-"""Open JSON or JSON lines. Polars refuses the NaN that Python writes, so pandas lays them out."""
+"""Open JSON or JSON lines. This uses pandas, as polars refuses the NaN that Python writes."""
 
 import json
 import re
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 MAX_JSON_BYTES = 10**9
 _START = re.compile(r'\ufeff?\s*(\[?\s*\{\s*["}]|\[\s*[][])')
 _RECORD_A_LINE = re.compile(r"\s*\{.*\}[ \t]*\n\s*\{")
-_WAY_ON = "Split it, or save it as CSV or Parquet."
+_REMEDY = "Split it, or save it as CSV or Parquet."
 
 
 def is_json(start: str, name: str) -> bool:
@@ -30,8 +30,8 @@ def is_json(start: str, name: str) -> bool:
 def json_table(stream: IO[str], name: str, is_header: HeaderTest) -> SourceTable:
     text = stream.read(MAX_JSON_BYTES + 1).replace("\ufeff", "")
     limit = f"the limit of {MAX_JSON_BYTES / 1e9:g} GB of JSON"
-    require(len(text) <= MAX_JSON_BYTES, f"{name} is larger than {limit}. {_WAY_ON}")
-    require_memory(12 * len(text), f"Reading {name}", _WAY_ON)
+    require(len(text) <= MAX_JSON_BYTES, f"{name} is larger than {limit}. {_REMEDY}")
+    require_memory(12 * len(text), f"Reading {name}", _REMEDY)
     by_line = bool(_RECORD_A_LINE.match(text)) or (name.endswith(".jsonl") and text[0] == "{")
     texts = enumerate(text.split("\n") if by_line else [text], 1)
     parsed = {line: _parse(row, name, line) for line, row in texts if row.strip()}
@@ -64,7 +64,7 @@ def _frame_of(document: Any, name: str, is_header: HeaderTest) -> "pd.DataFrame"
 
     if isinstance(document, list):
         keys = set(chain.from_iterable(row for row in document if isinstance(row, dict)))
-        require_memory(24 * len(keys) * len(document), f"Reading {name}", _WAY_ON)
+        require_memory(24 * len(keys) * len(document), f"Reading {name}", _REMEDY)
         return pd.DataFrame(document, dtype=object)
     if {"columns", "data"} <= document.keys():
         labels = [str(tuple(key) if isinstance(key, list) else key) for key in document["columns"]]

@@ -41,7 +41,7 @@ def sheets_as_csv(stream: IO[bytes], name: str) -> dict[str, str]:
         raise
     except Exception as error:  # openpyxl has no error type of its own
         raise SofttapeError(
-            f"{name} is an Office document, but not a sound .xlsx workbook ({error}). "
+            f"{name} is an Office document, but not a valid .xlsx workbook ({error}). "
             "Save its table as .xlsx or CSV."
         ) from error
     return texts
@@ -52,6 +52,6 @@ def _text(value: Any, number_format: str) -> str:
         value = (value + timedelta(seconds=0.5)).replace(microsecond=0)
     if type(value) is int and re.fullmatch("00+", number_format):
         return str(value).zfill(len(number_format))
-    if isinstance(value, bool):  # as it is shown, for TRUE is a ticker too
+    if isinstance(value, bool):  # Keep the capitals, since TRUE is also a ticker.
         return str(value).upper()
     return "" if value is None else str(value).replace("\n", " ")

@@ -107,7 +107,7 @@ def _moments(column: pl.Series, date_order: DateOrder | None) -> Times:
     if times.utc is None or not 0 < times.utc.count() < column.count():
         return times
     # Epochs and times with an offset both name instants, so one may follow the other.
-    with suppress(SofttapeError):  # The other cells are no times.
+    with suppress(SofttapeError):  # The other cells are not times.
         rest = _moments(column.set(times.utc.is_not_null(), None), date_order)
         if rest.utc is not None and not rest.ambiguous:
             written, utc = times.written.fill_null(rest.written), times.utc.fill_null(rest.utc)

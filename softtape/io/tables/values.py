@@ -1,4 +1,4 @@
-"""Turn columns of cells into numbers, or with `times` into times, however they are spelt."""
+"""Parse columns of cells as numbers, however they are spelt. Re-exports the parser of times."""
 
 from collections.abc import Iterable
 from typing import Literal
