@@ -24,10 +24,8 @@ def trainer(model: FrozenModel, *, in_reply: bool) -> Callable[[Any], torch.Tens
         days.prices[:, :100], days.volumes[:, :100], interval=10, day_minutes=240
     )
     prompts = builder.build(seen, builder.pictures(seen))
-    states, returns = (
-        channel.encoder.embed(seen.prices),
-        torch.tensor(days.returns_bps(10)[:, 9]).float(),
-    )
+    states = channel.encoder.embed(seen.prices)
+    returns = torch.tensor(days.returns_bps(10)[:, 9]).float()
 
     def gradient(asked: Any) -> torch.Tensor:
         loss = weighted_signs(asked.logits(prompts, channel.adapter(states).embeddings), returns)

@@ -19,7 +19,6 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
-from lightning.fabric.utilities import move_data_to_device
 
 from benchmarks import models
 from softtape import EncoderDataModule, EncoderModule
@@ -76,10 +75,7 @@ def pretraining(settings: Any, runtime: Runtime) -> Row:
 
     def baseline() -> None:
         data = EncoderDataModule(split, pretrain=sizes)
-        recipe, batch = (
-            EncoderModule(data).recipe,
-            move_data_to_device(data.batch(0), runtime.device),
-        )
+        recipe, batch = EncoderModule(data).recipe, data.batch(0).to(runtime.device)
         optimizer = torch.optim.AdamW(recipe.to(runtime.device).parameters())
         for _ in range(sizes.steps):
             with torch.autocast(
@@ -98,10 +94,8 @@ def model_rows(model: FrozenModel, settings: Any) -> Iterator[Row]:
     interval, plain = settings.interval or 10, models.PlainModel(model, model.network)
     # The baseline keeps activations for whole prompts, so it has room for no more than these.
     days, size = models.stock_days(settings.micro_batch or 64), settings.finetune.micro_batch or 32
-    builder, seen = (
-        models.prompt_builder("none", interval),
-        busy_observation(days, interval, size, share=0.5),
-    )
+    builder = models.prompt_builder("none", interval)
+    seen = busy_observation(days, interval, size, share=0.5)
     prompts = builder.build(seen, builder.pictures(seen))
 
     def slopes(asked: Any) -> np.ndarray:

@@ -3,8 +3,6 @@
 On one thread the two are about level. Our lead comes from further cores, which pandas leaves idle.
 """
 
-import contextlib
-import io
 import tempfile
 from collections.abc import Iterator
 from datetime import date
@@ -73,8 +71,7 @@ def with_pandas(source: Path, out: Path) -> Path:
 
 def with_softtape(source: Path, out: Path) -> Path:
     out.unlink(missing_ok=True)
-    with contextlib.redirect_stdout(io.StringIO()):
-        ingest(paths=[str(source)], out=out, calendar="XNYS")
+    ingest(paths=[str(source)], out=out, calendar="XNYS")
     return out
 
 

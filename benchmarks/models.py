@@ -53,10 +53,8 @@ class PlainModel:
         else:
             embeddings = self.network.get_input_embeddings()(ids)
             if tokens is not None:
-                before, after = (
-                    embeddings[:, : rows[0].slot.start],
-                    embeddings[:, rows[0].slot.stop :],
-                )
+                slot = rows[0].slot
+                before, after = embeddings[:, : slot.start], embeddings[:, slot.stop :]
                 embeddings = torch.cat([before, tokens.to(embeddings), after], 1)
             inputs = {"inputs_embeds": embeddings}
             self.network.base_model.rope_deltas = None  # Qwen's, from the last picture that it saw

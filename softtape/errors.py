@@ -69,9 +69,8 @@ def memory_advice(flag: str) -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and not re.search(
-            "out of memory|allocate memory", str(error)
-        ):
+        names_memory = re.search("out of memory|allocate memory", str(error))
+        if isinstance(error, RuntimeError) and not names_memory:
             raise
         raise SofttapeError(
             f"Out of memory. Lower {flag}, and run the same command: it resumes from what is saved."

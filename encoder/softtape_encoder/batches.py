@@ -16,6 +16,7 @@ from torch import nn
 from softtape.data.splits import SplitSettings
 from softtape.flags import settings_from
 from softtape.io.memory import free_bytes
+from softtape.llm.local.memory import room
 from softtape.runtime import to_device
 from softtape.trainer import StepData, as_split, own_share
 from softtape_encoder.features import FEATURES, Minutes, compute_features
@@ -23,7 +24,7 @@ from softtape_encoder.recipes import DayBatch
 from softtape_encoder.settings import Pretrain
 from softtape_encoder.targets import Moments, RidgeProbes
 
-HELD_SHARE = 0.25  # of the device's free memory. The rest is left for the activations.
+HELD_SHARE = 0.25  # of a GPU's room, or the host's free memory. Activations need the rest.
 
 _TRAIN, _VALIDATION = range(2)
 _VALIDATION_BATCHES = 4
@@ -68,8 +69,8 @@ class EncoderDataModule(StepData):
         if device.type == "cpu" and self.settings.steps * self.settings.days_per_step <= len(train):
             return
         shape = (*train.volumes.shape, len(self.features) + 1)
-        free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else free_bytes()
-        if 4 * np.prod(shape) > HELD_SHARE * free:
+        on_gpu = room(device)
+        if 4 * np.prod(shape) > HELD_SHARE * (free_bytes() if on_gpu is None else on_gpu):
             return
         self._held = torch.empty(shape, dtype=torch.float32, device=device)
         for first in range(0, len(train), _DAYS_AT_ONCE):

@@ -103,9 +103,8 @@ class Days(Recipe):
 
     def loss(self, batch: DayBatch, rng: np.random.Generator) -> tuple[Terms, torch.Tensor]:
         count, gap = len(batch.lengths), self.future_minutes
-        anchors = rng.integers(1, gap + 1, (count, 1)) + np.arange(
-            0, batch.lengths.max() - gap, gap
-        )
+        first_anchors = rng.integers(1, gap + 1, (count, 1))
+        anchors = first_anchors + np.arange(0, batch.lengths.max() - gap, gap)
         usable = anchors + gap <= batch.lengths[:, None]  # The future must lie within the day.
         kept = to_device(torch.from_numpy(np.flatnonzero(usable)), batch.features.device)
         own_anchors = batch.mine(np.where(usable, anchors, 1))

@@ -217,13 +217,10 @@ class ModelPolicy:
             records["note"] = _texts(note or None for note in notes)
 
         prompts = self.prompts.build(seen, pictures, new_notes=notes, told=told)
+        decided = self.model.decide(prompts, tokens=tokens, sampling=self._sampling(seen))
         answers = [
             Answer(failure=f"no note: {note.failure}") if note.failure else answer
-            for note, answer in zip(
-                written,
-                self.model.decide(prompts, tokens=tokens, sampling=self._sampling(seen)),
-                strict=True,
-            )
+            for note, answer in zip(written, decided, strict=True)
         ]
         return self._choices(seen, shown, prompts, answers, records)
 
@@ -297,7 +294,8 @@ class ModelPolicy:
             for seen, states in cases:
                 pictures, tokens, _, told = self.show(seen, states)
                 asked = self.prompts.ask(in_one_word(question), seen, pictures, told)
-                prompts += (asked := [replace(prompt, answers=answers) for prompt in asked])
+                asked = [replace(prompt, answers=answers) for prompt in asked]
+                prompts += asked
                 logits += [answer.logit for answer in self.model.decide(asked, tokens=tokens)]
             return prompts, np.array(logits, dtype=float)
 

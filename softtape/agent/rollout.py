@@ -86,7 +86,8 @@ def play_batch(
         actions[:, step] = choices.actions
         records.append(pl.DataFrame(dict(choices.records), nan_to_null=True))
         for earlier, note in zip(notes, choices.records.get("note", ()), strict=False):
-            earlier += [note] if note else []
+            if note:
+                earlier.append(note)
     return _table(days, interval, actions).hstack(pl.concat(records).get_columns())
 
 

@@ -235,9 +235,8 @@ class Playing:
             return asked or max(_USUAL_BATCH, server.concurrency)
         from softtape.llm.local import memory
 
-        if asked or not (
-            room := memory.room(runtime.device, spread=bool(self.hardware.device_map))
-        ):
+        room = None if asked else memory.room(runtime.device, spread=bool(self.hardware.device_map))
+        if not room:
             return asked or _USUAL_BATCH
         notes = self.condition.note_tokens
         seen = busy_observation(self.days, builder.interval, 2, share=1, note_tokens=notes)

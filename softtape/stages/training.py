@@ -211,10 +211,8 @@ class Finetuning(_Training):
 
     def trial(self, folder: Path, runtime: Runtime, sharing: int, *needed: Any) -> Trial:
         settings, watch = self.settings, _Stopwatch()
-        size, examples = (
-            settings.batch_size // sharing,
-            min(settings.probe_examples, _TRIAL_EXAMPLES),
-        )
+        size = settings.batch_size // sharing
+        examples = min(settings.probe_examples, _TRIAL_EXAMPLES)
         short = _shortened(
             settings, batch_size=size, validation_examples=size, probe_examples=examples
         )

@@ -67,13 +67,11 @@ class SwapSettings(
     def markets(self) -> dict[str, tuple[str, Simulation]]:
         """For each market: the one that the parts are trained on, and its own truth."""
         strong = self.simulation
+        rescaled = replace(strong, volatility_bps=self.shifted_volatility_bps)
         return {
             "strong": ("strong", strong),
             "weak": ("weak", replace(strong, signal=self.weak_signal)),
-            "volatility_shift": (
-                "strong",
-                replace(strong, volatility_bps=self.shifted_volatility_bps),
-            ),
+            "volatility_shift": ("strong", rescaled),
             "memory_shift": ("strong", replace(strong, memory_minutes=self.shifted_memory_minutes)),
         }
 

@@ -118,9 +118,8 @@ def sweep(settings: SweepSettings) -> Sweep:
         for name, stage in due.items():  # One arm at a time, so that each model loads only once.
             with blaming(f"Arm '{name}'"):
                 run.check(**{f"model of {name}": builders[name].check_model(runtime)})
-                seconds[name] = estimate([stage], runtime, sharing=runtime.size).seconds[
-                    stage.title
-                ]
+                found = estimate([stage], runtime, sharing=runtime.size)
+                seconds[name] = found.seconds[stage.title]
         _remark_estimates(seconds)
         if settings.estimate:
             return Sweep(audit_arms([]), estimated_seconds=seconds)

@@ -41,6 +41,11 @@ def shared_length(sequences: Sequence[Sequence[int]]) -> int:
     return int(differ.argmax()) if differ.any() else shortest
 
 
+def _reply_start(prompt: Prompt, closing: str) -> str:
+    """The text of a `ReplyStart`: the turn's `closing`, or a new line if the model thinks first."""
+    return closing + answer_gap(closing) if prompt.continues else "\n"
+
+
 class ChatFormat:
     """One model's tokenizer, template and way of taking a picture.
 
@@ -85,7 +90,7 @@ class ChatFormat:
                 text, slot = "", range(len(ids), len(ids) + part.count)
                 ids += self.slot_ids(part.count)
             elif isinstance(part, ReplyStart):
-                text += closing + answer_gap(closing) if prompt.continues else "\n"
+                text += _reply_start(prompt, closing)
             elif isinstance(part, Picture):
                 picture = part.pixels
                 trim = isinstance(self.vision, Vision) and self.vision.trims_text
@@ -102,7 +107,7 @@ class ChatFormat:
 
     def around_slot(self, prompt: Prompt) -> tuple[str, str]:
         """The text before and after the soft tokens of a prompt that has no picture."""
-        spelt = {SoftSlot: SLOT, ReplyStart: self.closing + answer_gap(self.closing)}
+        spelt = {SoftSlot: SLOT, ReplyStart: _reply_start(prompt, self.closing)}
         text = "".join(spelt.get(type(part), str(part)) for part in prompt.parts)
         text += self._bare_space(prompt.answers) if prompt.continues else self.closing
         before, _, after = text.partition(SLOT)
@@ -145,7 +150,7 @@ class ChatFormat:
             if isinstance(part, Picture) or (isinstance(part, ReplyStart) and prompt.continues):
                 texts.append("")
             elif isinstance(part, ReplyStart):
-                texts[-1] += "\n"
+                texts[-1] += _reply_start(prompt, "")
             elif isinstance(part, SoftSlot):
                 texts[-1], count = texts[-1] + SLOT * part.count, part.count
             else:
@@ -153,8 +158,8 @@ class ChatFormat:
         assert prompt.picture is not None
         pixels, (before, after, *reply) = prompt.picture.pixels, texts
         text = processor.render(before, after, self.template, thinks=prompt.thinks)
-        if reply:
-            text += answer_gap(text) + reply[0] + self._bare_space(prompt.answers)
+        if reply:  # The processor's template has closed the user's turn.
+            text = _reply_start(prompt, text) + reply[0] + self._bare_space(prompt.answers)
         else:
             text = self._with_lead(text + self._thought(prompt), prompt)
         ids, processed = processor.encode(text, pixels)

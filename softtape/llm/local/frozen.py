@@ -43,9 +43,8 @@ class FrozenModel:
         self.identity = identity
         self.device = device
         self.dtype: torch.dtype = network.get_input_embeddings().weight.dtype
-        self.is_precise = self.dtype == torch.float32 and not getattr(
-            network, "is_quantized", False
-        )
+        is_quantized = getattr(network, "is_quantized", False)
+        self.is_precise = self.dtype == torch.float32 and not is_quantized
         self.has_fast_path = True
         vision = chat.vision if isinstance(chat.vision, Vision) else None
         self.decoder = Decoder(network, device, vision)

@@ -43,12 +43,8 @@ class ThinkingLM:
         )
         marks = self._model.model.chat.template.marks
         assert marks is not None
-        return [
-            replace(
-                prompt, thought=(thought.text or "").partition(marks.closing.strip())[0].rstrip()
-            )
-            for prompt, thought in zip(asked, written, strict=True)
-        ]
+        thoughts = ((each.text or "").partition(marks.closing.strip())[0] for each in written)
+        return [replace(p, thought=t.rstrip()) for p, t in zip(asked, thoughts, strict=True)]
 
 
 def _with_thoughts(answers: list[Answer], prompts: Sequence[Prompt]) -> list[Answer]:

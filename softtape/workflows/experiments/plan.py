@@ -102,22 +102,17 @@ class StudyPlan:
     ) -> RunStages:
         """Add one run's stages to those `listed`: the channel's first, and then each variant's."""
         own, found = self.variants[0], RunStages({}, {}, {})
-        label, split = self.layout.label(seed, fold), self.folds[fold].split
+        split = self.folds[fold].split
 
         def add(job: Any, folder: Path, title: str, *needs: Stage) -> Stage:
             is_rule = isinstance(job, Playing) and not needs
-            listed.append(
-                Stage(
-                    job, folder, title, needs, self.layout.label(None, fold) if is_rule else label
-                )
-            )
+            label = self.layout.label(None if is_rule else seed, fold)  # All seeds share a rule.
+            listed.append(Stage(job, folder, title, needs, label))
             return listed[-1]
 
         def play(name: str, variant: Variant, switches: dict[str, Any], *needs: Stage) -> None:
-            job, folder = (
-                self._playing(name, variant, switches, fold),
-                self.layout.arm_folder(name, seed, fold),
-            )
+            job = self._playing(name, variant, switches, fold)
+            folder = self.layout.arm_folder(name, seed, fold)
             found.arms[name] = add(job, folder, f"Playing {name}", *needs)
 
         for variant in self.variants:
