@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.llm.mock_server import MockServer
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -58,3 +60,11 @@ def own_features():
     yield
     FEATURES.clear()
     FEATURES.update(SEVEN_FEATURES)
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """A scripted OpenAI-compatible server on loopback. No key of the user's is sent to it."""
+    monkeypatch.delenv("SOFTTAPE_API_KEY", raising=False)
+    with MockServer() as mock:
+        yield mock

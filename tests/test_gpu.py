@@ -14,32 +14,21 @@ import softtape
 from benchmarks import gpu as benchmark
 from softtape.curves import read_metrics
 from softtape.llm.local.checks import check_gradients
-from softtape.llm.local.loading import load_model
 from softtape.llm.local.prefix_cache import PrefixCachedLM
 from softtape.llm.prompt import Sampling
-from softtape.llm.settings import ModelSettings
 from softtape.runtime import Hardware, Runtime
 from softtape.trainer import fit
 from tests.commands import TINY_ADAPTER, TINY_ENCODER, refusal, results, run
 from tests.families import FAMILIES, WITH_EXPERTS
-from tests.llm.plain import growing_prompts, plain_answer_logits
+from tests.llm.plain import growing_prompts, load, plain_answer_logits, soft
 from tests.markets import market
-from tests.tiny import ARCHITECTURES, WIDTH
+from tests.tiny import ARCHITECTURES
 
 pytestmark = pytest.mark.gpu
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 two_gpus = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA devices")
 mps = pytest.mark.skipif(not torch.backends.mps.is_available(), reason="needs an Apple GPU")
 GPU = torch.device("cuda")
-
-
-def load(folder, random=False, **placement):
-    return load_model(ModelSettings(model=str(folder), random_weights=random), **placement)
-
-
-def soft(device=GPU):
-    tokens = 0.2 * torch.randn(3, 2, WIDTH, generator=torch.Generator().manual_seed(0))
-    return tokens.to(device).requires_grad_()
 
 
 @pytest.fixture(autouse=True)
@@ -60,7 +49,10 @@ def study(tiny_folder):
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 5e-3), (torch.bfloat16, 0.2)])
 @pytest.mark.parametrize("name", [*ARCHITECTURES, *FAMILIES])
 def test_the_fast_path_matches_plain_passes(tiny_folder, name, dtype, tolerance):
-    model, tokens = load(tiny_folder(name), device=GPU, dtype=dtype), soft()
+    model, tokens = (
+        load(tiny_folder(name), device=GPU, dtype=dtype),
+        soft().to(GPU).requires_grad_(),
+    )
     assert model.has_fast_path
     check_gradients(model)
     if dtype == torch.bfloat16 and name in WITH_EXPERTS:
@@ -222,7 +214,10 @@ def test_a_model_on_two_gpus_gives_the_answers_of_one(tiny_folder, study, tmp_pa
     spread |= dict.fromkeys(["model.layers.1", "model.norm", "lm_head"], 1)
     found = []
     for device_map in (None, spread):
-        model, tokens = load(tiny_folder("llama"), device=GPU, device_map=device_map), soft()
+        model, tokens = (
+            load(tiny_folder("llama"), device=GPU, device_map=device_map),
+            soft().to(GPU).requires_grad_(),
+        )
         logits = PrefixCachedLM(model).logits(growing_prompts(3, tokens=True), tokens)
         found.append((logits, *torch.autograd.grad(logits.sum(), tokens)))
     torch.testing.assert_close(*found, atol=1e-4, rtol=1e-3)

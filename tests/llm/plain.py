@@ -3,7 +3,19 @@
 import numpy as np
 import torch
 
+from softtape.llm.local.loading import load_model
 from softtape.llm.prompt import Picture, Prompt, SoftSlot
+from softtape.llm.settings import ModelSettings
+from tests.tiny import WIDTH
+
+
+def load(folder, random=False, **placement):
+    return load_model(ModelSettings(model=str(folder), random_weights=random), **placement)
+
+
+def soft(rows=3):
+    """Two soft tokens for each of `rows` prompts to a tiny model. They are the same every time."""
+    return 0.2 * torch.randn(rows, 2, WIDTH, generator=torch.Generator().manual_seed(0))
 
 
 def picture_inputs(vision, pixels):

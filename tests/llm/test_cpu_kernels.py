@@ -2,10 +2,8 @@ import pytest
 import torch
 
 from softtape.llm.local import cpu_kernels
-from softtape.llm.local.loading import load_model
 from softtape.llm.local.prefix_cache import PrefixCachedLM
-from softtape.llm.settings import ModelSettings
-from tests.llm.plain import growing_prompts, plain_answer_logits
+from tests.llm.plain import growing_prompts, load, plain_answer_logits
 from tests.tiny import WIDTH
 
 
@@ -22,7 +20,7 @@ def test_weights_are_packed_only_where_that_gains_and_change_no_answer(
     monkeypatch.setattr(
         torch.cpu, "get_capabilities", lambda: dict.fromkeys(features, True), raising=False
     )
-    model = load_model(ModelSettings(model=str(tiny_folder("llama"))))
+    model = load(tiny_folder("llama"))
     assert ("forward" in vars(model.network.lm_head)) == packs
     prompts = growing_prompts(2, tokens=True)
     tokens = torch.linspace(-0.3, 0.3, 6 * WIDTH).view(3, 2, WIDTH).requires_grad_()

@@ -8,19 +8,20 @@ from PIL import Image
 
 from softtape.errors import SofttapeError, SofttapeWarning
 from softtape.llm.local.checks import check_gradients
-from softtape.llm.local.loading import load_model
 from softtape.llm.local.prefix_cache import PrefixCachedLM
 from softtape.llm.prompt import Picture, Prompt, Sampling, SoftSlot
-from softtape.llm.settings import ModelSettings
 from tests.families import FAMILIES, FAST_CHARTS, PLAIN_CHARTS
-from tests.llm.plain import growing_prompts, picture_inputs, plain_answer_logits, plain_logits
-from tests.tiny import WIDTH, text_sizes, tiny_tokenizer
+from tests.llm.plain import (
+    growing_prompts,
+    load,
+    picture_inputs,
+    plain_answer_logits,
+    plain_logits,
+    soft,
+)
+from tests.tiny import text_sizes, tiny_tokenizer
 
 PIXELS = np.random.default_rng(0).integers(256, size=(128, 128, 3), dtype=np.uint8)
-
-
-def soft(rows=3):
-    return 0.2 * torch.randn(rows, 2, WIDTH, generator=torch.Generator().manual_seed(0))
 
 
 def assert_like_plain_passes(model, picture):
@@ -108,13 +109,13 @@ def test_a_model_that_the_shortcuts_would_get_wrong_takes_the_plain_path(tmp_pat
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path)
     tokenizer.save_pretrained(tmp_path)
     with pytest.warns(SofttapeWarning, match="no fast path"):
-        model = load_model(ModelSettings(model=str(tmp_path)))
+        model = load(tmp_path)
     assert_like_plain_passes(model, picture=False)
     check_gradients(model)
 
 
 def test_both_paths_draw_the_same_note(tiny_folder):
-    model = load_model(ModelSettings(model=str(tiny_folder("llama"))))
+    model = load(tiny_folder("llama"))
     model.network.generation_config.repetition_penalty = 5.0
     prompts = [Prompt("It rose.", (SoftSlot(2),))] * 2
     asked = {"tokens": soft(2), "sampling": Sampling(temperature=0.7, top_p=0.9, seeds=[1, 2])}
@@ -126,6 +127,6 @@ def test_both_paths_draw_the_same_note(tiny_folder):
 def test_a_model_whose_processor_is_missing_still_reads_text(tiny_model, tmp_path):
     for part in (tiny_model("qwen3_vl").network, tiny_model("qwen3_vl").chat.tokenizer):
         part.save_pretrained(tmp_path)
-    model = load_model(ModelSettings(model=str(tmp_path)))
+    model = load(tmp_path)
     with pytest.raises(SofttapeError, match=r"cannot be shown a chart.*processor does not load"):
         model.chat.spell_picture(256)

@@ -19,20 +19,13 @@ from transformers.integrations import hub_kernels
 import softtape
 from softtape.errors import SofttapeError
 from softtape.llm.local.checks import check_gradients
-from softtape.llm.local.loading import load_model
 from softtape.llm.local.networks import random_network
 from softtape.llm.local.prefix_cache import PrefixCachedLM
-from softtape.llm.settings import ModelSettings
-from tests.llm.plain import growing_prompts, plain_answer_logits
-from tests.tiny import WIDTH
-
-
-def load(folder, random=False, **placement):
-    return load_model(ModelSettings(model=str(folder), random_weights=random), **placement)
+from tests.llm.plain import growing_prompts, load, plain_answer_logits, soft
 
 
 def logits_and_slopes(model):
-    tokens = 0.2 * torch.randn(3, 2, WIDTH, generator=torch.Generator().manual_seed(0))
+    tokens = soft()
     with model.recomputing_layers():
         logits = PrefixCachedLM(model).logits(
             growing_prompts(2, tokens=True), tokens.requires_grad_()

@@ -10,7 +10,7 @@ from softtape.llm.local.loading import load_model
 from softtape.llm.local.prefix_cache import PrefixCachedLM
 from softtape.llm.prompt import Picture, Prompt, SoftSlot
 from softtape.llm.settings import DEFAULT_MODEL, ModelSettings
-from tests.llm.plain import growing_prompts, plain_answer_logits, plain_logits
+from tests.llm.plain import growing_prompts, plain_answer_logits, plain_logits, soft
 from tests.tiny import ARCHITECTURES, WIDTH
 
 CASES = [
@@ -19,10 +19,6 @@ CASES = [
     for picture in (False, True)
     if name != "llama" or not picture
 ]
-
-
-def soft(rows=3, width=WIDTH):
-    return 0.2 * torch.randn(rows, 2, width, generator=torch.Generator().manual_seed(0))
 
 
 @pytest.mark.parametrize("with_tokens", [False, True])

@@ -10,19 +10,12 @@ from softtape.llm.prompt import Prompt, Sampling
 from softtape.llm.served.client import ServerSettings
 from softtape.llm.served.model import ServedModel
 from tests.llm import providers
-from tests.llm.mock_server import MODEL, MockServer, completion, error
+from tests.llm.mock_server import MODEL, completion, error
 
 PROMPTS = [Prompt("Prices fell. Long or Flat?")]
 SAMPLING = Sampling(temperature=0.6, top_p=0.9, seeds=[7])
 
 pytestmark = pytest.mark.filterwarnings("ignore:The server refuses")
-
-
-@pytest.fixture
-def server(monkeypatch):
-    monkeypatch.delenv("SOFTTAPE_API_KEY", raising=False)
-    with MockServer() as mock:
-        yield mock
 
 
 def connect(server, respond, think_tokens=0, **settings):

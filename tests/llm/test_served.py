@@ -20,18 +20,11 @@ from softtape.llm.served import client
 from softtape.llm.served.client import ServerSettings
 from softtape.llm.served.model import ServedModel
 from softtape.settings import identity
-from tests.llm.mock_server import DROP, HANG, MODEL, MockServer, Reply, completion, error, in_turn
+from tests.llm.mock_server import DROP, HANG, MODEL, Reply, completion, error, in_turn
 
 KEY = "made-up-key-0123456789"
 PROMPT = Prompt("Prices rose. ", ("Long or Flat?",))
 PICTURE = Picture(np.random.default_rng(0).integers(256, size=(8, 8, 3), dtype=np.uint8))
-
-
-@pytest.fixture
-def server(monkeypatch):
-    monkeypatch.delenv("SOFTTAPE_API_KEY", raising=False)
-    with MockServer() as mock:
-        yield mock
 
 
 @pytest.fixture

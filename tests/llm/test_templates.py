@@ -10,17 +10,15 @@ from tokenizers import Tokenizer, decoders, models, normalizers
 
 from softtape.errors import SofttapeError
 from softtape.llm.local.chat import ChatFormat
-from softtape.llm.local.loading import load_model
 from softtape.llm.local.prefix_cache import PrefixCachedLM
 from softtape.llm.local.thinking import ThinkingLM
 from softtape.llm.prompt import Prompt, SoftSlot
 from softtape.llm.served.client import ServerSettings
 from softtape.llm.served.model import ServedModel
-from softtape.llm.settings import ModelSettings
 from tests.families import template
 from tests.llm import providers
 from tests.llm.mock_server import MODEL, MockServer
-from tests.llm.plain import growing_prompts
+from tests.llm.plain import growing_prompts, load
 from tests.tiny import text_sizes, tiny_tokenizer
 
 USER = "<|im_start|>user\n{{ messages[0].content }}<|im_end|>\n"
@@ -98,7 +96,7 @@ def test_a_model_that_opens_a_thought_by_itself_has_it_closed(tmp_path):
     network.lm_head.bias.data[tokenizer.convert_tokens_to_ids("<think>")] = 50
     for part in (network, tokenizer):
         part.save_pretrained(tmp_path)
-    closing = load_model(ModelSettings(model=str(tmp_path))).chat.closing
+    closing = load(tmp_path).chat.closing
     assert closing.endswith("assistant\n<think>\n\n</think>\n\n")
 
 
@@ -148,7 +146,7 @@ def own_space_folder(tmp_path):
 
 
 def test_a_words_embedding_holds_no_bare_space(own_space_folder):
-    model = load_model(ModelSettings(model=str(own_space_folder)))
+    model = load(own_space_folder)
     table, vocabulary = model.network.get_input_embeddings().weight, model.chat.tokenizer.vocab
     own = {"up": ["\u2581up"], "selloff": ["\u2581sell", "off"], "5": ["5"]}
     expected = [table[[vocabulary[piece] for piece in pieces]].mean(0) for pieces in own.values()]
@@ -156,7 +154,7 @@ def test_a_words_embedding_holds_no_bare_space(own_space_folder):
 
 
 def test_vllm_is_asked_for_the_answers_own_tokens(own_space_folder):
-    model = load_model(ModelSettings(model=str(own_space_folder)))
+    model = load(own_space_folder)
     prompts, tokens = [Prompt("the", (SoftSlot(2),))], model.word_embeddings(["up", "5"])[None]
     with MockServer() as server:
         providers.Vllm(server, own_space_folder)

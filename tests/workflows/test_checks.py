@@ -17,16 +17,9 @@ from softtape.llm.settings import ModelSettings
 from softtape.runtime import Hardware, Runtime
 from tests.commands import TINY_ADAPTER, TINY_ENCODER, refusal, run
 from tests.llm import providers
-from tests.llm.mock_server import MODEL, MockServer
+from tests.llm.mock_server import MODEL
 
 pytestmark = pytest.mark.filterwarnings("ignore::softtape.SofttapeWarning")
-
-
-@pytest.fixture
-def server(monkeypatch):
-    monkeypatch.delenv("SOFTTAPE_API_KEY", raising=False)
-    with MockServer() as mock:
-        yield mock
 
 
 @pytest.fixture

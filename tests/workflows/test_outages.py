@@ -6,7 +6,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import softtape
-from tests.llm.mock_server import MODEL, MockServer, completion, error
+from tests.llm.mock_server import MODEL, completion, error
 
 pytestmark = pytest.mark.filterwarnings("ignore::softtape.SofttapeWarning")
 
@@ -28,18 +28,15 @@ class Flaky:
 
 
 @pytest.fixture
-def play(bars, monkeypatch):
-    monkeypatch.delenv("SOFTTAPE_API_KEY", raising=False)
-    with MockServer() as server:
+def play(bars, server, monkeypatch):
+    def run(provider, **settings):
+        server.respond = provider
+        asked = {"url": server.url, "retries": 0, "concurrency": 1}
+        settings |= {"model": MODEL, "server": asked, "interval": 40, "limit": 3, "reading": 0}
+        return softtape.evaluate(bars, **settings).decisions
 
-        def run(provider, **settings):
-            server.respond = provider
-            asked = {"url": server.url, "retries": 0, "concurrency": 1}
-            settings |= {"model": MODEL, "server": asked, "interval": 40, "limit": 3, "reading": 0}
-            return softtape.evaluate(bars, **settings).decisions
-
-        monkeypatch.setattr("softtape.workflows.evaluation.publish", lambda *_: None)
-        yield run
+    monkeypatch.setattr("softtape.workflows.evaluation.publish", lambda *_: None)
+    return run
 
 
 @pytest.mark.parametrize("account", ["none", "ledger"])
