@@ -1,4 +1,4 @@
-"""A training step in the default layout, against cached transformers on seven tokens."""
+"""A training step with the soft tokens in the reply, against transformers with them before it."""
 
 from benchmarks import adapter_training_cached
 from benchmarks.harness import Comparison

@@ -13,7 +13,7 @@ from softtape.llm.settings import ModelSettings
 
 
 def agreement(rounded: np.ndarray, exact: np.ndarray) -> dict[str, float]:
-    """Both are cut at float32's median, where rounding changes the most decisions."""
+    """The share of equal decisions, with the offset at the median, where rounding flips most."""
     offset = np.median(exact)
     same = float(np.mean((rounded > offset) == (exact > offset)))
     assert same > 0.8, "bfloat16 gives other decisions than rounding explains"

@@ -1,4 +1,4 @@
-"""A channel's decisions in the default layout, against cached transformers on seven tokens."""
+"""A channel's decisions with the tokens in the reply, against transformers with them before it."""
 
 from benchmarks import channel_rollout_cached
 from benchmarks.harness import Comparison

@@ -65,7 +65,7 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 def pretraining(settings: Any, runtime: Runtime) -> Row:
-    """As it really runs, against the bare GRU and loss on one batch that lies on the device."""
+    """Pretraining as it really runs, against the bare GRU and loss on one batch on the device."""
     days = settings.lay_out(simulate(settings.simulation, seed=0))
     split, sizes = split_by_date(days, settings.split), settings.pretrain
 
@@ -143,7 +143,7 @@ def report(runtime: Runtime, name: str, count: int, ours: Work, baseline: Work) 
 
 @contextmanager
 def _watching(device: torch.device) -> Iterator[dict[str, str]]:
-    """Yields what will hold the GPU's mean utilisation, and the peak of torch's memory."""
+    """Yield a dict that, after the block, holds the GPU's mean utilisation and peak memory."""
     usage = {"busy": "n/a", "peak": "n/a"}
     if device.type != "cuda" or not shutil.which("nvidia-smi"):
         yield usage

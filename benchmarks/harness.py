@@ -31,7 +31,7 @@ class Comparison:
     floor: float
     repeats: int = 3
     flops: float | None = None
-    """In the matrix products of `ours`, for its share of the machine's rate."""
+    """The FLOPs of the matrix products in `ours`, which give its share of the machine's rate."""
 
 
 def timed(work: Callable[[], Any]) -> tuple[Any, float, float]:
@@ -96,7 +96,7 @@ def measure_row(name: str) -> dict[str, Any]:
 
 
 def _share_of_machine(flops_a_second: float) -> dict[str, float]:
-    """Against the best rate of a large float32 product, by either of torch's libraries."""
+    """Compare a rate with the best that either of torch's libraries gets on a float32 product."""
     import torch
 
     from softtape.llm.local.cpu_kernels import pack_linear_layers

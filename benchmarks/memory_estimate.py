@@ -33,7 +33,7 @@ from tests.commands import settings_of
 from tests.tiny import save_tiny_model
 
 GIB, META = 2**30, torch.device("meta")
-# What a card of that name offers in GiB, and the bytes of a linear layer's weight on it.
+# For each GPU and quantization: the usable GiB, and the bytes that a linear layer's weight takes.
 CARDS = {"80 GB": (79, 2), "24 GB, 4bit": (22, 0.5 + 4 / 64), "24 GB, 8bit": (22, 1)}
 BESIDE = 1.5 * GIB  # CUDA's context, the encoder, and the states of 512,000 examples
 PRESETS = {

@@ -1,4 +1,4 @@
-"""What the model rows share: the real model, twice over, and the plain way to ask it."""
+"""What the benchmarks of the language model share: their inputs, and the transformers baselines."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -57,7 +57,7 @@ class PlainModel:
                 before, after = embeddings[:, : slot.start], embeddings[:, slot.stop :]
                 embeddings = torch.cat([before, tokens.to(embeddings), after], 1)
             inputs = {"inputs_embeds": embeddings}
-            self.network.base_model.rope_deltas = None  # Qwen's, from the last picture that it saw
+            self.network.base_model.rope_deltas = None  # Qwen keeps its last picture's offsets.
         logits = self.network(**inputs, logits_to_keep=1, use_cache=False).logits.float()
         long, flat = logits[:, -1, self.chat.answer_ids].unbind(-1)
         return long - flat
@@ -136,7 +136,7 @@ def check_logits(ours: np.ndarray, plain: np.ndarray) -> None:
 
 
 def forward_flops(model: FrozenModel, work: Callable[[], Any]) -> float:
-    """Of the linear layers that `work` runs. This also warms the model up."""
+    """Count the FLOPs of the linear layers that `work` runs. This also warms the model up."""
     counted = []
 
     def count(layer: torch.nn.Linear, inputs: Any, output: torch.Tensor) -> None:
@@ -159,10 +159,11 @@ def against_cached(
     passes: int = 1,
     repeats: int = 3,
 ) -> Comparison:
-    """A channel's `work` in one layout, against cached transformers on the seven-token prompt.
+    """Compare a channel's `work` on our fast path with transformers that caches the prefix.
 
-    Our answer is checked against transformers' in our own layout. `passes` is 2 with a backward
-    pass, which costs a frozen layer as much as its forward pass.
+    Each decision costs the baseline seven tokens after that prefix. It costs us the same, or four
+    with the soft tokens `in_reply`. Our answer is checked against transformers' on our own prompt.
+    `passes` is 2 with a backward pass, which costs a frozen layer as much as its forward pass.
     """
     model, network = load_model(ModelSettings()), plain_network()
     own = work(model, in_reply=in_reply)

@@ -47,7 +47,7 @@ def wide(layout: str, folder: Path) -> list[str]:
 
 
 def measure(name: str, write: Writer, folder: Path) -> str:
-    # Written elsewhere, since a child's peak memory starts from its parent's.
+    # Another process writes the log, since the command's peak memory starts from this process's.
     with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as writer:
         arguments = writer.submit(write, folder).result()
     cost = run_command("audit", *arguments, f"--out={folder / 'report'}")

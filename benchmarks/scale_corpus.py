@@ -37,7 +37,7 @@ def write_files(folder: Path) -> softtape.Bars:
 
 
 def share_of_rate(in_memory: Panel, on_disk: Corpus) -> float:
-    """The two take turns at every step, so that a busy spell of the machine slows both alike."""
+    """The rate from disk over that in memory. They take turns, so a busy machine slows both."""
     both = [softtape.EncoderDataModule(Split(days, days, days)) for days in (in_memory, on_disk)]
     both[0].setup("fit")
     recipe, seconds = softtape.EncoderModule(both[0]).recipe, np.zeros(2)

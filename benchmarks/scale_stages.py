@@ -7,7 +7,7 @@ from benchmarks.harness import run_command
 
 
 def commands(home: Path, times: int) -> dict[str, list[str]]:
-    """Each by the name of what it writes in `home`. Training keeps its number of steps."""
+    """The commands, by the name of what each writes in `home`. `times` adds no training steps."""
     bars = f"--bars={home / 'bars.parquet'}"
     encoder, channel = f"--encoder={home / 'encoder'}", f"--adapter={home / 'channel'}"
     brief = ["--pretrain.steps=10", "--finetune.steps=2", "--finetune.validation_examples=16"]

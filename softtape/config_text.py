@@ -53,7 +53,7 @@ def _settle_keys(node: yaml.Node, prefix: str, lines: dict[str, int]) -> None:
 
 
 def _type_values(node: yaml.Node) -> None:
-    """Give unquoted values YAML's usual types, but for a number that begins with a zero."""
+    """Give unquoted values YAML's usual types, except that a number like 020 stays text."""
     if not isinstance(node, yaml.ScalarNode):
         for item in node.value:
             _type_values(item[1] if isinstance(node, yaml.MappingNode) else item)

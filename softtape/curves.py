@@ -30,7 +30,7 @@ def write_metrics(folder: Path, rows: list[dict[str, float]]) -> None:
 
 
 def require_own_metrics(folder: Path, rows: list[dict[str, float]]) -> None:
-    """A CSV file has no stamp, so the run's own is known by holding the first of these rows."""
+    """Refuse to replace a metrics.csv that is not the start of `rows`, as it may be the user's."""
     if (path := folder / METRICS).exists():
         found = path.read_bytes()
         earlier = rows[: max(found.count(b"\n") - 1, 0)]

@@ -117,7 +117,7 @@ def parse_keywords(kind: type, keywords: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _with_home(value: Any) -> Any:
-    """No shell stands between a config or a keyword and us, so a path's `~` is expanded here."""
+    """Expand a path's `~`, since no shell does that for a config file or a Python keyword."""
     if isinstance(value, list):
         return [_with_home(item) for item in value]
     if isinstance(value, str | Path) and str(value).startswith("~"):

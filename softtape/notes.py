@@ -1,6 +1,6 @@
 """A note is a sentence that travels with an arm's decisions, and a code that says what it is.
 
-Code acts on a note's code, and only people read its text. Codes are stored with the decisions, so
+Programs act on the code, and only people read its text. Codes are stored with the decisions, so
 a code never changes its meaning.
 """
 

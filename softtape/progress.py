@@ -53,7 +53,7 @@ def show_failure(message: str) -> None:
 
 
 def mute() -> None:
-    """Show nothing more from this process, as another one speaks for it."""
+    """Silence this worker process, whose parent reports its progress and its errors."""
     _stderr.quiet = True
 
 

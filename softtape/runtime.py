@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 Piece = TypeVar("Piece")
 
-# Lightning starts further processes by running the program again, which only a command can bear.
+# Lightning starts further processes by rerunning the program, which is safe only for our commands.
 IN_COMMAND = ContextVar("in_command", default=False)
 # CUDA may make the host wait for a larger copy, unless it starts from pinned memory.
 _MOST_UNPINNED_BYTES = 1 << 16
@@ -34,11 +34,11 @@ _WRITING, _WRITTEN = "writing", "written"
 
 class Hardware(Settings):
     accelerator: Literal["auto", "cpu", "cuda", "mps"] = setting("auto", resume_safe=True)
-    """Where to compute. auto takes CUDA if there is any, then Apple's MPS, then the CPU."""
+    """Where to compute. With auto, CUDA is tried first, then Apple's MPS, then the CPU."""
     devices: int = setting(1, resume_safe=True)
     """How many GPUs, or CPU processes, to use on this machine, each with a copy of the model.
     They share each batch, or take a stage each in a study of several seeds or folds. Under
-    torchrun or srun, their count replaces it."""
+    torchrun or srun, the launcher sets the number."""
     device_map: Literal["auto", "balanced", "sequential"] | None = setting(None, resume_safe=True)
     """Spread one copy of the model over all the GPUs, for a model that fits on none alone."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
@@ -119,7 +119,7 @@ class Runtime:
         return other
 
     def one_device(self) -> "Runtime":
-        """The runtime of a single process. More GPUs than there are have been refused by now."""
+        """Check that all the devices asked for exist, and return a runtime that uses only one."""
         _ = self.accelerator
         return Runtime(replace(self.hardware, devices=1))
 
@@ -132,7 +132,7 @@ class Runtime:
             self._fabric.barrier()
 
     def write(self, writer: Callable[[], object]) -> None:
-        """Let rank zero write, once all have done reading, and before any reads on."""
+        """Call `writer` on rank zero alone. All processes wait for each other before and after."""
         self.barrier()
         if self.rank == 0:
             writer()
@@ -140,7 +140,7 @@ class Runtime:
             pass
 
     def with_heartbeat(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
-        """For a slow writer in `write`: the other processes hear from it at each of these pieces.
+        """Yield `pieces` to a slow writer in `write`, signalling the other processes at each.
 
         They would otherwise give up waiting after 30 minutes, as they do for any collective.
         """
@@ -251,7 +251,7 @@ def srun_tasks() -> int:
 
 
 def cluster_environment() -> Any:
-    """A launcher's or our own. Lightning's own for SLURM refuses `srun -n`, and requeues jobs."""
+    """Pick Lightning's environment. Its SLURM one would refuse `srun -n`, and requeue jobs."""
     from lightning.fabric.plugins import environments
 
     if launcher_variables():

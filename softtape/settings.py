@@ -56,7 +56,7 @@ class Settings:
     """Each subclass becomes a frozen dataclass. Its `__post_init__` must call this one first."""
 
     unused: ClassVar[tuple[str, ...]] = ()
-    """Fields of a command's groups that it has no use for. They are neither flags nor keywords."""
+    """Inherited fields that this command does not use. They are neither flags nor keywords."""
 
     def __init_subclass__(cls, *, kw_only: bool = True) -> None:
         dataclass(frozen=True, kw_only=kw_only)(cls)

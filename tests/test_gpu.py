@@ -49,10 +49,8 @@ def study(tiny_folder):
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 5e-3), (torch.bfloat16, 0.2)])
 @pytest.mark.parametrize("name", [*ARCHITECTURES, *FAMILIES])
 def test_the_fast_path_matches_plain_passes(tiny_folder, name, dtype, tolerance):
-    model, tokens = (
-        load(tiny_folder(name), device=GPU, dtype=dtype),
-        soft().to(GPU).requires_grad_(),
-    )
+    model = load(tiny_folder(name), device=GPU, dtype=dtype)
+    tokens = soft().to(GPU).requires_grad_()
     assert model.has_fast_path
     check_gradients(model)
     if dtype == torch.bfloat16 and name in WITH_EXPERTS:
@@ -214,10 +212,8 @@ def test_a_model_on_two_gpus_gives_the_answers_of_one(tiny_folder, study, tmp_pa
     spread |= dict.fromkeys(["model.layers.1", "model.norm", "lm_head"], 1)
     found = []
     for device_map in (None, spread):
-        model, tokens = (
-            load(tiny_folder("llama"), device=GPU, device_map=device_map),
-            soft().to(GPU).requires_grad_(),
-        )
+        model = load(tiny_folder("llama"), device=GPU, device_map=device_map)
+        tokens = soft().to(GPU).requires_grad_()
         logits = PrefixCachedLM(model).logits(growing_prompts(3, tokens=True), tokens)
         found.append((logits, *torch.autograd.grad(logits.sum(), tokens)))
     torch.testing.assert_close(*found, atol=1e-4, rtol=1e-3)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, kw_only=True)
 class ChartConfig:
-    """All that decides a chart's pixels, besides the bars. Channels and runs store it."""
+    """The settings that decide a chart's pixels. Channels and runs store it."""
 
     size: int = 256
     style: str = "quote"

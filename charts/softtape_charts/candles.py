@@ -84,7 +84,7 @@ class Layout:
     body: int  # a body's width
 
     def column(self, minutes: np.ndarray) -> np.ndarray:
-        """The time axis, which spans the whole day from its first chart on."""
+        """The pixel column of each time. The axis spans the whole day, even in the morning."""
         span = math.ceil(self.day_minutes / self.candle_minutes) * self.candle_minutes
         return whole_pixel(self.left + minutes / span * (self.right - self.left))
 

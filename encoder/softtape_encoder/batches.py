@@ -82,7 +82,7 @@ class EncoderDataModule(StepData):
 
     @property
     def needs_workers(self) -> bool:
-        """Held features leave a worker nothing to do, and a forked one could not reach a GPU."""
+        """With the features on the device, workers would be idle, and could not reach a GPU."""
         return self._held is None
 
     def batch(self, step: int) -> DayBatch:

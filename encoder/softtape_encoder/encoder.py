@@ -98,7 +98,7 @@ class Encoder(nn.Module):
 
     @torch.no_grad()
     def embed(self, prices: ArrayLike, volumes: ArrayLike | None = None) -> torch.Tensor:
-        """As calling the encoder, but for any number of stock-days: no gradient, and on the CPU."""
+        """Return the states of any number of stock-days, on the CPU and without gradients."""
         encoder, days = as_encoder(self), checked_prices(prices)
         traded = None if volumes is None else checked_volumes(volumes, days)
         parts = [slice(first, first + 256) for first in range(0, len(days), 256)]
@@ -221,7 +221,7 @@ class OwnEncoder(Encoder):
 
     @torch.no_grad()
     def trial_states(self, days: slice = np.s_[:2]) -> np.ndarray:
-        """Its states on fixed prices, in eval mode. A stored channel knows its encoder by them."""
+        """The states on fixed prices, in eval mode. Loading compares them to detect other code."""
         modes = {module: module.training for module in self.modules()}
         try:
             return self.eval()(trial_days()[0][days]).float().cpu().numpy()
@@ -230,7 +230,7 @@ class OwnEncoder(Encoder):
                 module.training = mode
 
     def require_separate_days(self) -> None:
-        """A batch holds stock-days of later dates, so one's state must not depend on the others."""
+        """Refuse an encoder that mixes a batch's rows, since other rows may be of later dates."""
         alone = np.concatenate([self.trial_states(np.s_[day : day + 1]) for day in (0, 1)])
         require(
             are_close(self.trial_states(), alone),
@@ -269,7 +269,7 @@ class _Function(nn.Module):
 
 
 def as_encoder(given: Any, name: str | None = None) -> Encoder:
-    """One of softtape's encoders as it is, and any other module or function wrapped as one."""
+    """Return one of softtape's encoders as it is, and wrap any other module or function."""
     require(callable(given), f"An encoder is a folder, a module or a function, not {given!r}.")
     require(not isinstance(given, type), "Give an instance of the encoder's class, not the class.")
     return given if _is_softtapes(given) else OwnEncoder(given, name)
@@ -326,7 +326,7 @@ def checked_volumes(volumes: ArrayLike, days: np.ndarray) -> np.ndarray:
         raise SofttapeError(f"Volumes must be an array of numbers: {error}.") from error
     require(
         traded.shape == days.shape[:2] and (np.isfinite(traded) & (traded >= 0)).all(),
-        f"Volumes must be finite, not negative, and of the shape {days.shape[:2]}, as the prices.",
+        f"Volumes must be finite, not negative, and of the prices' shape, {days.shape[:2]}.",
     )
     return traded
 
@@ -348,7 +348,7 @@ def restore(module: nn.Module, arrays: Mapping[str, np.ndarray], misfit: str) ->
 
 
 def weights_fingerprint(module: nn.Module) -> str:
-    """A hash of the weights. A user's own encoder adds its states, since its code may differ."""
+    """Hash the weights. For a user's encoder, hash its trial states too, to notice other code."""
     digest = hashlib.sha256()
     for weight in cpu_weights(module).values():
         digest.update(weight.numpy().tobytes())

@@ -34,14 +34,14 @@ class FeatureEncoder(Encoder):
 
     Args:
         network: Maps (batch, minute, feature) to (batch, minute, hidden).
-        features: By name. The encoder keeps these functions, whatever is defined later.
+        features: The functions by name. The encoder keeps them, even if a name is redefined later.
         window: The minutes that it looks back. With None it reads the whole day from the open.
         squashed: Whether features go on a logarithmic scale before they are standardised. Quiet
             and wild stocks look alike on it.
 
     Attributes:
         units: Each feature's mean absolute value in training, if the features are squashed.
-        means, stds: Each feature's in training, after any squashing.
+        means, stds: Each feature's mean and standard deviation in training, after any squashing.
         recalls: Whether a loss has trained it to describe the past.
     """
 
@@ -51,7 +51,7 @@ class FeatureEncoder(Encoder):
     units: torch.Tensor | None
     is_signed: torch.Tensor
     is_positive: torch.Tensor
-    grows: torch.Tensor  # with the size of the price's moves
+    grows: torch.Tensor  # whether each feature grows with the size of the price's moves
 
     def __init__(
         self,
@@ -151,7 +151,7 @@ class FeatureEncoder(Encoder):
         return whole.shape[2]
 
     def untrained(self, seed: int) -> "FeatureEncoder | None":
-        """A twin with the same scales, and the weights from which this seed starts a GRU."""
+        """A copy with the same scales and this seed's initial weights. None, if it is no GRU."""
         if not isinstance(gru := self.network, GRU):
             return None
         twin = copy.deepcopy(self)
@@ -224,5 +224,5 @@ def _states_of(network: nn.Module, inputs: torch.Tensor) -> torch.Tensor:
 
 
 def _or_one(scales: torch.Tensor) -> torch.Tensor:
-    """The bar's range is always zero when a vendor gives closes only."""
+    """Replace a scale of zero, which the bar's range has when a vendor gives closes only."""
     return torch.where(scales < 1e-9, 1, scales)

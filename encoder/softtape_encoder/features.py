@@ -55,7 +55,7 @@ class Feature(NamedTuple):
     compute: Callable[[Minutes], np.ndarray]
     kind: Kind
     own_minute: bool = False
-    """Whether it tells of its own minute alone, and so may be shown in a view of the future."""
+    """Whether it depends on its own minute alone, and so may be shown in a view of the future."""
 
 
 def log_return(day: Minutes) -> np.ndarray:
@@ -112,15 +112,16 @@ Compute = TypeVar("Compute", bound=Callable[[Minutes], np.ndarray])
 def price_feature(kind: Kind, *, own_minute: bool = False) -> Callable[[Compute], Compute]:
     """Make a function a feature that `pretrain.features` takes, by the function's name.
 
-    It gets `day.high`, `day.low`, `day.close` and `day.returns`, which are (stock_day, minute)
-    logs over the day's open, and `day.volume`, over the day's first. It returns that shape. One
-    that reads a later minute is refused. Define it again before loading an encoder that uses it.
+    The function gets `day.high`, `day.low`, `day.close` and `day.returns`, which are logs over the
+    day's open, and `day.volume`, over the day's first volume. Each is (stock_day, minute), and so
+    is the result. A function that reads a later minute is refused. Define the feature again before
+    loading an encoder that uses it.
 
     Args:
         kind: A move has a sign and a size is never negative, and both grow in proportion to the
             price's moves. A volume is never negative, and does not grow with them. A place, such
             as the close's within a range, is any other number.
-        own_minute: Whether it tells of its own minute alone, and nothing of earlier ones.
+        own_minute: Whether the feature describes its own minute alone, and no earlier ones.
 
     Example:
         >>> @softtape.price_feature("size", own_minute=True)
@@ -144,7 +145,7 @@ def price_feature(kind: Kind, *, own_minute: bool = False) -> Callable[[Compute]
         )
         require(
             kind in ("move", "place") or values.min() >= 0,
-            f"{name} is a {kind}, so cannot be negative.",
+            f"The feature {name} is declared as a {kind}, so its values cannot be negative.",
         )
         for part in TRIAL_PARTS:
             require(
@@ -173,7 +174,7 @@ TRIAL_PARTS: tuple[Any, ...] = (np.s_[:, :17], np.s_[:, :60], np.s_[:, :99], np.
 
 
 def own_feature_values(features: Mapping[str, Feature]) -> dict[str, list[float]]:
-    """A few values of each feature that a user defined. A stored encoder knows it by them."""
+    """A few values of each user's feature, which are stored to detect a changed definition."""
     day = Minutes.of(*trial_days())
     own = {name: each for name, each in features.items() if name not in SEVEN_FEATURES}
     return {name: compute_features(day, {name: own[name]})[0, ::20, 0].tolist() for name in own}

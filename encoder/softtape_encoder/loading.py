@@ -79,7 +79,7 @@ def stored_encoder(
         f"{path} holds the weights of its author's own {name}, and a file never holds code. "
         f"Open it in Python, and give that {name} to softtape.{call}.",
     )
-    require(own is None or name, f"{path} holds an encoder of softtape's own, so takes no other.")
+    require(own is None or name, f"{path} holds a built-in encoder, so load it without your code.")
     encoder: Encoder
     if described["kind"] == ExactFilter.kind:
         encoder = ExactFilter(simulation=described["simulation"], interval=described["interval"])

@@ -77,11 +77,11 @@ class Recipe(nn.Module, ABC):
 
 
 class Days(Recipe):
-    """The default: one pass over each day, with the past and the future as the two views.
+    """The default recipe: one pass over each day, with the past and the future as the two views.
 
     One view is the state at an anchor, which is a moment of the day. The other is the same network,
     started afresh, over the next minutes of that training day. It is shown only the features that
-    tell of their own minute, as the others would show it the past.
+    describe a single minute, as the others would show it the past.
     """
 
     defaults, squashed = RECIPE_DEFAULTS["days"], True
@@ -96,7 +96,7 @@ class Days(Recipe):
         shown = [feature.own_minute for feature in encoder.features.values()]
         require(
             any(shown),
-            "The days recipe needs a feature of its own minute alone, such as log_return.",
+            "The days recipe needs a feature that describes one minute alone, such as log_return.",
         )
         self.register_buffer("shown", torch.tensor(shown), persistent=False)
         self.past_expander, self.future_expander = self.new_expander(), self.new_expander()
@@ -134,7 +134,7 @@ class Days(Recipe):
 
 
 class Windows(Recipe):
-    """The paper's: the two views are one window of minutes, augmented twice.
+    """The paper's recipe: the two views are one window of minutes, augmented twice.
 
     No view changes the direction of a move, since that is what a decision needs: there is no sign
     flip and no time reversal. A shift only goes back, so a view never passes its window's end.

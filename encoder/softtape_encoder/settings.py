@@ -22,8 +22,8 @@ class Pretrain(Settings):
     """The encoder's size, and how it is pretrained. A dict of these fields may stand for it."""
 
     recipe: str | None = setting(None, choices=_RECIPES)
-    """How VICReg gets its two views. days reads each day in one pass, and sets its past against
-    its future. windows augments a window of minutes twice, as the paper does. The default is days,
+    """How VICReg gets its two views. With days, they are the past and the future of a moment. With
+    windows, they are one window of minutes augmented twice, as in the paper. The default is days,
     or windows if window or batch_size is given."""
     features: tuple[str, ...] = setting(
         tuple(SEVEN_FEATURES), choices="softtape_encoder.features:FEATURES"
@@ -34,7 +34,7 @@ class Pretrain(Settings):
     check_every: int = 50
     """The steps between validations, each of which saves a checkpoint."""
     patience: int | None = None
-    """Stop after this many validations without a new best."""
+    """Stop after this many validations in a row without a new lowest loss."""
     learning_rate: float | None = None
     """AdamW's peak learning rate. By default it is 0.004 for days, and 0.002 for windows."""
     hidden: int = 64
@@ -49,7 +49,7 @@ class Pretrain(Settings):
     """How many stock-days make a step of the days recipe, over all devices. The default is 32."""
     recall_weight: float | None = None
     """The weight that the days recipe gives to recalling the past, beside VICReg's loss. The
-    default is 25, and 0 leaves VICReg alone."""
+    default is 25. With 0, only VICReg's loss is used."""
     window: int | None = None
     """How many minutes the encoder looks back in the windows recipe. The default is 60."""
     batch_size: int | None = None
@@ -78,7 +78,7 @@ class Pretrain(Settings):
 
     @property
     def days_per_step(self) -> int:
-        """The stock-days that a step draws, over all devices. A window takes one of its own."""
+        """The stock-days that a step draws, over all devices. Each window comes from its own."""
         return self.stock_days or self.batch_size or 0
 
     def with_recipe(self, recipe: str) -> "Pretrain":

@@ -13,7 +13,7 @@ EVERY_MINUTES = 10
 AHEAD_MINUTES = 30
 _FLOOR = 1e-5  # a tenth of a basis point, added inside each logarithm
 _HAR_MINUTES = (5, 10, 30, 60, 24 * 60)
-_PENALTIES = np.logspace(-6, 3, 28)  # for each label
+_PENALTIES = np.logspace(-6, 3, 28)  # each is multiplied by the number of labels
 _SAMPLES_OF_LABELS = 20
 
 
@@ -176,9 +176,9 @@ class RidgeProbes:
     def squared_errors(
         self, train: np.ndarray, test: np.ndarray, labels: int | None = None, seed: int = 0
     ) -> np.ndarray:
-        """Of probes on these states, (test moment, target).
+        """Fit probes on the `train` states, and return their errors, (test moment, target).
 
-        With few `labels`, it is the mean over several samples, which are the same for any states.
+        With a count of `labels`, errors are averaged over several seeded samples of that size.
         """
         train, test = standardised(train, test)
         rng = np.random.default_rng(seed)

@@ -80,7 +80,7 @@ class EncoderModule(LightningModule):
         self.log_dict(measures, batch_size=1, sync_dist=True)
 
     def on_validation_epoch_end(self) -> None:
-        """Log the scorecard's two headline scores, and HAR's forecast. They choose nothing."""
+        """Log the scorecard's two headline scores, and HAR's forecast. Training ignores them."""
         probes = self._data.probes
         train, test = (
             self.encoder.states_at(at, at.rows, at.ends).numpy()
@@ -95,7 +95,7 @@ class EncoderModule(LightningModule):
 
     def on_fit_end(self) -> None:
         self.encoder.recalls |= bool(self.settings.recall_weight)
-        # A layer that started at zero could not show that it reads later minutes until now.
+        # Check again: a layer whose weights began at zero may now prove to read later minutes.
         self._check_network()
         self.encoder.eval()
 

@@ -33,11 +33,11 @@ _SERVER_ROUNDING = 0.25  # two steps of a bfloat16 logit between 16 and 32
 
 
 class PolicyBuilder:
-    """A condition, checked against its channel and the bars. No model loads until one is needed.
+    """Checks a condition against its channel and the bars, and builds its policy when asked.
 
     Args:
         condition: The policy and its switches.
-        panel: The bars to play, or any of their kind.
+        panel: The bars to play, or other bars of the same market.
         fitted_on: The split of the bars, if `condition.fits_on_bars`.
         function: A user's policy, in place of a rule or a model.
         seed: Seeds the examples on which anything is fitted.
@@ -45,7 +45,7 @@ class PolicyBuilder:
     Attributes:
         channel: A copy of the condition's channel, which playing moves to the model's device.
         context: The user's own text or numbers, if any.
-        prompts: None for a rule.
+        prompts: The builder of the model's prompts, or None for a rule.
         frozen: The model in process, once it has loaded.
         last_seen: The last date that anything in this policy was fitted on.
     """
@@ -112,7 +112,7 @@ class PolicyBuilder:
         return [*notes, UNKNOWN_DATES] if channel.encoder.needs_own_code else notes
 
     def fingerprint(self) -> dict[str, str | None]:
-        """What a run records of the things that the settings only point to."""
+        """Hashes of the prompt, the channel and the context, which the settings only name."""
         found: dict[str, str | None] = {"prompt": None, "channel": None}
         if self.channel is not None:
             from softtape_encoder.encoder import weights_fingerprint
@@ -272,7 +272,7 @@ class PolicyBuilder:
         return config.offset + mean_logit - config.mean_logit
 
     def _recentred(self, offset: float) -> float:
-        """Centring cancels a shift that a user's prompt may have meant, so that is said."""
+        """Return the offset, and note that it cancels any bias that a user's prompt asked for."""
         if self.condition.prompt and self.channel is not None:
             text = (
                 f"For this prompt the offset was fitted anew, and is {offset:.2f} where the "
@@ -283,7 +283,7 @@ class PolicyBuilder:
         return offset
 
     def _try_strategy(self, strategy: str, policy: ModelPolicy) -> dict[str, Any]:
-        """A model's habit differs from one wording to the next, so its median is the offset."""
+        """Try the strategy on sample decisions. Their median logit is the default offset."""
         if self.channel is None:
             sample, states, days = self._draw(_THRESHOLD_EXAMPLES), None, "training dates"
             facts = measure_facts(FACTS, sample.prices, np.arange(len(sample)), sample.ends)

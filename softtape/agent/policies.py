@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from softtape_adapter.channel import Channel
 
 _NOTE_STREAM = 1
-# A prompt that recurs may be the very one whose logit is the offset. Rounding must not decide it.
+# A recurring prompt's logit may equal the offset. Within this margin it is flat, whatever rounding.
 _TIE = 2e-6
 # Enough tokens to fill a CPU's matrix products, and few enough for progress to show.
 _DECISIONS_AT_ONCE = 128
@@ -184,7 +184,7 @@ class ModelPolicy:
     offset: float = 0.0
 
     def show(self, seen: Observation, states: Any = None) -> Shown:
-        """`states` stand in for those that the channel's encoder would give."""
+        """The charts, and the soft tokens or words. Given `states` replace the encoder's own."""
         pictures, channel = self.prompts.pictures(seen), self.channel
         if channel is not None and channel.adapter is not None and states is None:
             states = channel.encoder.embed(seen.prices, seen.volumes)
@@ -284,9 +284,10 @@ class ModelPolicy:
         examples: Iterable[tuple[Observation, Any]],
         usual: Iterable[tuple[Observation, Any]],
     ) -> tuple[list[Prompt], np.ndarray]:
-        """A question's prompts, and the first answer's logits beside those on `usual` decisions.
+        """Ask a question about each example, and return the prompts and first answer's margins.
 
-        A margin is in standard deviations from the usual median, or NaN without log-probabilities.
+        A margin is a logit less the median of the `usual` logits, in their standard deviations.
+        It is NaN if the model gives no log-probabilities.
         """
 
         def put(cases: Iterable[tuple[Observation, Any]]) -> tuple[list[Prompt], np.ndarray]:

@@ -92,7 +92,7 @@ def play_batch(
 
 
 def _choices(policy: Policy, steps: list[Observation]) -> Iterator[Choices]:
-    """Lazily, so that each step's decisions are recorded before the next is asked for."""
+    """Yield each step's choices lazily, so they are recorded before the next step is played."""
     if isinstance(policy, StepsPolicy) and (count := policy.steps_at_once(len(steps[0]))) > 1:
         for first in range(0, len(steps), count):
             yield from policy.play_steps(steps[first : first + count])
@@ -190,8 +190,8 @@ class _Watch:
             part.unlink()
         raise SofttapeError(
             f"Stopped after {self._max_failures} failed decisions in a row, the last because: "
-            f"{reason}. They are not counted. Mend the cause, or raise --max_failures, and run "
-            "the same command to resume."
+            f"{reason}. Those decisions are discarded. Fix the cause, or raise --max_failures, and "
+            "run the same command to resume."
         )
 
 

@@ -35,15 +35,16 @@ class AgentSettings(Settings):
     """A strategy in plain words, such as "Buy only after a fall." The model is asked whether it is
     met, and Yes is long. It needs no training."""
     account: Literal["none", "position", "ledger", "summary"] = "none"
-    """Show the position and its entry, the last 8 trades, or realised and open profit."""
+    """What the model is shown of its own account: its position and entry price, a ledger of its
+    last 8 trades, or a summary of its realised and open profit."""
     notes: int | None = None
-    """Write a note before each decision, and show it with up to this many earlier ones."""
+    """Have the model write a note before each decision, and read up to this many earlier notes."""
     note_tokens: int = 24
     """The most tokens that a note may have."""
     directive: Literal["none", "conviction", "consistency"] = "none"
     """Ask the model to commit to a view, or to stay in line with its earlier notes."""
     decoding: Literal["greedy", "sampled"] = "greedy"
-    """Take the likelier answer, or draw one."""
+    """Whether to take the likelier answer, or to sample one from the model's probabilities."""
     temperature: float = 0.7
     """The temperature at which answers and notes are drawn, under sampled decoding."""
     top_p: float = 0.95
@@ -63,7 +64,7 @@ class AgentSettings(Settings):
         require(0 < self.top_p <= 1, f"--top_p must be above 0 and at most 1, not {self.top_p}.")
         require(
             self.directive != "consistency" or self.notes is not None,
-            "--directive consistency speaks of notes, so give --notes too.",
+            "--directive consistency refers to the model's notes, so give --notes too.",
         )
         require(
             self.offset is None or (math.isfinite(self.offset) and not self.fit_threshold),
@@ -101,7 +102,7 @@ class ShownSettings(ViewSettings, ModelSettings):
         return self.adapter is not None or self.tell != "none" or self.see not in (None, "none")
 
     def condition(self) -> "Condition":
-        """For questions alone, where naming another model is enough to move a channel to it."""
+        """The condition for asking questions. Naming another model moves the channel to it."""
         is_other = self.model is not None or self.random_weights
         moved = self.adapter is not None and is_other and self.tell == "none"
         shown = {member.name: getattr(self, member.name) for member in fields(ShownSettings)}
@@ -112,7 +113,8 @@ class Condition(AgentSettings, ShownSettings):
     """One policy: a rule, or a language model with its switches."""
 
     rule: Rule | None = None
-    """Play a rule in place of a model. probe needs an adapter, and exact_filter simulated bars."""
+    """A rule to play in place of a model. The probe rule needs --adapter, and exact_filter needs
+    simulated bars."""
     move_channel: bool = False
     """Play the adapter through another --model, with no training. Its words are embedded again,
     and its offset is fitted anew on the states that it stores."""
@@ -136,7 +138,7 @@ class Condition(AgentSettings, ShownSettings):
         )
         require(
             self.rule is None or not is_switched,
-            f"--rule {self.rule} asks no model, so it takes no switch but --interval.",
+            f"--rule {self.rule} uses no language model, so drop the flags that configure one.",
         )
         if self.server.url:
             require(
@@ -156,7 +158,7 @@ class Condition(AgentSettings, ShownSettings):
         return fits and self.adapter is None
 
     def require_its_channel(self) -> None:
-        """A study adds the channel to a condition only once it has been trained."""
+        """Refuse a missing channel. This is checked late, as a study first has to train it."""
         has_channel = self.adapter is not None
         require(self.rule != "probe" or has_channel, "--rule probe needs an --adapter.")
         require(self.tell != "top_words" or has_channel, "--tell top_words needs an --adapter.")

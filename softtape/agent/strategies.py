@@ -1,7 +1,7 @@
 """Strategies in English: how a model understood one, and whether its play then followed it.
 
-Nobody tells softtape what a strategy means. So it shows what the model made of it, by the facts of
-the day that go with its long decisions.
+softtape does not know what a strategy means. It shows how the model took the strategy, by reporting
+which facts of the day go with the model's long decisions.
 """
 
 from collections.abc import Mapping

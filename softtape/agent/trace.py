@@ -93,7 +93,7 @@ def read_trace(
 ) -> DecisionTrace:
     """Find one decision in an arm's folder: by default, one late on its first stock-day."""
     require((folder / DECISIONS_FILE).is_file(), f"{folder} holds no {DECISIONS_FILE}.")
-    require((folder / PROMPTS_FILE).is_file(), f"{folder} holds a rule's arm, so no prompts.")
+    require((folder / PROMPTS_FILE).is_file(), f"{folder} played a rule, which has no prompts.")
     table, header = read_decisions(folder / DECISIONS_FILE)
     for name, wanted in (("symbol", symbol), ("date", day), ("step", step)):
         present = table[name].unique().sort()

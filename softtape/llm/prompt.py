@@ -90,7 +90,7 @@ class Prompt:
     def continues(self) -> bool:
         """Whether a model in process goes on with the prompt's own text, and opens no new reply.
 
-        A small model follows worked examples far better so.
+        A small model follows worked examples far better that way.
         """
         return self.answers[0].startswith(" ") and not self.thinks
 

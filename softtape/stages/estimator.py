@@ -15,7 +15,7 @@ from softtape.stages.runner import Stage
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Estimates:
-    """By the stages' titles: the time of all that have it, and the most memory that one took."""
+    """For each stage title, the total time of the stages with it, and its trial's peak memory."""
 
     findings: dict[str, str] = field(default_factory=dict)
     seconds: dict[str, float] = field(default_factory=dict)
@@ -28,7 +28,7 @@ def estimate(
     """Try the first slow stage of each title, and keep nothing.
 
     Args:
-        stages: A pipeline's.
+        stages: The stages of a pipeline.
         runtime: The one device to try them on.
         sharing: How many devices will share each batch.
         at_once: How many stages will run side by side.
@@ -72,7 +72,7 @@ def _reset_peak_memory() -> None:
 
 
 def _peak_memory() -> int | None:
-    """On a CPU, it is the process's peak so far."""
+    """The peak bytes on the GPUs since the last reset, or else the process's peak so far."""
     if (torch := sys.modules.get("torch")) is None or (sys.platform == "win32" and not _gpus()):
         return None
     if gpus := _gpus():

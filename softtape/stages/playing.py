@@ -62,8 +62,8 @@ class RolloutSettings(Settings):
     limit: int | None = None
     """Play a seeded sample of this many stock-days, spread evenly over the dates."""
     sampling: SymbolSampling = "same_symbols"
-    """Whether that sample keeps the same symbols on every date, which the strict baseline needs
-    to learn each one's habits, or draws them anew for each date."""
+    """Whether the --limit sample keeps the same symbols on every date, or draws them anew for each.
+    The audit's strict baseline needs the same symbols, to learn the policy's habits in each."""
     mirror: int | None = None
     """How many times to replay on mirrored bars, where no skill is possible. By default a rule is
     replayed up to 20 times, and a model never."""
@@ -97,10 +97,10 @@ class Playing:
     """Play `condition` on `days`, with the channel of the stage that it needs, if any.
 
     Attributes:
-        name: The arm's. It changes no decision.
+        name: The arm's name. It changes no decision.
         fitted_on: The dates on which a policy without a channel fits its threshold.
         function: A user's policy, which plays in place of a model.
-        encoder: Stands in for the channel's own.
+        encoder: An encoder to use in place of the channel's own.
         illustration: Whether the arm is only an example for the report, and gets no verdict.
     """
 
@@ -135,8 +135,8 @@ class Playing:
         return is_stored and not self._to_retry(folder)
 
     def run(self, folder: Path, runtime: Runtime, *needed: Any) -> Arm:
-        """After an outage, the whole arm is played again, as a mended decision can change the day's
-        later prompts. Every prompt that was answered before finds its answer saved.
+        """Play the arm. With `retry_failed` it is all replayed, from the saved answers, since a
+        repaired decision can change the day's later prompts.
         """
         retried = self._to_retry(folder)
         is_due = bool(retried) or not (folder / DECISIONS_FILE).exists()
@@ -227,7 +227,7 @@ class Playing:
         runtime.write(lambda: _store(folder, table, mirrored, dropped, header))
 
     def _batch_size(self, builder: PolicyBuilder, policy: Policy, runtime: Runtime) -> int:
-        """A GPU's is found by trying two stock-days at their last decision."""
+        """How many stock-days to play at once. On a GPU, a trial of the longest prompt decides."""
         asked, server = self.settings.micro_batch, self.condition.server
         if builder.prompts is None:
             return _PROBE_BATCH
@@ -264,7 +264,7 @@ class Playing:
         return days if days is not None and days.decision_counts(builder.interval).any() else None
 
     def _decisions_to_read(self, builder: PolicyBuilder) -> int | None:
-        """How many the reading check asks about. None if there is nothing to read, or it is off."""
+        """How many decisions the reading check asks about: 0 if too dear, and None if it is off."""
         prompts, asked = builder.prompts, self.settings.reading
         if self.illustration or asked == 0 or prompts is None or not prompts.shows_the_market:
             return None

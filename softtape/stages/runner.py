@@ -34,7 +34,7 @@ START_METHOD = "spawn"  # A forked process could not use CUDA.
 class Trial(NamedTuple):
     """What a short try of a job found."""
 
-    seconds: float  # that the whole job is expected to take
+    seconds: float  # the expected time of the whole job
     result: Any = None  # for the trials of the stages that need it
     findings: dict[str, str] | None = None
 
@@ -58,7 +58,7 @@ class Job(Protocol):
         """What an equal stage gets in its own folder. The file that marks it done comes last."""
 
     def trial(self, folder: Path, runtime: Runtime, sharing: int, *needed: Any) -> Trial:
-        """Try a little of the job on one device, of the `sharing` that will share each batch."""
+        """Try a little of the job on one device. In the real run, `sharing` devices share it."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class Stage:
 
 
 class Pipeline:
-    """Stages in an order that works, with each of those that are equal in it once.
+    """Runs stages in the order given, and equal stages only once.
 
     Of equal stages, the one whose folder holds the most work stands for all. So it does not matter
     in which order variants were added to a study.
@@ -189,7 +189,7 @@ class _Clock:
             self._seconds[kind].append(time.monotonic() - self._started[stage.folder])
 
     def time_left(self, in_this_stage: float | None = None) -> str:
-        """It is a lower bound until a stage of each kind has been timed, and empty before any."""
+        """The time left, as text. It is a lower bound until each kind of stage has been timed."""
         now, stages = time.monotonic(), self._left
         spent = [now - self._started.get(stage.folder, now) for stage in stages]
         usual = {kind: mean(times) for kind, times in dict(self._seconds).items() if times}
@@ -208,13 +208,13 @@ class _Clock:
 
 
 def _kinds(stage: Stage) -> tuple[str, str]:
-    """The stages that take about as long: the same in other runs, or else those of its sort."""
+    """The keys under which a stage's time is kept: its title, and then its kind of job."""
     return stage.title, type(stage.job).__name__ if stage.job.is_slow else "quick"
 
 
 @contextmanager
 def _workers(count: int, hardware: Hardware) -> Iterator[list[ProcessPoolExecutor]]:
-    """Processes that end at once when this one stops, however it does, as its pipe then closes.
+    """Start workers that exit as soon as this process stops, because its pipe to them closes.
 
     Otherwise they would go on writing into a folder that a resumed study has taken over.
     """

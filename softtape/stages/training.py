@@ -91,7 +91,7 @@ class Pretraining(_Training):
     start: Encoder | None = None
 
     def check(self, runtime: Runtime) -> None:
-        """Refuse what would fail, as far as that takes no time."""
+        """Make the quick checks, so that bad settings are refused before any work."""
         flag = "stock_days" if self.settings.stock_days else "batch_size"
         runtime.require_shareable(self.settings.days_per_step, f"--pretrain.{flag}")
         check_wandb(self.logging)
@@ -125,7 +125,7 @@ class Pretraining(_Training):
 
 @dataclass(frozen=True, kw_only=True)
 class Finetuning(_Training):
-    """Train a channel through the frozen model, on `encoder` or else on the one that it needs."""
+    """Train a channel through the frozen model, on `encoder` or else an earlier stage's encoder."""
 
     kind: ClassVar = "channel"
 
@@ -170,7 +170,7 @@ class Finetuning(_Training):
         return shared_model(self.model, runtime.with_hardware(self.hardware), to_alter=to_alter)
 
     def can_show_chart(self, runtime: Runtime) -> bool:
-        """Whether both the model and the template take one. A size that will not do is refused."""
+        """Whether the model and the template take a chart. An unusable chart size is refused."""
         model, prompts = self.frozen_model(runtime), self.prompts
         if model.chat.vision is None or "chart" not in prompts.variables:
             return False
@@ -183,7 +183,7 @@ class Finetuning(_Training):
         return True
 
     def longest_prompts(self, count: int) -> list[Prompt]:
-        """Those of the last decision of a few stock-days."""
+        """The prompts of the day's last decision, for `count` stock-days."""
         prompts = self.prompts
         seen = busy_observation(self.split.train, prompts.interval, count, share=1)
         return prompts.build(seen, prompts.pictures(seen))

@@ -23,7 +23,7 @@ def workflow(
 
     The fields become its arguments for editors, type checkers and `help()`, so each is declared
     once. They are checked by the parser of the flags, and a resumed run's record fills them in.
-    A job with a run folder holds it from first to last.
+    A job with a run folder keeps that folder locked while it runs.
     """
     declared: Any = kind
     signature = inspect.signature(declared)

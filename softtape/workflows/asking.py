@@ -117,10 +117,9 @@ class Reply:
 def ask(settings: AskSettings) -> Reply:
     """Put any question to the model about a stock-day at a given minute.
 
-    A question that offers two answers gets one of them. A model favours one by habit, so its median
-    logit on training days is taken off first. Any other question gets a free reply.
-
-    An adapter with another `model` is moved to that model, as its words allow.
+    A question that offers two answers gets one of them. A model is biased towards one, so its
+    median logit on training days is subtracted first. Any other question gets a free reply.
+    If `model` is not the adapter's own, the adapter's words are embedded anew in that model.
 
     Returns:
         The answer, the tokens' words and the chart.
@@ -196,14 +195,19 @@ def _stock_day(settings: AskSettings) -> tuple[Panel, int]:
     bars = settings.bars
     if hasattr(bars, "shape") and not hasattr(bars, "columns"):
         return _lone_day(bars), 0
-    panel = replace(settings, symbol=None).open_panel(bars)  # It picks a stock, and names none.
+    panel = replace(settings, symbol=None).open_panel(bars)  # Here `symbol` is no read option.
     symbol = settings.symbol or str(panel.symbols[0])
     rows = np.flatnonzero(panel.symbols == symbol)
-    require(len(rows), f"These bars have no {symbol!r}, but others such as {panel.symbols[0]}.")
+    require(
+        len(rows), f"These bars have no {symbol!r}. One of their symbols is {panel.symbols[0]}."
+    )
     dates = panel.dates[rows]
     if settings.date is not None:
         rows = rows[dates == np.datetime64(settings.date)]
-    require(len(rows), f"{symbol} has no usable {settings.date} among {dates[0]} to {dates[-1]}.")
+    require(
+        len(rows),
+        f"{symbol} has no usable bars on {settings.date}. Its dates are {dates[0]} to {dates[-1]}.",
+    )
     return panel, int(rows[-1])
 
 

@@ -49,7 +49,7 @@ class AuditSettings(PanelSettings, LogOptions, AuditingSettings):
     """How many times the dates are resampled. By default as in a stored run, or else 3,000."""
     score: ScoreChoice | None = None  # type: ignore[assignment]
     """The score that decides the verdict. By default it is the one that a stored run recorded, or
-    else predictive. weighted uses the probability of long, and gives calm moments more weight."""
+    else predictive. The weighted score uses the probability of long, and favours calm moments."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -79,7 +79,7 @@ def audit_files(settings: AuditSettings) -> Evaluation | Comparison:
             for line in dict.fromkeys(line for arm in arms for line in arm.how_read):
                 progress.remark(line)
             arms += _played_beside(inputs, shown, settings)
-        del bars  # The scores of a large log need the room.
+        del bars  # Scoring a large log needs the memory.
         arms = [replace(arm, notes=[*notes, *arm.notes]) for arm in arms]
         if len(records) == 1 and all(map(_is_in_a_run, inputs)):
             arms, own_pairs = _as_compared(arms, own_pairs, *next(iter(records.items())))
@@ -141,7 +141,7 @@ def _as_recorded(settings: AuditSettings, records: Records) -> tuple[dict[str, A
 def _played_beside(
     inputs: Sequence[Path | Folder], taken: Sequence[str], settings: AuditSettings
 ) -> list[Arm]:
-    """Read the other arms of each sweep or study that an input is from, for their adjustment."""
+    """Read the other arms of an input's sweep or study, since verdicts allow for their number."""
     files = [item.resolve() for item in inputs if isinstance(item, Path) and _is_in_a_run(item)]
     others = {
         other
@@ -175,7 +175,7 @@ def _as_compared(
 
 
 def _pairs(arms: Sequence[Arm], shown: Sequence[str], own: Pairs, reference: str | None) -> Pairs:
-    """Keep a stored run's own pairs. Arms that it never compared are compared besides."""
+    """Choose the pairs to compare: a stored run's own, or else each arm with the reference."""
     require(reference in (None, *shown), f"No arm {reference!r} to compare with. Arms: {shown}.")
     if reference is None and any(arm in shown and other in shown for arm, other in own):
         return own

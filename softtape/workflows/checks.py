@@ -99,7 +99,7 @@ def check(settings: CheckSettings) -> Check:
 
 
 def _try_a_policy(settings: CheckSettings, panel: Panel, whole: Runtime) -> Estimates:
-    """As `eval` would play it, which is on every stock-day unless `limit` is given."""
+    """Try the policy as `eval` would play it: on every stock-day, unless `limit` is given."""
     shared = {member.name for member in fields(PlaySettings)} & settings.given
     playing = PlaySettings(**{name: getattr(settings, name) for name in shared | {"bars"}})
     (stage,) = plan_arms(playing, panel, {"": settings.part(Condition)}, Path()).stages

@@ -33,7 +33,7 @@ class RunSettings(Settings):
         require_at_least(0, self, "seed")
 
     def runtime(self) -> Runtime:
-        """For a command whose settings also have the `Hardware` group."""
+        """Build the runtime. The command's settings must also have the `Hardware` group."""
         runtime = Runtime(self.part(Hardware), announces=True)
         require(self.out or runtime.size == 1, "Several processes need an `out` folder to share.")
         require(
@@ -47,8 +47,8 @@ class AuditingSettings(Settings):
     """What every workflow that audits takes."""
 
     score: ScoreChoice = "predictive"
-    """The score that decides the verdict. weighted uses the probability of long, and gives calm
-    moments more weight. Choose it before the run: it is recorded, and cannot be changed."""
+    """The score that decides the verdict. The weighted score uses the probability of long, and
+    gives calm moments more weight. Choose before the run: the choice is recorded, and is final."""
     cost_bps: float | None = setting(None, amendable=True)
     """The cost of changing a position by one unit, in bps, for returns net of costs."""
     draws: int = DRAWS
@@ -84,7 +84,7 @@ class BarsSettings(PanelSettings, kw_only=False):
 
 
 def describe_panel(panel: Panel) -> str:
-    """Bars without the simulator's mark may have lost it, so they are never called real."""
+    """Describe the bars, never as real: simulated bars lose their mark when they are exported."""
     kind = "Bars" if panel.simulation is None else "Simulated bars"
     left_out = ", ".join(f"{count:,} {why}" for why, count in panel.left_out.items() if count)
     return f"{kind}: {panel.describe()}." + (f" Left out: {left_out}." if left_out else "")
@@ -93,7 +93,7 @@ def describe_panel(panel: Panel) -> str:
 def require_arm_name(name: str) -> None:
     require(
         re.fullmatch(r"[a-z0-9][a-z0-9_.-]{0,59}", name),
-        f"An arm's name is its folder's, so use a-z, 0-9, '_', '-' and '.', not '{name}'.",
+        f"An arm's name becomes a folder's name, so use a-z, 0-9, '_', '-' and '.', not '{name}'.",
     )
 
 
@@ -105,8 +105,8 @@ def describe_sample(sample: Panel, days: Panel) -> str:
     progress.remark(sentence)
     if (dates := len(set(sample.dates))) < MINIMUM_DATES:
         progress.remark(
-            f"This run cannot reach a verdict, which needs {MINIMUM_DATES} dates where it plays "
-            f"{dates}. It will still give its scores. For more dates, bring more bars, raise "
+            f"This run cannot reach a verdict, which needs {MINIMUM_DATES} dates. It plays only "
+            f"{dates}, and will still give its scores. For more dates, bring more bars, raise "
             "--limit, or lower --split.train.",
             style="yellow",
         )

@@ -154,9 +154,9 @@ def plan_arms(
     function: Decide | None = None,
     extents: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> PlannedArms:
-    """A stage for each condition, all on the same stock-days. A nameless one plays into `out`.
+    """A stage for each condition, all on the same stock-days. The name "" plays into `out`.
 
-    An arm's extent may give it a `mirror` of its own, and narrow its days by `dates` and `limit`.
+    `extents` may give an arm its own `mirror`, and narrow its days by its own `dates` and `limit`.
     """
     fits = any(condition.fits_on_bars for condition in conditions.values())
     split = split_by_date(panel, settings.split) if fits else None
@@ -195,7 +195,7 @@ def _within(days: Panel, span: Panel) -> Panel:
 
 
 def log_audits(settings: PlaySettings, folder: Path, findings: Findings) -> None:
-    """Send each arm's verdict, scores and counts to any Weights & Biases run. No price goes."""
+    """Send each arm's verdict, scores and counts to any Weights & Biases run, and no prices."""
     with wandb_run(settings, folder, identity(settings)) as wandb:
         if wandb is None:
             return

@@ -62,7 +62,7 @@ def audit_decisions(
         absent: Whether a stock that has no row is "flat", or is still "held".
         jumps: Whether price jumps that look like splits are "splits", or are "real".
         dividends: Whether to "add" a column of dividends to the closes, or they are "included".
-        exit: What a stock fetches if its prices end while it is held.
+        exit: The price at which a stock is sold if its prices end while it is held.
         calendar: The exchange's calendar, whose sessions give timestamps their trading dates.
         symbol: The symbol, if the frame is of one stock and does not name it.
         timezone: The zone of times that carry none. By default, the exchange's.

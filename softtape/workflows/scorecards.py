@@ -52,8 +52,8 @@ class ScorecardSettings(PanelSettings, ShownSettings, RunSettings, Hardware, kw_
     unused: ClassVar = ("devices", "workers")
 
     bars: BarsSource | None = setting(None, flag=str | None, fingerprinted=True)
-    """Minute bars: a file, folder, glob or archive. In Python, they may also be a frame, or what
-    `read_bars` returned. By default a market is simulated."""
+    """Minute bars: a file, folder, glob, archive or URL. In Python, they may also be a frame, or
+    what `read_bars` returned. By default a market is simulated."""
     _: KW_ONLY
     encoder: "Scorable | Sequence[Scorable] | Mapping[str, Scorable] | None" = setting(
         None, flag=list[Path] | Path | None, fingerprinted=True
@@ -66,14 +66,14 @@ class ScorecardSettings(PanelSettings, ShownSettings, RunSettings, Hardware, kw_
     json: bool = setting(False, resume_safe=True)
     """Print the results as JSON."""
     dates: Literal["test", "validation", "in_sample"] = "test"
-    """The dates to score on. test leaves out any that training saw, and in_sample keeps those too.
-    Choose between designs on validation dates."""
+    """The dates to score on. With test, any that training saw are left out, and with in_sample they
+    are kept. Use validation to choose between designs."""
     limit: int = 4000
     """Probes are fitted on a sample of at most this many stock-days, and scored on as many."""
     decisions: int = 96
     """How many decisions the reading test asks about."""
     questions: Literal["scored", "design"] = "scored"
-    """The reading test's set of questions. Choose between designs on the design set."""
+    """The reading test's set of questions. Use design while tuning, and scored for the result."""
     facts: Mapping[str, Any] | None = setting(None, flag=dict[str, Any] | None)
     """The facts to ask about, in place of the standard five: each with its measure, minutes, and
     questions as [text, high answer, low answer]. A standard fact needs only its name. In Python,
@@ -133,7 +133,7 @@ def scorecard(settings: ScorecardSettings) -> Scorecard:
     """Probe an `encoder` beside baselines, or test a model's reading of an `adapter`'s tokens or
     of what it can `see`.
 
-    An adapter with another `model` is moved to that model, as its words allow.
+    If `model` is not the adapter's own, the adapter's words are embedded anew in that model.
 
     Returns:
         The scores, with intervals over dates.
@@ -221,7 +221,10 @@ def _candidates(encoders: Mapping[str, "Encoder"], seed: int) -> dict[str, Candi
     candidates: dict[str, Candidate] = {}
     for name, encoder in encoders.items():
         rows = with_twin(name, encoder, seed)
-        require(not rows.keys() & {*candidates, *BASELINES}, f"Give {name!r} another name.")
+        require(
+            not rows.keys() & {*candidates, *BASELINES},
+            f"The name {name!r} clashes with another row of the scorecard. Rename that encoder.",
+        )
         candidates |= rows
     return candidates
 

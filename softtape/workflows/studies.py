@@ -77,8 +77,8 @@ class StudyRun:
 class Study(Comparison):
     """A `Comparison` of a study's arms, pooled over its `runs`.
 
-    Its `encoder`, that one's `scorecard`, and its `channel` are those of the first seed in the last
-    fold, which has seen the most dates.
+    Its `encoder`, `scorecard` and `channel` are those of the first seed in the last fold,
+    which has seen the most dates.
 
     Example:
         >>> result = softtape.study(bars)

@@ -59,13 +59,13 @@ class SwapSettings(
         super().__post_init__()
         require_at_least(0.01, self, "weak_signal")
         require_at_least(1, self, "shifted_volatility_bps", "shifted_memory_minutes")
-        require(self.simulation.signal > 0, "With --simulation.signal 0 there is nothing to lose.")
+        require(self.simulation.signal > 0, "A swap needs a --simulation.signal above 0.")
         require(
             not self.finetune.uses_peft, "A swap needs an adapter: --finetune.method words or free."
         )
 
     def markets(self) -> dict[str, tuple[str, Simulation]]:
-        """For each market: the one that the parts are trained on, and its own truth."""
+        """For each market, the name of the market that training uses, and its own simulation."""
         strong = self.simulation
         rescaled = replace(strong, volatility_bps=self.shifted_volatility_bps)
         return {

@@ -52,7 +52,7 @@ class SweepSettings(PlaySettings):
         return conditions
 
     def extents(self) -> dict[str, dict[str, Any]]:
-        """How much each arm plays, where it says so itself."""
+        """Each arm's own `limit`, `dates` and `mirror`, where it gives any."""
         return {
             str(name): {key: changes[key] for key in _EXTENT if key in changes}
             for name, changes in self.arms.items()

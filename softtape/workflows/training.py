@@ -51,7 +51,7 @@ class PretrainingSettings(Settings):
         """The job, for a command that also has the `Hardware` and `Logging` groups."""
         from softtape.stages.training import Pretraining
 
-        hardware = replace(self.part(Hardware), quantize=None)  # It is the language model's.
+        hardware = replace(self.part(Hardware), quantize=None)  # No encoder is quantized.
         common: dict[str, Any] = {"hardware": hardware, "logging": self.part(Logging), **more}
         return Pretraining(split=split, settings=self.pretrain, seed=seed, **common)
 
@@ -90,8 +90,8 @@ class TrainEncoderSettings(
     than fits in memory."""
     _: KW_ONLY
     encoder: "Encoder | str | Path | None" = setting(None, flag=Path | None, fingerprinted=True)
-    """An encoder to go on training, on these bars. It gives the size, the features and the recipe,
-    and is left unchanged."""
+    """An encoder to train further on these bars. A copy is trained, with the same size, features
+    and recipe."""
     network: "nn.Module | None" = setting(None, python_only=True)
     """Your own architecture in place of the GRU, from (batch, minute, feature) to (batch, minute,
     hidden). It must read no later minute. A copy of it is trained."""
@@ -185,7 +185,7 @@ class CheckedChannel(NamedTuple):
 
 @workflow(TrainAdapterSettings)
 def train_and_check_adapter(settings: TrainAdapterSettings) -> CheckedChannel:
-    """The command also asks the model about the new tokens, on validation dates."""
+    """Train as `train_adapter` does, and test the model's reading on validation dates."""
     from softtape.agent.builder import PolicyBuilder
     from softtape.agent.settings import Condition
     from softtape.probes.reading import QUICK_DECISIONS, quick_reading

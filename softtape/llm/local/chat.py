@@ -180,7 +180,7 @@ class ChatFormat:
         return closing + answer_gap(closing) + lead + self._bare_space(prompt.answers)
 
     def _bare_space(self, answers: tuple[str, str]) -> str:
-        """A space, if the tokenizer splits it off both answers. It then belongs to the prompt."""
+        """A space to end the prompt with, if the tokenizer splits it off both answers."""
         firsts = [self._ids(f": {word.strip()}")[len(self._ids(":"))] for word in answers]
         return "" if self.tokenizer.decode(firsts).strip() else " "
 
@@ -188,6 +188,7 @@ class ChatFormat:
         return tuple(self.tokenizer.encode(text, add_special_tokens=False))
 
     def _plain(self, text: str) -> str:
+        """Break up any control token in the text, so that it is tokenised as ordinary text."""
         return self._control_tokens.sub(lambda m: m[0][0] + ZERO_WIDTH_SPACE + m[0][1:], text)
 
     def _answer_ids(self, answers: tuple[str, str]) -> list[int]:

@@ -24,7 +24,7 @@ _WORDS = ("up", "down", "rally", "slump", "calm", "high", "low", "steady")
 # The finite differences' steps, as shares of a token's length, in float32 and in less precise
 # types. Rounding swamps a short step, and curvature a long one.
 _FINE_STEPS, _COARSE_STEPS = (0.02, 0.01), (0.2, 0.1, 0.05, 0.025)
-# Up to these gaps the finite difference, and not the gradient, may be wrong, so they only warn.
+# A gap below these only warns, since the finite difference may be wrong and the gradient right.
 _DOUBT, _DOUBT_WITH_EXPERTS = 0.4, 0.9
 _GRADIENT_ADVICE = (
     "Try without --quantize and --hub_kernels, and without flash-linear-attention or mamba-ssm. "

@@ -51,9 +51,9 @@ class Decoder:
         vision: How the family takes a picture on the fast path, if it does.
 
     Attributes:
-        keeps_part: Whether a cache can keep only the start of a pass. No recurrent layer can.
-        branches: Whether several remainders can follow one row of the cache, each after a
-            beginning of its own. A mask keeps them apart, so every layer must be plain attention.
+        keeps_part: Whether the cache can keep only a pass's first tokens. Recurrent layers cannot.
+        branches: Whether several prompts can share one row of the cache, each continuing from its
+            own position in it. A mask keeps them apart, so every layer must be plain attention.
     """
 
     def __init__(self, network: Any, device: torch.device, vision: Vision | None) -> None:
@@ -101,7 +101,7 @@ class Decoder:
     def branch_states_at(
         self, span: Span, places: torch.Tensor, cache: Any, together: int
     ) -> torch.Tensor:
-        """As `states_at`, where each `together` rows in turn follow one row of the cache.
+        """As `states_at`, but each group of `together` consecutive rows shares a row of the cache.
 
         A row sees the cache only up to its own first position.
         """
@@ -165,7 +165,7 @@ class Decoder:
 
     @contextmanager
     def _shortcuts(self, places: torch.Tensor | None) -> Iterator[None]:
-        """For a pass that is read at these places. The plain path has none, and takes none."""
+        """Apply the shortcuts to a pass that is read at `places`. The plain path gives None."""
         if places is None:
             yield
             return

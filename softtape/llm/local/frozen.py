@@ -26,7 +26,7 @@ from softtape.runtime import to_device
 
 
 class FrozenModel:
-    """Not an `nn.Module`, so that no checkpoint, optimiser or gradient exchange can find it.
+    """A loaded language model. It is no `nn.Module`, so checkpoints, optimisers and DDP skip it.
 
     Attributes:
         device: Where inputs and outputs lie. Under a device map, layers lie on others too.
@@ -147,7 +147,7 @@ class FrozenModel:
 
         require(
             len({weight.device for weight in self.network.parameters()}) == 1,
-            f"The {method} control needs the model on one device. Drop it, or --device_map.",
+            f"The {method} control needs the model on one device. Drop it, or drop --device_map.",
         )
         names = {module: name for name, module in self.network.named_modules()}
         if method == "static":

@@ -191,7 +191,7 @@ def _choose_path(model: FrozenModel) -> None:
 
 def _refusing_misfits(model: FrozenModel) -> AbstractContextManager[None]:
     refusal = f"The model {model.identity} cannot run in process"
-    return refusing_misfits(refusal, "Put it behind --server.url.")
+    return refusing_misfits(refusal, "Serve the model, and pass --server.url.")
 
 
 def _first_line(error: Exception) -> str:

@@ -18,7 +18,7 @@ USABLE_SHARE = 0.8
 
 
 def room(device: torch.device, *, spread: bool = False) -> float | None:
-    """The bytes that a pass may take, on the fullest GPU of a `spread` model. Only CUDA says."""
+    """The bytes that can safely be allocated, or None off CUDA. `spread` takes the fullest GPU."""
     if device.type != "cuda":
         return None
     cuda = torch.cuda
@@ -29,7 +29,7 @@ def room(device: torch.device, *, spread: bool = False) -> float | None:
 
 
 def peak_bytes(work: Callable[[], object]) -> float:
-    """The most that the tensors made by `work` hold at once, off the host."""
+    """The peak size of the tensors that `work` makes on a GPU. Infinite if memory runs out."""
     with _Tally() as tally:
         try:
             work()
@@ -39,7 +39,7 @@ def peak_bytes(work: Callable[[], object]) -> float:
 
 
 def rows_within(rows: float) -> int:
-    """At least one, and a multiple of eight where there are as many, which suits a GPU's tiles."""
+    """Round down to at least 1, and from 8 up to a multiple of 8, which suits a GPU's tiles."""
     return max(int(rows // 8 * 8) or int(rows), 1)
 
 

@@ -33,7 +33,7 @@ _OVERWRITES = (_aten.zero_, _aten.fill_, _aten.copy_)
 
 
 class Placement(NamedTuple):
-    """Where and how a network computes. The last three fields are the flags of their names."""
+    """Where and how a network computes. The last three fields come from `Hardware`."""
 
     device: torch.device = torch.device("cpu")
     dtype: torch.dtype = torch.float32

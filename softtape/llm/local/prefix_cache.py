@@ -1,8 +1,10 @@
 """The fast path: read each history once, keep its cache, and run only the rest of each prompt.
 
 The cache ends where the batch's shortest history ends, and has one row for as long as all rows
-agree. It needs no padding, so one method serves attention and recurrent layers alike. Where the
-decoder branches, prompts with the same history also share a row of it, whatever its length.
+agree. It needs no padding, so one method serves attention and recurrent layers alike. Where
+`Decoder.branches`, prompts with the same history also share a row of the cache.
+
+A history is the start of a prompt, which the day's later prompts repeat. The rest is its remainder.
 """
 
 import math
@@ -48,7 +50,7 @@ class PrefixCachedLM:
         self._forget()
 
     def logits(self, prompts: Sequence[Prompt], tokens: torch.Tensor | None = None) -> torch.Tensor:
-        """Each prompt's first answer less its second, differentiable after the history."""
+        """Each prompt's first answer's logit less its second's. The history gets no gradient."""
         if not self._is_fast(prompts):
             return self._plain_logits(prompts, tokens)[0]
         answers = [prompt.answers for prompt in prompts]
@@ -152,7 +154,7 @@ class PrefixCachedLM:
     def _by_history(
         self, rows: list[Tokenised], tokens: torch.Tensor | None
     ) -> torch.Tensor | None:
-        """The last states, if every history has several rows that can branch from it."""
+        """The last states, with rows of one history sharing a cache row. None if they cannot."""
         if not self.reads_steps_together or any(row.picture is not None for row in rows):
             return None
         starts, sharing = [self.history_end([row]) for row in rows], defaultdict(list)
@@ -160,7 +162,7 @@ class PrefixCachedLM:
             sharing[tuple(row.ids[:start])].append(number)
         width = max(len(row.ids) - start for row, start in zip(rows, starts, strict=True))
         common = math.gcd(*map(len, sharing.values()))
-        # Even lone rows gain, if that keeps their unequal histories out of the backward pass.
+        # Even one row to a history gains, by keeping unequal histories out of the backward pass.
         fewest = 1 if torch.is_grad_enabled() and len(set(starts)) > 1 else 2
         sizes = [n for n in range(fewest, _MOST_BRANCH_TOKENS // width + 1) if common % n == 0]
         if not sizes:
@@ -283,7 +285,7 @@ class PrefixCachedLM:
         return self._ids.shape[1]
 
     def _start_again(self, rows: list[Tokenised], histories: np.ndarray) -> None:
-        """Go back to an opening that several histories share, here or before, or to nothing."""
+        """Empty the cache, except for a long opening that these or earlier histories share."""
         shared = shared_length([self._ids[0].tolist(), *histories.tolist()])
         if shared < _SHORTEST_OPENING and (histories != histories[0]).any():
             shared = shared_length(histories.tolist())

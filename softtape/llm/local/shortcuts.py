@@ -53,7 +53,7 @@ def folded_attention() -> Iterator[None]:
 
 @contextmanager
 def only_at(places: torch.Tensor, last_layer: nn.Module | None) -> Iterator[None]:
-    """The last layer's dense MLP skips the tokens that are not read. `places` count over rows."""
+    """Run the last layer's dense MLP only at `places`, which index the flattened tokens."""
     mlp: Any = getattr(last_layer, "mlp", None)
     if not hasattr(mlp, "down_proj"):
         yield

@@ -26,7 +26,7 @@ from softtape.runtime import to_device
 SLOT = "<softtape_slot>"  # marks a soft token's place in the text that a processor tokenises
 
 _UNUSED_PARTS = ("video_processor", "feature_extractor", "audio_processor")
-# These bound the vision tower's activations at no cost, as one picture already fills a product.
+# These bound the vision tower's activations. No speed is lost, as one picture is a large batch.
 _PIXELS_AT_ONCE = {"cuda": 64 * 512**2}
 _PICTURES_AT_ONCE = 4
 
@@ -40,7 +40,7 @@ class SeenPictures:
 
 
 class Vision(ABC):
-    """Charts are never split into tiles, and are resized only for a tower of one fixed size."""
+    """One family's way to take a chart. It is never tiled, and resized only for a fixed tower."""
 
     trims_text = False
     """Whether the family's template strips the text on either side of a picture."""
@@ -254,7 +254,7 @@ def open_vision(network: Any, name: str, revision: str | None) -> Vision:
 
 
 class OwnProcessor:
-    """The processor resizes or tiles a chart like any picture, and the template places it."""
+    """Hands a chart to the model's own processor, which resizes or tiles it like any picture."""
 
     def __init__(self, config: Any, name: str, source: dict[str, Any]) -> None:
         self._processor = _for_pictures(transformers.PROCESSOR_MAPPING[type(config)], name, source)

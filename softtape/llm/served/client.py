@@ -43,13 +43,13 @@ class ServerSettings(Settings):
     """How often to retry after a time-out, a lost connection or a server error. Unless it is 0,
     a rate limit is retried for long enough to outlast a per-minute quota."""
     top_logprobs: int = 20
-    """How many of the likeliest tokens the server lists, or as many as it allows. With 0, its
-    replies are parsed."""
+    """How many of the likeliest tokens the server lists, or as many as it allows. With 0, the
+    answer is parsed from the reply's text."""
     structured_output: Literal["auto", "off"] = "auto"
     """With auto, a server that gives no log-probabilities is asked for its answer as JSON, if it
-    can hold a model to a schema."""
+    can enforce a schema."""
     extra_body: dict[str, Any] | None = None
-    """JSON fields laid over every request's own; a null removes one. It is saved with the run."""
+    """JSON fields to add to every request, or to remove with a null. The run stores them."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -133,9 +133,9 @@ class RequestFailed(Exception):
 
     @property
     def is_outage(self) -> bool:
-        """Whether the failure says nothing about the request.
+        """Whether the server is down or busy, so that the request itself may be sound.
 
-        HTTP 500 and 501 do not count, since some servers answer so to a field that they lack.
+        HTTP 500 and 501 do not count, since some servers give them for a field that they lack.
         """
         return self.may_pass and self.status not in (500, 501)
 
@@ -181,7 +181,7 @@ class Server:
             return []
 
     def ask_root(self, path: str, body: dict[str, Any]) -> Any:
-        """The reply of a route beside /v1, such as vLLM's /tokenize. None if there is no such."""
+        """The reply of a route beside /v1, such as vLLM's /tokenize. None if it is missing."""
         try:
             return self._post(self._url.removesuffix("/v1") + path, body)
         except RequestFailed as failure:
@@ -249,7 +249,7 @@ class Server:
     def _send(self, method: str, url: str, body: dict[str, Any] | None) -> "httpx2.Response":
         import httpx2
 
-        # A server may load its model on the first request, so slowness is named and not refused.
+        # A server may load its model on the first request, so a slow reply only gets a remark.
         waiting = f"The server at {self._url} has not replied yet. Still waiting."
         notice = threading.Timer(_SLOW_FIRST_REPLY_SECONDS, remark, [waiting])
         if not self._has_replied:
@@ -270,7 +270,7 @@ class Server:
         return response
 
     def _detail(self, reply: object) -> str:
-        """A server's own account of an error, on one short line."""
+        """The server's error message, on one short line and without the key."""
         match reply:
             case {"error": cause} | [{"error": cause}, *_]:  # Gemini sends a list.
                 return self._detail(cause)

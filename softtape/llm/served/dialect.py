@@ -51,7 +51,7 @@ class _Outcome(NamedTuple):
 
 
 class Dialect:
-    """Making one sends the trials. It raises `RequestFailed` if the server cannot be used at all.
+    """How to ask one server. The constructor sends trials, and may raise `RequestFailed`.
 
     An outage during any trial raises too, so that it is never taken for a missing feature.
 
@@ -196,7 +196,7 @@ class Dialect:
         if _may_think(reply) and not _answers(reply) and (reply.has_thought or self._thinks()):
             raise SofttapeError(
                 f"{self._model} thinks before it answers, and the server cannot stop that. "
-                "Give it room, as with --think_tokens 2000."
+                "Allow tokens for its thought, such as --think_tokens 2000."
             )
         return reply
 
@@ -230,7 +230,7 @@ class Dialect:
         bisect_left(range(_FEWEST_LOGPROBS + 1, wanted), True, key=is_refused)
 
     def _try_structure(self) -> None:
-        """Some servers refuse a schema, and others ignore it."""
+        """See whether the server enforces a JSON schema. Some refuse one, and others ignore it."""
         reply = _unless_refused(self.ask, TRIAL, **_as_json((LONG, FLAT)))
         self.is_structured = reply is not None and reply.text.startswith("{") and _answers(reply)
 
@@ -245,7 +245,7 @@ def _unless_refused(ask: Callable[..., Completion], *args: Any, **kwargs: Any) -
 
 
 def _may_think(reply: Completion) -> bool:
-    """Where the chat template opens the thought, only the reply's length gives it away."""
+    """Whether the reply may be a thought. One that the template opened shows only by length."""
     return reply.has_thought or (reply.was_cut_off and not _answers(reply))
 
 

@@ -35,7 +35,7 @@ _PARTS = {
 
 
 class ServedModel:
-    """Implements `LanguageModel`. Making one sends trial requests, so that mistakes show early.
+    """A served `LanguageModel`. The constructor sends trial requests, so mistakes show early.
 
     Args:
         model: The name that the server uses.
@@ -152,7 +152,7 @@ class ServedModel:
         return contents
 
     def _check_part(self, part: dict[str, Any]) -> None:
-        """Some servers drop a part in silence, and the model would then decide blind."""
+        """Refuse a server that rejects or silently drops a chart or soft tokens."""
         what, advice = _PARTS[part["type"]]
         try:
             reply: Completion = self.dialect.ask([{"type": "text", "text": TRIAL}, part])

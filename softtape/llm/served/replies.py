@@ -168,8 +168,8 @@ def _storable(text: object) -> str:
 def parse_answer(text: str, answers: Sequence[str]) -> str | None:
     """The one of the lower-case `answers` that `text` clearly gives as the model's own.
 
-    Whatever is unclear is neither. A guess would be scored as though the model had made it, and a
-    reply may well be cut off before the words that turn it round.
+    An unclear reply gives None. A guess would be scored as though the model had made it, and a
+    reply may well be cut off before the words that reverse it.
     """
     # NFKC turns full-width letters and punctuation into the usual ones, but for two marks.
     text = unicodedata.normalize("NFKC", text).replace("\u3002", ".").replace("\u3001", ",")

@@ -44,13 +44,13 @@ class RunStages:
 
 
 class StudyPlan:
-    """All the stages of a study. Making it checks whatever can fail, from the quickest check on.
+    """All the stages of a study. The constructor makes every check that needs no model.
 
     Attributes:
-        runs: By seed and fold.
+        runs: Each run's stages, by seed and fold. `check_models` sets this and `pipeline`.
         sampled: A sentence that says which stock-days are played.
         at_once: How many stages run side by side.
-        runtime: That of each stage.
+        runtime: The runtime that each stage gets.
     """
 
     def __init__(
@@ -69,8 +69,8 @@ class StudyPlan:
         self._require_nothing_dropped()
 
     def check_models(self, run: RunFolder, runtime: Runtime) -> None:
-        """Try each model that the user named, hold each variant against the record, and list the
-        stages. The last is possible only now, as the model decides whether a chart can be shown.
+        """Try each model that the user named, compare each variant with the record, and list the
+        stages. They depend on the model, which decides whether a chart can be shown.
         """
         own, split = self.variants[0].settings, self.folds[0].split
         named = {
@@ -160,7 +160,7 @@ class StudyPlan:
                     variant.settings.finetuning(fold.split, 0).check(self.runtime)
 
     def _require_nothing_dropped(self) -> None:
-        """Dropping a seed or an arm once its result is known would choose the verdict."""
+        """Refuse to drop a seed or an arm whose result is known, which would bias the verdict."""
         layout = self.layout
         if not (layout.out / RESULTS).is_file():
             return
@@ -200,7 +200,7 @@ def _folds(panel: Panel, settings: StudySettings) -> tuple[Sequence[Fold], str]:
 
 
 def _check_bars(panel: Panel, run: RunFolder) -> None:
-    """Simulated prices differ in their last bit between processors, so a rounded sum decides."""
+    """Compare the bars with the record. Simulated ones vary by processor, so they are rounded."""
     if panel.simulation is not None:
         rounded = f"{np.nansum(panel.prices):.9g}"
         if run.recorded_inputs.get("simulation") == rounded:

@@ -99,8 +99,8 @@ class StudySettings(
     """Further channels: each one's name, and the settings in which it differs from those given
     here, such as {wide: {pretrain.hidden: 128}}. They are compared in pairs."""
     peft_steps: int | None = None
-    """How many steps static_tokens and lora take, as they read text and cost far more. By default
-    they take as many as the others."""
+    """How many steps the static_tokens and lora controls take. They read text, so a step costs far
+    more. By default they take --finetune.steps."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -187,7 +187,7 @@ class Variant:
 
     @property
     def recorded_changes(self) -> str:
-        """The run's record knows files and code by their fingerprints, so those are left out."""
+        """The changes in words, without files and code, which the record holds as fingerprints."""
         members = dict(leaves(StudySettings))
         kept = {
             k: v for k, v in self.changes.items() if not members[k].metadata.get("fingerprinted")
@@ -235,11 +235,11 @@ def _require_comparable(name: str, changes: Mapping[str, Any]) -> None:
             f"{flag} would change the stock-days, and variants are compared on the same ones. "
             + remedy,
         )
-        require(flag not in _WHOLE_STUDY, f"{flag} belongs to the whole study. Set it there.")
+        require(flag not in _WHOLE_STUDY, f"{flag} applies to the whole study, not one variant.")
 
 
 def _in_words(changes: Mapping[str, Any]) -> str:
-    """As a report shows them, so without any path of this machine."""
+    """Write the changes as a report shows them, without any local path."""
 
     def shown(value: Any) -> Any:
         if isinstance(value, list):
