@@ -170,10 +170,8 @@ class TTest:
 
     def estimate(self, n: int) -> Estimate:
         """Return the mean with the interval that this test inverts."""
-        reach = (
-            float(scipy.special.stdtrit(self.degrees_of_freedom, 1 - ALPHA / 2))
-            * self.standard_error
-        )
+        quantile = float(scipy.special.stdtrit(self.degrees_of_freedom, 1 - ALPHA / 2))
+        reach = quantile * self.standard_error
         return Estimate(self.mean, self.mean - reach, self.mean + reach, n)
 
     @property

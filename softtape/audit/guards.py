@@ -86,7 +86,7 @@ def contributions(pool: Pool) -> tuple[Contribution, ...]:
         return ()
     # Any item is a large share of a score near zero, so ordinary ones count only in a finding.
     is_finding, large = test.p_value < ALPHA, _LARGE_SHARE * _score_at_stake(test) * totals.n
-    side = int(np.sign(test.mean)) * is_finding
+    side = int(np.sign(test.mean)) if is_finding else 0
 
     def item(date: object, symbol: str | None, step: int | None, total: float) -> Contribution:
         bps = float(total / totals.n)

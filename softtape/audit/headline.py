@@ -56,11 +56,8 @@ def qualified(words: str, audits: Iterable[Audit]) -> str:
 
 def grounds(audit: Audit) -> str:
     """Return the clause that gives the score behind the lead."""
-    score, label, dates = (
-        wording.method_score(audit),
-        SCORES[audit.deciding[0]].label.lower(),
-        audit.flow.dates,
-    )
+    score, dates = wording.method_score(audit), audit.flow.dates
+    label = SCORES[audit.deciding[0]].label.lower()
     if not audit.flow.played:
         return "none of its decisions has both an action and a return"
     sample = "1 date" if dates == 1 else f"{dates:,} dates"

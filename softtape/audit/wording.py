@@ -62,10 +62,8 @@ def account_gap(audit: Audit) -> str:
 
 def explanation(audit: Audit) -> list[str]:
     """Return paragraphs: any doubt about the data, skill, reaction, returns, and the caveats."""
-    doubt, notes = (
-        audit.withheld or faults_found(audit),
-        " ".join(note.text for note in remarks(audit)),
-    )
+    doubt = audit.withheld or faults_found(audit)
+    notes = " ".join(note.text for note in remarks(audit))
     parts = (part(audit) for part in (skill, method, reaction, performance, _costs))
     return list(filter(None, [account_gap(audit), doubt, *parts, notes]))
 
@@ -193,11 +191,8 @@ def fault(guard: Guard, audit: Audit) -> str:
 
 
 def _test(audit: Audit) -> str:
-    score, strict, dates = (
-        deciding_score(audit),
-        getattr(audit, audit.deciding[-1]),
-        audit.flow.dates,
-    )
+    score, strict = deciding_score(audit), getattr(audit, audit.deciding[-1])
+    dates = audit.flow.dates
     if score.mean is None:
         if dates > 1:
             return f"{dates} dates are too few for a {_score_name(audit)} score."

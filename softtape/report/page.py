@@ -13,35 +13,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from softtape.errors import require, warn
 from softtape.io.files import write_bytes
 from softtape.io.formats import not_ours
-from softtape.report.blocks import (
-    Bitmap,
-    Block,
-    Explorer,
-    Layouts,
-    Notice,
-    Page,
-    Paragraph,
-    Plot,
-    Preformatted,
-    Section,
-    Table,
-)
+from softtape.report.blocks import Bitmap, Block, Layouts, Page, Plot, Section, Table
 from softtape.report.style import render
 from softtape.report.table_files import as_csv, as_document, as_latex
-
-__all__ = [
-    "Bitmap",
-    "Block",
-    "Explorer",
-    "Notice",
-    "Page",
-    "Paragraph",
-    "Plot",
-    "Preformatted",
-    "Section",
-    "Table",
-    "write_report",
-]
 
 REPORT = "report.html"
 ALL_TABLES = "tables.tex"
@@ -83,7 +57,7 @@ def write_report(page: Page, out: Path) -> Path:
     user put there or edited is kept.
     """
     files: dict[str, bytes] = {}
-    sections = [
+    sections: list[tuple[Section, list[dict[str, Any]]]] = [
         (section, [_view(block, files) for block in section.blocks])
         for section in page.sections
         if section.blocks

@@ -27,13 +27,9 @@ def audit(capsys, tmp_path, monkeypatch):
     def run(*arguments, status=0):
         assert main(["audit", *arguments]) == status
         printed = capsys.readouterr()
-        return (
-            printed.err
-            if status
-            else json.loads(printed.out)
-            if "--json" in arguments
-            else printed.out
-        )
+        if status:
+            return printed.err
+        return json.loads(printed.out) if "--json" in arguments else printed.out
 
     return run
 

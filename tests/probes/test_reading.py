@@ -37,10 +37,8 @@ def reading(answer, seed=0, count=48):
 def test_auc_matches_mann_and_whitney_with_ties():
     rng = np.random.default_rng(0)
     holds = rng.random(60) < 0.4
-    scores, dates = (
-        (holds + rng.normal(size=60)).round(),
-        DateResampler(np.arange(60), seed=0, draws=1),
-    )
+    scores = (holds + rng.normal(size=60)).round()
+    dates = DateResampler(np.arange(60), seed=0, draws=1)
     expected = mannwhitneyu(scores[holds], scores[~holds]).statistic / holds.sum() / (~holds).sum()
     assert _auc(scores, holds, dates)[0] == pytest.approx(expected)
 

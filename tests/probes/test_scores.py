@@ -3,13 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from softtape.probes.intervals import DateResampler
-from softtape_encoder.targets import (
-    _PENALTIES,
-    TARGETS,
-    Moments,
-    fit_ridge,
-    har_features,
-)
+from softtape_encoder.targets import _PENALTIES, TARGETS, Moments, fit_ridge, har_features
 from tests.markets import market
 
 PANEL = market(2, 2)

@@ -10,19 +10,19 @@ from rich.console import Console
 
 from softtape.audit.estimates import Estimate
 from softtape.report import page as page_module
-from softtape.report.blocks import PValue
-from softtape.report.forest import forest_plot
-from softtape.report.page import (
+from softtape.report.blocks import (
     Bitmap,
     Notice,
     Page,
     Paragraph,
     Plot,
     Preformatted,
+    PValue,
     Section,
     Table,
-    write_report,
 )
+from softtape.report.forest import forest_plot
+from softtape.report.page import write_report
 from softtape.report.style import render
 from softtape.report.table_files import as_csv, as_latex
 from softtape.report.terminal import for_terminal

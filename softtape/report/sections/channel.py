@@ -8,21 +8,8 @@ import polars as pl
 
 from softtape.agent.trace import DecisionTrace
 from softtape.audit.decisions import Arm
-from softtape.report.blocks import (
-    Bitmap,
-    Block,
-    Cell,
-    Paragraph,
-    Plot,
-    Preformatted,
-    Table,
-)
-from softtape.report.style import (
-    GREEN,
-    ORANGE,
-    legend_above,
-    new_figure,
-)
+from softtape.report.blocks import Bitmap, Block, Cell, Paragraph, Plot, Preformatted, Table
+from softtape.report.style import GREEN, ORANGE, legend_above, new_figure
 
 _WORDS_SHOWN = 6
 _CURVES = {

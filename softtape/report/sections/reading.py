@@ -2,6 +2,7 @@
 
 from softtape.probes.reading import Reading
 from softtape.report.blocks import Block, Cell, Paragraph, Plot, Table
+from softtape.report.forest import forest_plot
 
 METHOD = (
     "Each fact is computed from the day's completed minutes, and holds when it is above its mean "
@@ -35,8 +36,6 @@ def headline(reading: Reading) -> list[Block]:
 
 
 def details(reading: Reading) -> list[Block]:
-    from softtape.report.forest import forest_plot
-
     facts = reading.facts
     series = {
         "the model": [fact.auc for fact in facts.values()],

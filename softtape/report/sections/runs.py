@@ -6,12 +6,7 @@ from softtape.audit.estimates import Estimate
 from softtape.audit.scoring import ScoredArm
 from softtape.report.blocks import Block, Cell, Paragraph, Plot, Section, Table, p_value
 from softtape.report.forest import draw_estimates, label_rows
-from softtape.report.sections.subjects import (
-    design_of,
-    runs_of,
-    score_label,
-    subjects_first,
-)
+from softtape.report.sections.subjects import design_of, runs_of, score_label, subjects_first
 from softtape.report.style import BLUE, GREY, INK, new_figure
 
 _POOLING = (

@@ -11,15 +11,7 @@ from softtape.audit import headline, wording
 from softtape.audit.arms import Findings
 from softtape.audit.estimates import Estimate
 from softtape.audit.scoring import ScoredArm
-from softtape.report.blocks import (
-    Block,
-    Cell,
-    Layouts,
-    Paragraph,
-    Table,
-    interval,
-    short_names,
-)
+from softtape.report.blocks import Block, Cell, Layouts, Paragraph, Table, interval, short_names
 from softtape.report.sections import timing_tables as tables
 from softtape.report.sections.answer import answer
 from softtape.report.sections.doubts import Doubt, doubts_about, other_remarks

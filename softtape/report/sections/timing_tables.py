@@ -1,6 +1,6 @@
 """The tables of a timing report, each with a row for an arm."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter
 
 import polars as pl
@@ -13,11 +13,7 @@ from softtape.audit.verdict import Guard
 from softtape.audit.wording import deciding_score, decimals, unweighted_score
 from softtape.report.blocks import Cell, Table, counted, p_value
 from softtape.report.sections.returns import charge
-from softtape.report.sections.subjects import (
-    design_of,
-    score_label,
-    tested,
-)
+from softtape.report.sections.subjects import design_of, score_label, tested
 
 Columns = dict[str, Callable[[Audit], Cell]]
 _COMMONEST_FAILURES = 5
@@ -89,22 +85,16 @@ def paper_table(findings: Findings) -> Table:
 
 
 def scores_table(findings: Findings) -> Table:
-    columns = score_columns(findings.headline_scores)
-    rows: list[list[Cell]] = []
-    for name, scored in findings.scored.items():
-        scores = [cell(scored.audit) for cell in columns.values()]
-        rows.append(
-            [name, scored.audit.own_standing, *scores, scored.audit.evidence.detectable_bps]
-        )
-    return Table(
-        "scores",
-        ["Arm", "Verdict", *columns, "Detectable"],
-        rows,
+    columns: Columns = {
+        "Verdict": lambda audit: audit.own_standing,
+        **score_columns(findings.headline_scores),
+        "Detectable": lambda audit: audit.evidence.detectable_bps,
+    }
+    caption = (
         "Bps per stock-day, with 95% intervals and the number of stock-days. Timing counts only "
-        "scored stock-days, so it is not the sum of the predictive score and feedback.",
-        digits=digits_of(findings),
-        counts=True,
+        "scored stock-days, so it is not the sum of the predictive score and feedback."
     )
+    return _by_arm("scores", findings, columns, caption, counts=True)
 
 
 def guards_table(findings: Findings) -> list[Table]:
@@ -166,9 +156,8 @@ def behaviour_table(findings: Findings) -> Table:
         "a rise less that after a fall: 1 always follows, and -1 always fades. The correlation is "
         "of actions with coming returns, across the stocks at one moment."
     )
-    return _by_arm(
-        "behaviour", findings, columns, caption, digits=[0, 2, digits_of(findings), 1, 1, 2, 2, 3]
-    )
+    digits = [0, 2, digits_of(findings), 1, 1, 2, 2, 3]
+    return _by_arm("behaviour", findings, columns, caption, digits=digits)
 
 
 def frictions_table(findings: Findings) -> Table:
@@ -184,20 +173,14 @@ def frictions_table(findings: Findings) -> Table:
         columns["Dropped days kept"] = lambda a: a.dropped.predictive if a.dropped else None
     if any("habit" in audit.guards for audit in findings.audits.values()):
         columns |= score_columns(["predictive_balanced_by_step"])
-    places = digits_of(findings)
     caption = (
         "The deciding score under each change, in bps per stock-day. A large score on the "
         "previous return is ordinary reaction. The break-even cost is the bps per unit traded "
         "that would use up a positive score. A locked interval traded at one price. That count "
         "and the late score need bars."
     )
-    return _by_arm(
-        "frictions",
-        findings,
-        columns,
-        caption,
-        digits=[places + (name == "Break-even cost") for name in ("Arm", *columns)],
-    )
+    digits = [digits_of(findings) + (name == "Break-even cost") for name in ("Arm", *columns)]
+    return _by_arm("frictions", findings, columns, caption, digits=digits)
 
 
 def flow_table(findings: Findings) -> Table:
@@ -236,7 +219,7 @@ def failures_table(findings: Findings) -> list[Table]:
 def _by_arm(
     name: str,
     findings: Findings,
-    columns: Mapping[str, Callable[[Audit], Cell]],
+    columns: Columns,
     caption: str,
     *,
     digits: Sequence[int] = (),
