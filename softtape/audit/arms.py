@@ -198,7 +198,7 @@ def _method(pooled: Audit, scored: ScoredArm, case: Case, ruling: Ruling, *, arm
     known = [values[~np.isnan(values)] for values in scored.by_seed.values()]
     means = [float(values.mean()) if values.size else None for values in known]
     sizes = [mean for mean in means if mean is not None]
-    # The method can have no verdict that its own seeds lack, whatever the degrees of freedom.
+    # The method gets a verdict only if the mean of its seeds got the same one.
     is_backed = audit.verdict == pooled.verdict
     return Method(
         verdict=audit.verdict if is_backed else "not separated",
@@ -221,8 +221,8 @@ def _caution(family: Sequence[ScoredArm]) -> None:
     fewest = min((scored.audit.flow.dates for scored in family), default=RELIABLE_DATES)
     if fewest < RELIABLE_DATES:
         warn(
-            f"Dates played: only {fewest}. Intervals run narrow under {RELIABLE_DATES} dates, "
-            f"and a verdict needs {MINIMUM_DATES}."
+            f"Dates played: only {fewest}. A verdict needs {MINIMUM_DATES}, and with under "
+            f"{RELIABLE_DATES} the 95% intervals are a little too narrow."
         )
     for scored in family:
         if doubt := scored.audit.withheld or faults_found(scored.audit):

@@ -1,4 +1,4 @@
-"""The deciding score on parts of the sample. These suggest questions, and answer none.
+"""The deciding score on parts of the sample. These are exploratory, and are not tests.
 
 No part is chosen by its result, and a stock-day's part is known before it opens.
 """
@@ -98,8 +98,7 @@ def _by_volatility(pool: Pool, scores: np.ndarray) -> Breakdown:
     part = np.where(known, np.searchsorted(edges, levels), -1)
     return Breakdown(
         by="volatility",
-        description="Thirds of the stock-days, by the size of the symbol's returns on its earlier "
-        "dates.",
+        description="Three equal groups of stock-days, by the symbol's earlier volatility.",
         slices=_slices(pool, scores, part, ["low", "middle", "high"]),
     )
 

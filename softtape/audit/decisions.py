@@ -49,7 +49,7 @@ class Arm:
     illustration: bool = False
     """Whether the arm is too small to test. It is shown, but gets no verdict."""
     foreign: bool = False
-    """Whether someone else paired the actions with the returns, so that a slip is possible."""
+    """Whether someone else paired the actions with the returns, so they may be misaligned."""
     one_account: bool = False
     """Whether the positions are weights in one account. Otherwise each stock has its own."""
     account: Account | None = None
@@ -60,7 +60,7 @@ class Arm:
     fill: str | None = None
     """A sentence that says at which price a decision trades, where softtape chose it."""
     notes: Sequence[Note] = ()
-    """What is shown beside the verdict. The codes of some make a guard fail."""
+    """What is shown beside the verdict. A note whose code names a guard makes that guard fail."""
     reading: Mapping[str, Any] | None = None
     """How well the arm's model read its input, if that was checked."""
 

@@ -62,7 +62,7 @@ def adjusted(differences: Sequence[Difference]) -> list[Difference]:
 
 
 def _unsound(*audits: Audit) -> str:
-    """Say why a difference is no finding, if so. It can be no sounder than its two arms."""
+    """Say why a difference gets no finding, if either of its arms can have no verdict."""
     standings = {audit.own_standing for audit in audits}
     if any(audit.guards.get("in_sample") == "failed" for audit in audits):
         standings.add("withheld")

@@ -120,7 +120,7 @@ class SeedVariance:
     total: float
     """The variance of the seeds' means, over their number."""
     by_chance: float
-    """The part of that which the dates alone would cause, and the date's variance already holds."""
+    """The part of `total` that noise between dates causes. The standard error already has it."""
     seeds: int
 
     @classmethod
@@ -180,7 +180,7 @@ class TTest:
         return float(2 * scipy.special.stdtr(self.degrees_of_freedom, -statistic))
 
     def detectable(self, alpha: float) -> float:
-        """The true mean that a two-sided test at level `alpha` finds four times in five."""
+        """Return the true mean that a two-sided test at level `alpha` finds with 80% power."""
         quantiles = scipy.special.stdtrit(self.degrees_of_freedom, [1 - alpha / 2, POWER])
         return float(quantiles.sum() * self.standard_error)
 

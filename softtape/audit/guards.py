@@ -19,7 +19,7 @@ _STANDARD_ERRORS = 3.0
 _IMPLAUSIBLE_AT_TRADES = 0.3
 _DOUBTFUL_AT_TRADES = (0.25, 0.6)
 _OVERLAP_CORRELATION = 0.35  # returns over two steps, logged at every step, have 0.5
-_CARRIED = 0.25  # one less the correlation across the night
+_CARRIED = 0.25  # Positions carry if their correlation across the night is over 1 - _CARRIED.
 _LIMITS_BPS = (500, 1000, 2000, 3000)  # the daily limits of the Chinese and other Asian exchanges
 _TICK_BPS = 30  # A limit is rounded to the tick, and this is half a tick on a price of 1.70.
 _LARGE_SHARE = 0.25
@@ -84,7 +84,7 @@ def contributions(pool: Pool) -> tuple[Contribution, ...]:
     test = TTest.of(totals)
     if test is None or not test.mean or totals.dates < MINIMUM_DATES // 2:
         return ()
-    # Any item is a large share of a score near zero, so ordinary ones count only in a finding.
+    # Anything is a large share of a score near zero, so unless it passes only outliers are named.
     is_finding, large = test.p_value < ALPHA, _LARGE_SHARE * _score_at_stake(test) * totals.n
     side = int(np.sign(test.mean)) if is_finding else 0
 
@@ -143,19 +143,19 @@ def _as_scored(play: Play) -> list[Play]:
 
 
 def _as_logged(play: Play) -> Play | None:
-    """Return a weekly or monthly log with one return for each decision, where a slip would show."""
+    """Give a weekly or monthly log one return per decision, so that being off by one shows."""
     table, carried = play.arm.decisions, pl.col("carried")
     if "carried" not in table.columns or table["carried"].sum() < len(table) / 2:
         return None
     table = table.sort(KEY).with_columns(decision=(~carried).cum_sum().over("symbol"))
     own = table.filter(pl.col("decision") > 0).group_by("symbol", "decision")
     table = own.agg(pl.first("date", "step", "action"), pl.sum("return_bps"), pl.len())
-    # Off a schedule, prices may have chosen when each holding ends.
+    # With irregular holdings, the agent may have ended each one in reaction to prices.
     return None if is_irregular(table["len"].to_numpy()) else play.on(table)
 
 
 def _at_a_limit(ledger: Ledger) -> np.ndarray:
-    """Mark the fills at a day's move that its stock reaches and all but never exceeds."""
+    """Mark the fills at a daily price limit: a move that a stock reaches but almost never tops."""
     moves = ledger.column("day_move_bps")
     if moves is None:
         is_daily = ledger.episodes == "run" and ledger.counts.max(initial=0) == 1
@@ -164,7 +164,7 @@ def _at_a_limit(ledger: Ledger) -> np.ndarray:
     for limit in _LIMITS_BPS:
         if (reaches := np.abs(sizes - limit) < _TICK_BPS).any():
             is_bound = ledger.symbol_means(1.0 * (sizes > limit + _TICK_BPS)) < 0.005
-            # A stock without limits comes as often just short of one as it comes to it.
+            # A stock with no limit stops just short of this move as often as it stops on it.
             falls_short = is_bound & (np.abs(sizes - limit + 3 * _TICK_BPS) < 2 * _TICK_BPS)
             if np.count_nonzero(reaches & is_bound) > np.count_nonzero(falls_short):
                 found |= reaches & is_bound

@@ -39,7 +39,7 @@ def claim(standing: Standing, subject: str) -> str:
 
 
 def qualified(words: str, audits: Iterable[Audit]) -> str:
-    """Add to a claim what must never be parted from it, such as that the bars are simulated."""
+    """Add the caveats that must always go with a claim, such as that the bars are simulated."""
     audits = list(audits)
     if any("chosen_afterwards" in audit.note_codes for audit in audits):
         words += ", by a score chosen afterwards"
@@ -50,7 +50,7 @@ def qualified(words: str, audits: Iterable[Audit]) -> str:
         words = f"On {market} bars, {words[0].lower()}{words[1:]}"
     if gaps := [audit.performance.gap_opens for audit in audits if audit.performance.gap_opens]:
         whose = "The log's" if len(audits) == 1 else "A log's"
-        words = f"{whose} own account parts from ours on {min(gaps)}. {words}"
+        words = f"{whose} own account stops matching its positions on {min(gaps)}. {words}"
     return words
 
 
@@ -70,14 +70,14 @@ def grounds(audit: Audit) -> str:
     found = f"its {label} score is {wording.in_bps(score, audit)} per stock-day over {sample}"
     found += _test(audit)
     if audit.standing != audit.own_standing:
-        found += f", although the mean of these particular seeds is {audit.own_standing}"
+        found += f", although the verdict on these particular seeds is {audit.own_standing}"
     return found
 
 
 def verdict_line(audit: Audit) -> str:
     """Spell out the values that `verdict` and `method.verdict` have in Python and in JSON."""
     if audit.illustration:
-        return "Verdict: none, for an illustration."
+        return "Verdict: none, as this arm is only an illustration."
     own = f"{audit.verdict} (withheld)" if audit.withheld else audit.verdict
     if audit.method is None:
         return f"Verdict: {own}."
@@ -85,7 +85,7 @@ def verdict_line(audit: Audit) -> str:
 
 
 def market_of(audits: Iterable[Audit]) -> str:
-    """Return "simulated" or words like it, if any arm's bars were. No bars are called real."""
+    """Return "simulated", or words like it, if any arm's bars were simulated, or else nothing."""
     kinds = {
         next((kind for code, kind in MARKETS.items() if code in audit.note_codes), "")
         for audit in audits
@@ -100,7 +100,7 @@ def detectable(audit: Audit) -> float | None:
 
 
 def _test(audit: Audit) -> str:
-    """Say what stands between the quoted score and the claim."""
+    """Return the end of the headline: the p-value, and any reason why the score is no finding."""
     test, score = audit.method or audit.evidence, wording.method_score(audit)
     guards = audit.method.guards if audit.method and not audit.withheld else audit.guards
     causes = [cause for guard, cause in wording.CAUSES.items() if guards.get(guard) == "failed"]
@@ -118,5 +118,6 @@ def _test(audit: Audit) -> str:
         return f" ({p_value}){fault}"
     for name in audit.deciding[1:]:
         if (other := getattr(audit, name)).side != score.side:
-            return f", but {wording.in_bps(other, audit)} without its habits ({p_value}){fault}"
-    return f", which the verdict's stricter test does not pass ({p_value}){fault}"
+            strict = f"{wording.in_bps(other, audit)} without habits of stock and time of day"
+            return f", but {strict} ({p_value}){fault}"
+    return f", which does not pass the verdict's stricter test ({p_value}){fault}"

@@ -39,7 +39,7 @@ class _WithScores:
 
 @dataclass(frozen=True, kw_only=True)
 class Flow:
-    """Where the sample went. `played` is the sum of the four counts that follow it."""
+    """Counts of the sample. `played` is the sum of the four counts of stock-days after it."""
 
     dates: int
     decisions: int
@@ -235,7 +235,7 @@ class Performance:
     stated_return: float | None
     """The total return by the log's own cash or value, if it states one. That is after costs."""
     gap_opens: str | None
-    """The date on which that account parts from ours by more than rounding and costs."""
+    """When that cash or value first differs from our own sums by more than rounding and costs."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -270,7 +270,7 @@ class Audit(_WithScores):
     complement: Estimate
     """The timing of the opposite actions."""
     timing_played: Estimate
-    """Timing over all played stock-days: `predictive` (in a run, the balanced) plus `feedback`."""
+    """Timing on all played stock-days: `feedback` plus `predictive`, or `predictive_balanced`."""
     exposure_return: Estimate
     earned: Estimate
     """The sum of position times return: `exposure_return` plus `timing_played`."""

@@ -22,7 +22,7 @@ from softtape.data.logs.options import Episodes
 MINIMUM_DECISIONS = 5
 _REPEATING_SHARE = 0.25
 
-# The scores that must all leave zero for a verdict. The first is the one that sentences quote.
+# A verdict needs all these scores to differ from zero. Sentences quote the first.
 DECIDING: dict[Episodes, tuple[str, ...]] = {
     "day": ("predictive", "predictive_strict"),
     "run": ("predictive_balanced",),
@@ -102,7 +102,7 @@ class DayScores:
         """Return what a predictive score multiplies each decision's return by."""
         weigh = SCORES[name].weights
         assert weigh is not None
-        if name not in self.deciding:  # Only those that the guards test again are worth keeping.
+        if name not in self.deciding:  # Only deciding scores are cached, for the guards.
             return weigh(self)
         if name not in self._weights:
             self._weights[name] = weigh(self)
@@ -133,7 +133,7 @@ class DayScores:
 
 
 def strict_baseline(ledger: Ledger) -> Literal["symbol and step", "step"]:
-    """Choose the step alone if few stock-days after the first date have their symbol's past."""
+    """Choose what the strict score takes habits by: the step alone, if symbols seldom repeat."""
     repeats = len(ledger.counts) - len(np.unique(ledger.symbol_index))
     later = np.count_nonzero(ledger.date_index)
     return "symbol and step" if repeats >= _REPEATING_SHARE * later else "step"
@@ -236,42 +236,45 @@ SCORES = {
     "timing": Score(
         lambda day: day.timing,
         "Timing",
-        "the sum of (position - the episode's exposure) times return",
+        "The sum of return times (position minus the episode's exposure)",
         "scored stock-days",
     ),
     "predictive": Score(
         lambda day: day.predictive,
         "Predictive",
-        "the sum of (position - usual exposure) times return",
+        "The sum of return times (position minus the usual exposure)",
         weights=lambda day: day.ledger.actions - day.usual_exposure[day.ledger.day],
     ),
     "predictive_strict": Score(
         lambda day: day.weighted("predictive_strict"),
         "Strict",
-        "predictive, with the usual exposure of that symbol at that step on earlier dates",
-        "played stock-days with such a history",
+        "The predictive score, with the usual exposure taken from the same symbol and time of day "
+        "on earlier dates",
+        "played stock-days with such earlier dates",
         weights=_against_habit,
     ),
     "predictive_weighted": Score(
         lambda day: day.weighted("predictive_weighted"),
         "Weighted",
-        "predictive, with the probability of long as the position, and each return divided by "
-        "its volatility as known beforehand",
+        "The predictive score, with the probability of going long as the position, and each return "
+        "divided by its expected volatility",
         episodes=("day",),
         weights=_weighted_against_other_dates,
     ),
     "predictive_weighted_strict": Score(
         lambda day: day.weighted("predictive_weighted_strict"),
         "Weighted strict",
-        "weighted, with the usual exposure of that symbol at that step on earlier dates",
-        "played stock-days with such a history",
+        "The weighted score, with the usual exposure taken from the same symbol and time of day on "
+        "earlier dates",
+        "played stock-days with such earlier dates",
         episodes=("day",),
         weights=_weighted_against_habit,
     ),
     "predictive_balanced": Score(
         lambda day: day.weighted("predictive_balanced"),
         "Balanced",
-        "the sum of (position - its earlier mean, balanced to sum to zero) times return",
+        "The sum of return times (position minus the mean of the earlier positions), with those "
+        "differences adjusted to sum to zero over the run",
         episodes=("run",),
         weights=lambda day: balanced(day.ledger.actions, day.ledger.episode),
     ),
@@ -282,7 +285,10 @@ SCORES = {
         weights=_balanced_by_step,
     ),
     "feedback": Score(
-        lambda day: day.feedback, "Feedback", "timing less predictive, or in a run less balanced"
+        lambda day: day.feedback,
+        "Feedback",
+        "Timing minus the predictive score, or minus the balanced score if positions are held "
+        "overnight",
     ),
     "same_day_shuffle": Score(
         lambda day: day.timing_of(day.shuffles["same_day_shuffle"]), "Same-day shuffle"
@@ -299,7 +305,7 @@ SCORES = {
 def headline_scores(
     kinds: Iterable[Episodes] = DECIDING, score: ScoreChoice = "predictive"
 ) -> dict[str, Score]:
-    """Return the scores to show for these kinds of episode, less those that decide only others."""
+    """Return the scores to show, without those that decide only for other episodes or choices."""
     shown = set(kinds)
     own = {name for kind in shown for name in deciding_scores(kind, score)}
     others = {name for names in (*DECIDING.values(), _WEIGHTED) for name in names} - own

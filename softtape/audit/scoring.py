@@ -120,7 +120,7 @@ def score_arm(
 
 
 def _joined(own: Sequence[Play], plays: Sequence[Play]) -> Arm:
-    """Return one arm with the decisions of `own`, and what any of the plays has to say."""
+    """Return one arm with the decisions of `own`, and the notes of all the plays."""
     if len(plays) == 1:
         return plays[0].arm
     return replace(
@@ -251,8 +251,8 @@ def _remarks(arm: Arm, pool: Pool, locked: int | None) -> list[str]:
     notes = []
     if arm.episodes == "day" and _has_step_baseline(pool):
         notes.append(
-            "Symbols seldom repeat, so the strict score allows for habits at each step, "
-            "but not for a liking for particular stocks."
+            "Symbols seldom repeat, so the strict score removes habits of the time of day, but not "
+            "a liking for particular stocks."
         )
     on_exchange = (arm.calendar or "").upper() in _CHINESE_CALENDARS
     if arm.episodes == "day" and (on_exchange or any(map(_CHINESE_SYMBOL.fullmatch, pool.names))):

@@ -1,4 +1,4 @@
-"""The verdict: the deciding scores must leave zero on the same side, and no guard may object."""
+"""The verdict: the deciding scores must differ from zero on one side, and no guard may fail."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ class JointTest:
     @classmethod
     def of(cls, first: Totals, *others: Totals) -> "JointTest | None":
         """Test the scores, or return None if the dates are too few."""
-        # The strict score has no history on the first date, so it always has a date fewer.
+        # The strict score needs an earlier date, so it always has one date fewer.
         if first.dates < MINIMUM_DATES or any(t.dates < MINIMUM_DATES - 1 for t in others):
             return None
         return cls(tuple(filter(None, map(TTest.of, (first, *others)))))

@@ -14,33 +14,34 @@ if TYPE_CHECKING:
     from softtape.audit.results import Audit, Returns
 
 _SAID_BY_A_GUARD = ("in_sample", "missing_returns")
-# Each guard's finding in a few words, the most telling first.
+# What each guard has found when it fails. A headline names the first that applies.
 CAUSES: dict[Guard, str] = {
-    "in_sample": "it played dates that it was fitted on",
+    "in_sample": "the policy played dates that it was fitted on",
     "missing_returns": "the agent chose which returns are in its log",
-    "price_limits": "it rests on fills at a price limit",
+    "price_limits": "the score rests on trades at a daily price limit",
     "filled_prices": "prices seem filled in from later ones",
     "alignment": "the log may be off by one step",
     "overlap": "the returns seem to overlap",
     "delay": "the score does not survive a minute's delay",
-    "dropped": "it depends on which stock-days were left out",
-    "carry": "its positions carry overnight",
-    "habit": "a habit of the time of day may explain it",
-    "outliers": "a few extreme returns carry it",
+    "dropped": "the score depends on which stock-days were left out",
+    "carry": "the score may come from holding positions overnight",
+    "habit": "a habit of trading at one time of day may explain the score",
+    "outliers": "a few extreme returns may explain the score",
 }
 _FAULTS: dict[Guard, str] = {
     "price_limits": "The test does not pass without the returns that start at a daily price limit. "
     "A buyer at the upper limit, or a seller at the lower one, is seldom filled.",
     "filled_prices": "Prices move in minutes without any volume, so they may have been filled in "
     "from later ones, which is look-ahead. Remove those minutes from the bars.",
-    "overlap": "Each return repeats much of the one before, as returns over several steps do, and "
-    "the test would count one move many times. Log the return up to the next decision, or prices.",
-    "dropped": "The test does not pass once the stock-days that the grid left out are kept. A halt "
-    "is known only afterwards, so leaving it out selects on the future. Check those stock-days, "
-    "or keep them with --grid.min_share 0.",
-    "carry": "Positions carry from one date to the next, which day episodes do not allow for, and "
-    "the test does not pass on each symbol's whole run. Check it with --episodes run.",
-    "habit": "The test does not pass once each time of day is balanced on its own, so a habit such "
+    "overlap": "Each return repeats much of the one before, as five-day returns do when logged "
+    "daily, so the test would count one move many times. Log prices, or each return up to the next "
+    "decision.",
+    "dropped": "The test does not pass once the stock-days that were left out as incomplete are "
+    "put back. A halt is known only afterwards, so leaving its stock-day out selects on the "
+    "future. Check those stock-days, or keep them with --grid.min_share 0.",
+    "carry": "Positions carry overnight, but each stock-day was scored on its own. The test does "
+    "not pass when all of a symbol's dates are scored as one run. Check that with --episodes run.",
+    "habit": "The test does not pass once each time of day is scored on its own, so a habit such "
     "as holding overnight may explain the score. Check whether the position follows the clock.",
     "outliers": "The test does not pass without a few returns far beyond their stock's usual size. "
     "Check them for stray quotes and splits.",
@@ -48,7 +49,7 @@ _FAULTS: dict[Guard, str] = {
 
 
 def account_gap(audit: Audit) -> str:
-    """Say how a log's own account differs from ours, if it does."""
+    """Say how a log's own cash or value differs from what its positions earned, if it does."""
     found = audit.performance
     if found.gap_opens is None or found.agent.total_return is None:
         return ""
@@ -83,16 +84,16 @@ def method(audit: Audit) -> str:
     means, form = [m for m in claim.seed_means if m is not None], f"z,.{decimals([audit])}f"
     found = (
         f"The {len(claim.seeds)} seeds score from {min(means):{form}} to {max(means):{form}} bps. "
-        f"With their variance added, the score is {in_bps(method_score(audit), audit)} "
+        f"Allowing for that spread, the score is {in_bps(method_score(audit), audit)} "
         f"({p_equals(claim.adjusted_p_value)})"
     )
     if claim.withheld or audit.withheld:
         return f"{found}, and the method's verdict is withheld, as a guard fails."
     if claim.verdict != "not separated":
-        return f"{found}, so the verdict holds for the method."
+        return f"{found}, so the verdict holds for the method, whatever its seed."
     if audit.verdict == "not separated":
         return f"{found}, so no skill is shown for the method."
-    return f"{found}, so the verdict is about these seeds, and not shown for the method."
+    return f"{found}, so the verdict holds for these seeds, but is not shown for other seeds."
 
 
 def reaction(audit: Audit) -> str:
@@ -130,8 +131,9 @@ def unguarded(audit: Audit) -> str:
     if audit.frictions.predictive_delayed.n and audit.guards.get("delay") != "could not run":
         return ""
     return (
-        "The delay guard could not run, as it needs returns one minute late, so a small "
-        "look-ahead or bid-ask bounce would pass for skill."
+        "The delay guard could not run. It repeats the test with each position taken one minute "
+        "late, and those returns are missing, so a small look-ahead or bid-ask bounce would pass "
+        "for skill."
     )
 
 
@@ -140,7 +142,7 @@ def deciding_score(audit: Audit) -> Estimate:
 
 
 def unweighted_score(audit: Audit) -> Estimate:
-    """Return the score of the positions as they were taken, which with feedback makes timing."""
+    """Return the predictive score with no weighting. That score plus feedback is timing."""
     return getattr(audit, DECIDING[audit.episodes][0])
 
 
@@ -171,21 +173,21 @@ def fault(guard: Guard, audit: Audit) -> str:
         return texts_of(audit.coded_notes, guard)[0]
     if guard == "alignment":
         return (
-            "Actions track the return in their own row implausibly well (correlation "
-            f"{found.correlation:.2f} with its sign, and {found.trade_correlation or 0:.2f} at "
-            "trades), as they do when a log is off by one step, which is look-ahead. "
-            f"The {_score_name(audit)} score is {score} as logged, "
+            "Actions match the return in their own row implausibly well, as they do when a log is "
+            "off by one step, which is look-ahead. The correlation with the return's sign is "
+            f"{found.correlation:.2f} for positions and {found.trade_correlation or 0:.2f} for "
+            f"trades. The {_score_name(audit)} score is {score} as logged, "
             f"{in_bps(found.next_return, audit)} with each action shifted to the next return, and "
-            f"{in_bps(found.previous_return, audit)} shifted to the previous one. "
-            "Check that each return starts after its decision."
+            f"{in_bps(found.previous_return, audit)} shifted to the previous one. Check that each "
+            "return starts after its decision."
         )
     if guard == "delay":
         return (
             f"With each position taken one minute late, the score goes from {score} to "
-            f"{in_bps(audit.frictions.predictive_delayed, audit)} and does not pass. The usual "
-            "causes are look-ahead, prices filled in from later ones, and bid-ask bounce. Check "
-            "that each decision is logged at or after the end of the last bar that it saw, and "
-            "not under that bar's start."
+            f"{in_bps(audit.frictions.predictive_delayed, audit)} and does not pass the test. The "
+            "usual causes are look-ahead, prices filled in from later ones, and bid-ask bounce. "
+            "Check that each decision's timestamp is at or after the end of the last bar that it "
+            "saw, and is not that bar's start."
         )
     return _FAULTS[guard]
 
@@ -202,7 +204,7 @@ def _test(audit: Audit) -> str:
     else:
         scores = (
             f"The {_score_name(audit)} score is {in_bps(score, audit)} per stock-day, and "
-            f"{in_bps(strict, audit)} once habits of stock and time of day are removed."
+            f"{in_bps(strict, audit)} without habits, such as favouring one stock or time of day."
         )
     raw, adjusted = audit.evidence.p_value, audit.evidence.adjusted_p_value
     if raw is None or adjusted is None:
@@ -218,16 +220,16 @@ def _test(audit: Audit) -> str:
             f"Alone, it would pass ({p_equals(raw)}), but one of several arms often does by chance"
         )
     elif score.side and (is_run or score.side == strict.side):
-        reason = "Zero lies just outside, but the verdict's t test is more cautious"
+        reason = "The interval just excludes zero, but the verdict's t test is more cautious"
     elif is_run:
-        reason = "A verdict needs it to exclude zero, and it does not"
+        reason = "A verdict needs the interval to exclude zero, and it does not"
     else:
-        reason = "A verdict needs both to exclude zero on the same side, and they do not"
+        reason = "A verdict needs both intervals to exclude zero on the same side, and they do not"
     return f"{scores} {reason} ({test})."
 
 
 def _frictions(audit: Audit) -> str:
-    """Qualify a finding by delay and cost. Anything else needs no qualifying."""
+    """Say what a delay and a trading cost would do to a positive or adverse verdict's score."""
     if audit.verdict not in ("positive", "adverse"):
         return ""
     delayed, cost = audit.frictions.predictive_delayed, audit.frictions.break_even_bps
@@ -237,8 +239,8 @@ def _frictions(audit: Audit) -> str:
             f"Taken one minute late, the {_score_name(audit)} score is {in_bps(delayed, audit)}."
         )
     if cost is not None:
-        used = "it up" if audit.evidence.score == "predictive" else "up the unweighted score"
-        sentences.append(f"A cost of {cost:,.2f} bps per unit traded would use {used}.")
+        used = "score" if audit.evidence.score == "predictive" else "unweighted score"
+        sentences.append(f"A cost of {cost:,.2f} bps per unit traded would use up the {used}.")
     return " ".join(sentences)
 
 
@@ -246,8 +248,8 @@ def _dropped(audit: Audit) -> str:
     if audit.dropped is None:
         return ""
     return (
-        f"With the stock-days that the grid left out ({audit.dropped.stock_days:,}) kept, the "
-        f"{_score_name(audit)} score is {in_bps(audit.dropped.predictive, audit)}."
+        f"With the stock-days that were left out as incomplete ({audit.dropped.stock_days:,}) put "
+        f"back, the {_score_name(audit)} score is {in_bps(audit.dropped.predictive, audit)}."
     )
 
 
@@ -270,16 +272,19 @@ def _reach(audit: Audit) -> str:
     reach = f"This sample would usually detect a true score of {size} or more"
     if audit.verdict == "not separated":
         reach += ", so a smaller one is not ruled out"
-    narrow = f" With only {dates} dates, the bracketed intervals run a little narrow."
+    narrow = f" With only {dates} dates, the 95% intervals are a little too narrow."
     return f"{reach}.{narrow}" if dates < RELIABLE_DATES else f"{reach}."
 
 
 def _timing(audit: Audit) -> str:
     if not audit.timing.n:
-        return "No episode has five valid decisions and a change of position, so none is scored."
+        return (
+            "There is no timing score, which needs five valid decisions and a change of position."
+        )
     return (
-        f"Timing is {in_bps(audit.timing, audit)} on the {audit.flow.scored:,} scored of "
-        f"{audit.flow.played:,} played stock-days."
+        f"Timing, the published measure, is {in_bps(audit.timing, audit)}. It counts the "
+        f"{audit.flow.scored:,} of {audit.flow.played:,} stock-days that have enough decisions and "
+        "a change of position."
     )
 
 
@@ -287,13 +292,14 @@ def _feedback(audit: Audit) -> str:
     feedback = audit.feedback
     if feedback.low is None:
         return ""
+    found = f"Feedback, the part of timing due to reacting to prices, is {in_bps(feedback, audit)}"
     if not feedback.side:
-        return f"Feedback, {in_bps(feedback, audit)}, is not distinguishable from zero."
+        return f"{found}, which cannot be told from zero."
     moved, effect = ("rose", "lowers") if feedback.side < 0 else ("fell", "raises")
     habit = "held more after prices" if audit.episodes == "run" else "held more on days that"
     return (
-        f"Feedback is {in_bps(feedback, audit)}: the policy {habit} {moved}, "
-        f"which {effect} timing and needs no skill, only reaction."
+        f"{found}. The policy {habit} {moved}, which {effect} timing and needs no skill, only "
+        "reaction."
     )
 
 
@@ -308,22 +314,23 @@ def performance(audit: Audit) -> str:
     full = audit.performance.full_position
     unit = f", and with a position of {full:,g} as fully invested" if full != 1 else ""
     return (
-        f"Before costs{unit}, it returned {told(agent)}. Holding the same mean exposure returned "
-        f"{told(held)}. These figures are no test of skill."
+        f"Before costs{unit}, the policy returned {told(agent)}. Holding its mean position "
+        f"throughout returned {told(held)}. These figures are no test of skill."
     )
 
 
 def turnover(audit: Audit) -> str:
     if audit.costs is None or audit.costs.turnover.mean is None:
         return ""
-    return f"It trades {audit.costs.turnover.mean:,.{decimals([audit]) + 1}f} units per stock-day."
+    units = f"{audit.costs.turnover.mean:,.{decimals([audit]) + 1}f}"
+    return f"Turnover is {units} units per stock-day, where a unit is a change of position by 1."
 
 
 def _costs(audit: Audit) -> str:
     if audit.costs is None or not (trades := turnover(audit)):
         return ""
     net = in_bps(audit.costs.net, audit)
-    return f"{trades} At {audit.costs.cost_bps:g} bps each, it nets {net}."
+    return f"{trades} At a cost of {audit.costs.cost_bps:g} bps a unit, the net return is {net}."
 
 
 def _mirror(audit: Audit) -> str:
@@ -331,7 +338,9 @@ def _mirror(audit: Audit) -> str:
         return ""
     excess = audit.mirror.excess_timing
     timing = in_bps(audit.mirror.timing, audit)
-    mirrored = f"On mirrored bars, where no skill is possible, timing is {timing}"
+    mirrored = (
+        f"On mirrored bars, whose moves are flipped at random to rule out skill, timing is {timing}"
+    )
     if excess.low is None:
         return f"{mirrored}."
     if not excess.side:

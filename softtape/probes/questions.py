@@ -1,9 +1,9 @@
 """Two-answer questions about each fact.
 
 Small models favour one answer and are touchy about wording, so each fact has six questions in each
-of two sets, and half of them name the low answer first. Designs are chosen on the design set, whose
-answers training also meets. The scored set is only ever scored. Each of its answers is used once,
-and is neither an answer of training nor a word that states a fact in the tokens.
+of two sets, and half of them name the low answer first. We chose our designs on the design set,
+whose answer words also occur in training. The scored set is kept for scoring: each of its answer
+words is used once, and occurs neither in training nor among the words that state the facts.
 """
 
 from softtape_adapter.wordings import Question

@@ -28,7 +28,7 @@ _USUAL_LEVEL_EXAMPLES = 2000
 _SWAPS = 20
 _AT_ONCE = 32
 _LEVEL, _FLIPS = 0.05, 20_000
-_LEAST_AUC = 0.6  # Random weights come near it, and enough decisions make that significant.
+_LEAST_AUC = 0.6  # With enough decisions, even random weights are significantly above 0.5.
 _QUICK_FACTS, _QUICK_WORDINGS = ("direction", "volatility", "place", "day_direction"), 2
 QUICK_DECISIONS = 24
 QUICK_QUESTIONS = len(_QUICK_FACTS) * _QUICK_WORDINGS  # about each decision of the quick check
@@ -45,7 +45,7 @@ class FactReading:
     words: Estimate | None
     """How well a channel's own word weights follow the fact, with no model."""
     no_layers: Estimate | None
-    """The AUC of the soft tokens' product with the answers' embeddings, which no layer has read."""
+    """The AUC of the soft tokens' dot product with the answers' embeddings, with no model layer."""
     questions: Mapping[str, float | None]
     """Each question's AUC."""
 
@@ -61,7 +61,7 @@ class Reading:
     facts: Mapping[str, FactReading]
     mean: Estimate
     better_than_a_coin: bool
-    """Whether a fact's AUC is 0.6 or more, and neither the dates' nor the questions' luck."""
+    """Whether some fact's AUC is 0.6 or more, and not by the luck of the dates or the wordings."""
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

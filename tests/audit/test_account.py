@@ -73,4 +73,5 @@ def test_a_gap_in_the_logs_own_account_is_said_first_with_its_date():
     paid_in = log.assign(cash=log["cash"] + np.where(log["date"] >= day, 5e4, 0))
     audit = audit_decisions(paid_in, bars=bars, draws=100)
     assert audit.performance.gap_opens == f"{day:%Y-%m-%d}"
-    assert str(audit).startswith(f"The log's own account parts from ours on {day:%Y-%m-%d}.")
+    opening = f"The log's own account stops matching its positions on {day:%Y-%m-%d}."
+    assert str(audit).startswith(opening)

@@ -157,7 +157,7 @@ def test_dropped_stock_days_are_scored_beside_the_others(tmp_path, capsys):
     usual = softtape.evaluate(bars, **common)
     assert (usual.audit.flow.played, usual.audit.dropped.stock_days) == (64, 8)
     assert vars(usual.audit.dropped.predictive) == pytest.approx(vars(whole.audit.predictive))
-    assert "that the grid left out (8) kept" in str(usual.audit)
+    assert "that were left out as incomplete (8) put back" in str(usual.audit)
     assert softtape.evaluate(bars, limit=32, **common).audit.dropped.stock_days == 4
     assert softtape.evaluate(bars, skip_dropped=True, **common).audit.dropped is None
     own = softtape.evaluate_policy(lambda day: day.closes[-1] < 1, bars=bars, mirror=0)

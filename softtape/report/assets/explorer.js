@@ -61,8 +61,8 @@
     }
     const usual = day.usual_exposure === null ? "unknown" : percent(day.usual_exposure);
     part("status").textContent =
-      `Exposure ${percent(now.exposure)}; usually ${usual}.` +
-      (now.scored ? "" : " Not scored: timing needs five valid decisions and both actions.");
+      `Share of this day spent long: ${percent(now.exposure)}. On other dates: ${usual}.` +
+      (now.scored ? "" : " Not scored: timing needs five valid decisions and a change of position.");
   }
 
   function intervalButton(i, largest) {

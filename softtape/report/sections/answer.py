@@ -12,9 +12,9 @@ from softtape.report.blocks import PageAnswer, counted, listed, number, short_na
 from softtape.report.sections.subjects import runs_of, score_label, subjects_of, tested, tone_of
 
 _COUNTED: dict[Standing, str] = {
-    "adverse": "adverse",
-    "withheld": "withheld",
-    "too few dates": "on too few dates",
+    "adverse": "with skill the wrong way round",
+    "withheld": "with the verdict withheld",
+    "too few dates": "with too few dates",
 }
 _NAME_WIDTH = 40
 
@@ -51,7 +51,8 @@ def _tally(arms: Sequence[ScoredArm]) -> tuple[str, str]:
         lead, counts = headline.claim("too few dates", f"any of {every}"), Counter()
     elif skilled:
         lead = headline.claim("positive", f"{len(skilled)} of {every}")
-        clauses.append(f"{_named(skilled)} {_verb(skilled, 'passes', 'pass')} the adjusted test")
+        passes = f"{_named(skilled)} {_verb(skilled, 'passes', 'pass')}"
+        clauses.append(f"{passes} a test that allows for the number of arms")
     if others := [f"{counts[kind]} {word}" for kind, word in _COUNTED.items() if counts[kind]]:
         lead += f" ({', '.join(others)})"
     means = [mean for audit in audits if (mean := wording.deciding_score(audit).mean) is not None]
@@ -77,7 +78,7 @@ def _reading(findings: Findings, arms: Sequence[ScoredArm]) -> str:
     checked = [audit.reading for audit in audits if audit.reading]
     if not checked:
         has_model = any("logit" in scored.arm.decisions.columns for scored in arms)
-        return "the model's reading of its input was not checked" if has_model else ""
+        return "whether the model can read its input was not checked" if has_model else ""
     able, inputs = sum(r["better_than_a_coin"] for r in checked), {r["input"] for r in checked}
     shown = inputs.pop() if len(inputs) == 1 else "input"
     if not able:
@@ -89,7 +90,7 @@ def _reading(findings: Findings, arms: Sequence[ScoredArm]) -> str:
         return f"the model could read its {shown} in {able} of {among}"
     facts = [fact["auc"]["mean"] for fact in checked[0]["facts"].values()]
     aucs = _span([auc for auc in facts if auc is not None], 2)
-    return f"the model could read its {shown} (AUC {aucs})"
+    return f"the model could read its {shown} (AUC {aucs}, where a coin scores 0.5)"
 
 
 def _reach(audits: Sequence[Audit]) -> str:

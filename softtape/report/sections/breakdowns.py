@@ -12,7 +12,7 @@ from softtape.report.style import BLUE, GREY, INK, new_figure
 _TITLE = "Breakdowns"
 _CAUTION = (
     "These intervals are not adjusted for their number, so about one in twenty excludes zero by "
-    "chance. A part that stands out is a question for a new sample, and no finding."
+    "chance. A part that stands out is not a finding until a new sample confirms it."
 )
 
 

@@ -17,8 +17,12 @@ _CURVES = {
     "adapter": {"loss": "Loss", "agreement_with_probe": "Agreement\nwith the probe"},
 }
 _CAPTIONS = {
-    "encoder": "Pretraining the encoder. A rank near 1, or a std near 0, would be a collapse.",
-    "adapter": "Fine-tuning the adapter through the frozen model.",
+    "encoder": "Pretraining the encoder. The effective rank counts the dimensions that its states "
+    "use, and std is their standard deviation. A rank near 1, or a std near 0, would mean that the "
+    "states had collapsed.",
+    "adapter": "Fine-tuning the adapter, which turns the encoder's state into soft tokens for the "
+    "frozen model. Agreement is how often the model takes the same side as the probe, a linear "
+    "forecast from that state.",
 }
 
 
@@ -47,16 +51,19 @@ def answers_table(arms: Sequence[Arm]) -> list[Block]:
     measures = {
         "Decisions": pl.len(),
         "Failed": pl.col("action").null_count(),
-        "Long fraction": pl.mean("action"),
-        "Answer mass": pl.mean("answer_mass"),
-        "Spread of P(long)": pl.std("p_long"),
+        "Share long": pl.mean("action"),
+        "Probability of either answer": pl.mean("answer_mass"),
+        "Std of the probability of long": pl.std("p_long"),
     }
     rows: list[list[Cell]] = [
         [arm.name, *arm.decisions.select(**measures).row(0)]
         for arm in arms
         if "answer_mass" in arm.decisions.columns
     ]
-    caption = "Answer mass is the probability that the model gives to the two answers together."
+    caption = (
+        "If the two answers together get little probability, the model would rather have said "
+        "something else. If the standard deviation (std) is near 0, it hardly responds to prices."
+    )
     return [Table("answers", ["Arm", *measures], rows, caption, digits=3)] if rows else []
 
 
@@ -64,7 +71,7 @@ def understood_strategy(understood: Mapping[str, Any] | None) -> list[Block]:
     if understood is None:
         return []
     rows: list[list[Cell]] = [[name, *shares] for name, shares in understood["shares"].items()]
-    caption = "How often the model went long, in {decisions} decisions of {days}."
+    caption = "The share of decisions that were long, among {decisions} decisions of {days}."
     header = ["Fact", "When it is high", "When it is low"]
     return [
         Preformatted(understood["text"], "The strategy."),
@@ -94,13 +101,14 @@ def tokens_as_words(decisions: pl.DataFrame, words: Sequence[str], grounded: boo
     panels[-1, 0].set_xlabel("Mean weight")
     legend_above(figure)
     text = f"Each soft token is a weighted sum of the embeddings of {len(words)} words. " + (
-        "They were grounded on facts about the day so far, so they describe the past, and promise "
-        "nothing of the future."
+        "The words were trained to state facts about the day so far, so they describe the past, "
+        "and promise nothing of the future."
         if grounded
-        else "They were not grounded: the adapter learned which words move this model's answer, "
-        "and those need not be the words that a person would use for the same prices."
+        else "The words were not trained to state facts. The adapter learned which words move this "
+        "model's answer, and those need not be the words that a person would use for the same "
+        "prices."
     )
-    return [Paragraph(text), Plot("token_words", figure, "Each token's heaviest words.")]
+    return [Paragraph(text), Plot("token_words", figure, "The words with the most weight.")]
 
 
 def one_decision(name: str, seen: DecisionTrace, chart_png: bytes | None) -> list[Block]:

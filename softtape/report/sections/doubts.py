@@ -60,7 +60,7 @@ def _doubts(findings: Findings, scored: ScoredArm) -> Iterator[tuple[int, str, s
         yield -1, "account_gap", "The log's own account does not add up", gap
     for guard in wording.failed_guards(audit):
         cause = wording.CAUSES[guard]
-        title = f"Withheld, as {cause}" if audit.withheld else cause.capitalize()
+        title = f"Verdict withheld, as {cause}" if audit.withheld else cause.capitalize()
         yield 0, guard, title, wording.fault(guard, audit)
     if audit.doubts:
         yield 1, "damaged_bars", "The bars may be damaged", "\n\n".join(audit.doubts)
@@ -81,6 +81,6 @@ def _doubts(findings: Findings, scored: ScoredArm) -> Iterator[tuple[int, str, s
     if flow.played and flow.dates < RELIABLE_DATES:
         text = (
             f"The sample has {counted(flow.dates, 'date')}. A verdict needs {MINIMUM_DATES}, and "
-            f"intervals run a little narrow under {RELIABLE_DATES}."
+            f"with under {RELIABLE_DATES} the 95% intervals are a little too narrow."
         )
         yield 4, "few_dates", "Few dates", text

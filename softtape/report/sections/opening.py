@@ -16,20 +16,21 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 TERMS = (
-    "A stock-day is one stock on one date. The predictive score is what the positions earned "
-    "beyond their usual exposure, in basis points (bps) of 0.01%. Brackets hold 95% intervals."
+    "A stock-day is one stock on one date, and a basis point (bps) is 0.01%. The predictive score "
+    "is what the positions earned beyond holding the policy's usual position throughout. Brackets "
+    "hold 95% intervals."
 )
 _MOST_WORDS_ALONG = 40
 
 
 def what_was_done(findings: Findings) -> str:
-    subjects, others = subjects_of(findings.scored.values()), tested(findings.scored.values())
+    subjects, arms = subjects_of(findings.scored.values()), tested(findings.scored.values())
     if len(subjects) > 1:
         count = len(subjects)
         return f"This report tests whether {count} trading policies, or arms, anticipate returns."
     arm, sentence = subjects[0].arm, "This report tests"
-    if len(others) > 1:
-        sentence = f"Beside {len(others) - 1} other trading policies, or arms, this report tests"
+    if len(arms) > 1:
+        sentence = f"Among {len(arms)} trading policies, or arms, this report tests"
     sentence += f" the timing of “{shortened(arm.name, 40)}”"
     return f"{sentence}: {arm.description}." if arm.description else f"{sentence}."
 
@@ -67,13 +68,13 @@ def first_day(findings: Findings) -> list[Block]:
     legend_above(figure)
     caption = (
         f"The first stock-day that {arm.name} played: {symbol} on {date}, with "
-        f"{counted(len(day), 'decision')}. It held the stock in the shaded intervals, and chose "
-        "each before it began."
+        f"{counted(len(day), 'decision')}. It was long, holding the stock, in the shaded "
+        "intervals, and made each decision before its interval began."
     )
     if has_words:
         caption += (
-            " A soft token is an input to the model that mixes many words. Each token's heaviest "
-            "word stands under the prices, darker if heavier."
+            " A soft token is an input to the model that is a weighted mix of words. The word with "
+            "the most weight in each token is written under the prices, darker where it has more."
         )
     return [Plot("stock_day", figure, caption)]
 
@@ -102,4 +103,4 @@ def _draw_chances(axes: "Axes", chances: np.ndarray) -> None:
     axes.stairs(chances, baseline=None, color=BLUE, linewidth=1.5)
     axes.axhline(0.5, color=GREY, linewidth=0.8)
     reach = 1.15 * float(np.nanmax(np.r_[np.abs(chances - 0.5), 0.01]))
-    axes.set(ylim=(0.5 - reach, 0.5 + reach), ylabel="P(long)")
+    axes.set(ylim=(0.5 - reach, 0.5 + reach), ylabel="Probability\nof long")

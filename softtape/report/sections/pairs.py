@@ -19,8 +19,8 @@ def pairs_in_short(findings: Findings) -> str:
     if not tested:
         return "no difference has a verdict"
     apart = len(tested) - tested.count("not separated")
-    untested = f", and {len(found) - len(tested)} more with no verdict" if tested != found else ""
-    return f"{apart} of {counted(len(tested), 'difference')} separated from zero{untested}"
+    untested = f"; no verdict on {len(found) - len(tested)} more" if tested != found else ""
+    return f"{apart} of {counted(len(tested), 'difference')} can be told from zero{untested}"
 
 
 def _tests(findings: Findings) -> Table:
@@ -35,9 +35,9 @@ def _tests(findings: Findings) -> Table:
     if len(pairs) > 1:
         caption += f" p is adjusted for {len(pairs)} comparisons, and the intervals are not."
     if any(pair.across_seeds for pair in pairs):
-        caption += " Both allow for the seeds' variance."
+        caption += " The intervals and p allow for the variance between training seeds."
     caption += " One arm can be higher than another although neither has skill."
-    header = ["Arm", "Less", "Difference", "p", "Finding"]
+    header = ["Arm", "Minus", "Difference", "p", "Finding"]
     return Table("pairs", header, rows, caption, digits=wording.decimals(audits))
 
 
@@ -46,12 +46,12 @@ def _every_score(findings: Findings) -> Table:
     has_one_reference = len({pair.reference for pair in pairs}) == 1
     rows: list[list[Cell]] = [
         [
-            pair.arm if has_one_reference else f"{pair.arm} less {pair.reference}",
+            pair.arm if has_one_reference else f"{pair.arm} minus {pair.reference}",
             *(getattr(pair, name) for name in scores),
         ]
         for pair in pairs
     ]
-    heading = f"Arm, less {pairs[0].reference}" if has_one_reference else "Pair"
+    heading = f"Arm, minus {pairs[0].reference}" if has_one_reference else "Pair"
     return Table(
         "differences",
         [heading, *(score.label for score in scores.values())],

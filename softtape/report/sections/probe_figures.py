@@ -42,7 +42,8 @@ def label_curves(probed: Probed) -> list[Block]:
         axes.set(xscale="log", ylabel=f"{group.title()} R²")
     panels[-1, 0].set_xlabel("Labels that the probe was fitted on")
     legend_above(figure, columns=2)
-    return [Plot("label_curves", figure, "How much a probe learns from few labels.")]
+    caption = "R² of a linear regression from the state, by the number of labels it was fitted on."
+    return [Plot("label_curves", figure, caption)]
 
 
 def pretraining_curves(metrics: Mapping[str, pl.DataFrame]) -> list[Block]:
@@ -58,7 +59,7 @@ def pretraining_curves(metrics: Mapping[str, pl.DataFrame]) -> list[Block]:
         axes.set_ylabel(f"{group.title()} R²")
     panels[-1].set_xlabel("Pretraining step")
     legend_above(figure)
-    caption = "The quick probe that was logged in pretraining, on the encoder's validation dates."
+    caption = "R² of a linear regression from the state, on validation dates, during pretraining."
     return [Plot("pretraining_curves", figure, caption)]
 
 
@@ -70,7 +71,7 @@ def spectrum(probed: Probed) -> list[Block]:
             axes.plot(np.arange(1, len(shares) + 1), shares, **style)
     axes.set(yscale="log", xlabel="Principal axis", ylabel="Share of the variance")
     legend_above(figure, columns=2)
-    caption = "The spectrum of the standardised states. A steep one uses few of its dimensions."
+    caption = "How the states' variance is shared out. A steep line means few dimensions are used."
     return [Plot("spectrum", figure, caption)]
 
 
@@ -103,8 +104,8 @@ def state_map(probed: Probed) -> list[Block]:
         panels[0].set_ylabel(f"{letter}, % from now")
     name = next(iter(probed.rows))
     neighbours = (
-        "The prices up to each lettered state, by minute of the day, and up to its nearest "
-        "neighbours on other dates."
+        "Each row shows the prices that led to one lettered state of the map, in blue, and those "
+        "that led to the most similar states on other dates, in grey, by minute of the day."
     )
     return [
         Plot("state_map", figure, f"The states of {name}, on dates that the probes never saw."),

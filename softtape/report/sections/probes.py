@@ -5,17 +5,18 @@ from softtape.probes.scores import ALL_LABELS, HAR, Probed
 from softtape.report.blocks import Block, Cell, Paragraph, Table, interval, number
 
 _RECALL = (
-    "* A loss has trained this encoder to recall measures of the past like those of Describe, so "
-    "that score shows what it kept, and is no test on a new task."
+    "* This encoder was trained to recall measures like those under Describe, so that score shows "
+    "what it kept, and is no test on a new task."
 )
 METHOD = (
-    "The encoder is frozen. At every tenth minute, ridge probes are fitted on training dates from "
-    "its standardised state, and scored by R² on later dates. Forecast is the mean over the coming "
-    "volatility, range and volume. Describe is the mean over past returns, drawdown and "
-    "straightness. HAR is 14 hand-made features: volatility and range over five look-backs, and "
-    "the time of day. An untrained twin has the encoder's shape, scales and starting weights. "
-    "With few labels, a score is the mean over 20 samples of them. Intervals are 95%, from "
-    "resampling the scored dates, and leave out the luck of training."
+    "A probe is a ridge regression from the frozen encoder's standardised state, taken at every "
+    "tenth minute. It is fitted on training dates, and scored by R² on later dates. Forecast is "
+    "the mean R² for the coming volatility, range and volume. Describe is the mean R² for past "
+    "returns, drawdown and the straightness of the price's path. HAR is a baseline of 14 hand-made "
+    "features: volatility and range over five look-backs, and the time of day. An untrained row "
+    "has the encoder's shape, scales and starting weights. A score with few labels is the mean "
+    "over 20 samples of them. The 95% intervals come from resampling the scored dates, and leave "
+    "out the luck of training."
 )
 
 
@@ -34,7 +35,11 @@ def headline(probed: Probed) -> list[Block]:
         ]
         for name, scores in probed.rows.items()
     ]
-    caption = f"R² of linear probes, on {probed.test.describe()}."
+    caption = (
+        f"R² of linear regressions from each encoder's state, on {probed.test.describe()}. "
+        "Forecast is for the coming volatility, range and volume, and Describe is for the past "
+        "prices."
+    )
     if any(scores.trained_on for scores in probed.rows.values()):
         caption += f" {_RECALL}"
     sentences = [
@@ -48,7 +53,8 @@ def headline(probed: Probed) -> list[Block]:
 def _gap(rival: str, gap: Estimate | None) -> str:
     gap = gap or Estimate(None)
     side = {1: "better than", -1: "worse than", 0: "not clearly better or worse than"}[gap.side]
-    return f"{side} {'HAR' if rival == HAR else rival} ({number(gap.mean, 3)} {interval(gap, 3)})"
+    name = "the hand-made HAR features" if rival == HAR else rival
+    return f"{side} {name} ({number(gap.mean, 3)} {interval(gap, 3)})"
 
 
 def details(probed: Probed) -> list[Block]:
@@ -64,6 +70,6 @@ def details(probed: Probed) -> list[Block]:
     ]
     paired = "Differences in R², paired by date, and not adjusted for their number."
     return [
-        Table("differences", ["Encoder", "Less", *map(str.title, groups)], gaps, paired, digits=3),
+        Table("differences", ["Encoder", "Minus", *map(str.title, groups)], gaps, paired, digits=3),
         Table("targets", ["Target", *probed.rows], targets, "R² by target.", digits=3),
     ]

@@ -45,10 +45,13 @@ def published_blocks(switches: Mapping[str, Switches], audits: Mapping[str, Audi
     header = ["Condition", "The paper's timing", "Source", "Our arm", "Our timing"]
     text = (
         "These are the figures of Zhang, Jiang, Huang, Li and Chen (RetailAgent, 2026), for "
-        "Qwen3.5-9B on their own data. The stocks, dates and prompts here are others, and timing "
-        "grows with volatility, so the two columns are no test of one another. On a separate, "
-        "later panel the paper counts 2.5 position changes a day with no earlier note, and 1.7 "
-        "with one."
+        "Qwen3.5-9B on their own data. Our stocks, dates and prompts differ from theirs, and "
+        "timing grows with volatility, so our figures can neither confirm nor refute theirs. On a "
+        "separate, later sample, the paper counts 2.5 position changes a day when the agent is "
+        "shown none of its earlier notes, and 1.7 when it is shown one."
     )
-    caption = "Bps per scored stock-day. Second-hand rows come from a third party's digest."
+    caption = (
+        "Timing in bps per stock-day. Second-hand rows come from a third party's digest of the "
+        "paper."
+    )
     return [Paragraph(text), Table("published", header, rows, caption)]

@@ -6,14 +6,15 @@ from softtape.report.forest import forest_plot
 
 METHOD = (
     "Each fact is computed from the day's completed minutes, and holds when it is above its mean "
-    "on training dates. The model is asked two-answer questions about it. AUC is the chance that a "
-    "decision where the fact holds gets a higher logit for the high answer than one where it does "
-    "not, as a mean over the questions. With the inputs swapped between decisions it must be near "
-    "0.5. Accuracy is the share of right answers, once each question's median logit is taken off. "
-    "No layers is the AUC of the soft tokens' product with the answers' embeddings: a model that "
-    "does no better has added nothing to the words. Intervals are 95%, from resampling dates, and "
-    "leave out the choice of questions. The facts describe the past, so reading them well is no "
-    "skill in forecasting."
+    "on training dates. The model is asked about it in questions that have a high and a low "
+    "answer. AUC is the chance that the model favours the high answer more where the fact holds "
+    "than where it does not, averaged over the questions. “Inputs swapped” gives each decision "
+    "another's input, so it must be near 0.5. Accuracy is the share of right answers, once each "
+    "question's median logit is subtracted. “No layers” compares the soft tokens directly with the "
+    "answers' embeddings: a model that does no better has added nothing to the words. “The words "
+    "themselves” scores the tokens' weights on the words that state the fact. The 95% intervals "
+    "come from resampling dates, and leave out the choice of questions. The facts describe the "
+    "past, so reading them well is no skill in forecasting."
 )
 
 
@@ -27,11 +28,14 @@ def headline(reading: Reading) -> list[Block]:
         [name, *(getattr(fact, column) for column in shown)] for name, fact in facts.items()
     ]
     rows.append(["mean", reading.mean, *[None] * (len(shown) - 1)])
-    caption = f"How {reading.model} reads its {reading.input}, on {reading.decisions} decisions."
+    caption = (
+        f"How well {reading.model} answers questions about its {reading.input}, on "
+        f"{reading.decisions} decisions."
+    )
     if reading.failed_answers:
         caption += f" {reading.failed_answers:,} failed answers are left out."
     verdict = "at least one fact" if reading.better_than_a_coin else "no fact"
-    sentence = Paragraph(f"It reads {verdict} clearly better than a coin, which scores 0.5.")
+    sentence = Paragraph(f"The model reads {verdict} clearly better than a coin, whose AUC is 0.5.")
     return [Table("reading", header, rows, caption, digits=2), sentence]
 
 
@@ -46,6 +50,6 @@ def details(reading: Reading) -> list[Block]:
         [name, text, auc] for name, fact in facts.items() for text, auc in fact.questions.items()
     ]
     return [
-        Plot("reading", figure, "The line marks a coin."),
+        Plot("reading", figure, "Each fact's AUC. The line marks a coin's 0.5, and 1 is perfect."),
         Table("questions", ["Fact", "Question", "AUC"], rows, digits=2),
     ]

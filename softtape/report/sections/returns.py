@@ -11,8 +11,8 @@ from softtape.report.blocks import Block, Cell, Paragraph, Plot, Section, Table
 from softtape.report.style import GREY, INK, label_lines, line_looks, new_figure
 
 _INTRO = (
-    "Papers on trading agents report these beside a buy-and-hold. They are no test of skill: an "
-    "agent that forecasts nothing often beats its benchmark on all of them."
+    "Papers on trading agents report these figures beside those of buying and holding. They are no "
+    "test of skill: an agent that forecasts nothing often beats that benchmark on all of them."
 )
 _MOST_BANDS = 3
 
@@ -20,10 +20,10 @@ _MOST_BANDS = 3
 def returns_section(findings: Findings) -> Section:
     costs = {name: audit.costs for name, audit in findings.audits.items() if audit.costs}
     blocks: list[Block] = [Paragraph(_INTRO)]
-    gist = "before costs, which --cost_bps adds"
+    gist = "no trading cost was charged; set one with --cost_bps"
     if costs:
         blocks += [_costs_table(findings, costs), _curve(costs), _curve_table(findings, costs)]
-        gist = f"turnover, and what is left at {charge(findings)}"
+        gist = f"returns before and after a cost of {charge(findings)}"
     return Section("Returns and costs", [*blocks, _performance_table(findings)], gist=gist)
 
 
@@ -39,11 +39,12 @@ def _costs_table(findings: Findings, costs: Mapping[str, Costs]) -> Table:
         for name, own in costs.items()
     ]
     caption = (
-        f"Bps per stock-day, before and after a cost of {charge(findings)}, with 95% intervals. "
-        "Turnover is the units traded per stock-day, and counts entering and leaving an episode. "
-        "Net returns are zero at the last column's cost. They include the market's drift."
+        "Returns in bps per stock-day, before (gross) and after (net) a cost of "
+        f"{charge(findings)}, with 95% intervals. Both include the market's drift. Turnover is the "
+        "units traded per stock-day, with the first entry and the last exit. A unit is a change of "
+        "position by 1."
     )
-    header = ["Arm", "Gross", "Turnover", "Net", "Cost that uses up the gross"]
+    header = ["Arm", "Gross", "Turnover", "Net", "Cost at which net is zero"]
     places = wording.decimals(findings.audits.values())
     return Table("net", header, rows, caption, digits=[0, places, places + 1, places, 2])
 
@@ -62,7 +63,7 @@ def _curve(costs: Mapping[str, Costs]) -> Plot:
     axes.margins(x=0)
     axes.set(xlabel="cost, bps per unit traded", ylabel="net, bps per stock-day")
     label_lines(figure, list(costs))
-    caption = "The net result against cost. The dashed line marks the cost given."
+    caption = "The net return at each trading cost. The dashed line marks the cost charged."
     if len(costs) <= _MOST_BANDS:
         caption += " Bands are 95% intervals."
     return Plot("net", figure, caption)
@@ -72,7 +73,7 @@ def _curve_table(findings: Findings, costs: Mapping[str, Costs]) -> Table:
     rows: list[list[Cell]] = [
         [name, point.cost_bps, point.net] for name, own in costs.items() for point in own.curve
     ]
-    caption = "The net result at each cost, in bps per stock-day."
+    caption = "The net return at each trading cost, in bps per stock-day."
     return Table(
         "net_by_cost",
         ["Arm", "Cost, bps", "Net"],
@@ -95,11 +96,11 @@ def _performance_table(findings: Findings) -> Table:
             rows.append([name, held, total, found.sharpe, drawdown])
     header = ["Arm", "Positions", "Total return, %", "Sharpe ratio", "Largest drawdown, %"]
     caption = (
-        "Compounded, and before costs unless marked, with equal capital for each stock unless the "
-        "positions are weights or shares. “Same exposure” holds each stock throughout at the "
-        "policy's mean position in it. The Sharpe ratio is annualised, with no risk-free rate. "
-        "These figures are no test of skill."
+        "Returns are compounded, and are before costs unless the row says otherwise. Each stock "
+        "gets equal capital, unless the positions are weights or shares. “Same exposure” holds "
+        "each stock throughout at the policy's mean position in it. The Sharpe ratio is "
+        "annualised, with no risk-free rate. These figures are no test of skill."
     )
     if any(audit.method for audit in findings.audits.values()):
-        caption += " Each is the mean over the seeds."
+        caption += " Each figure is the mean over the seeds."
     return Table("performance", header, rows, caption, digits=[0, 0, 1, 2, 1])

@@ -43,9 +43,9 @@ def simulation_notice(days: Panel) -> list[Block]:
     text = "These prices are a random walk: nothing in them can be forecast."
     if signal := days.simulation["signal"]:
         text = (
-            f"These prices have a planted pattern, at signal {signal:g}. Signal 1 is far stronger "
-            "than anything in a real market. Skill here shows that the method can learn, and says "
-            "nothing of real prices."
+            f"These prices have a planted pattern of strength {signal:g}. A strength of "
+            "1 is far beyond anything in a real market. Skill here shows that the method can "
+            "learn, and says nothing of real prices."
         )
     return [Notice(text, title="The market is simulated", tone="warning")]
 

@@ -10,9 +10,10 @@ from softtape.report.sections.subjects import design_of, runs_of, score_label, s
 from softtape.report.style import BLUE, GREY, INK, new_figure
 
 _POOLING = (
-    "Each seed and fold is scored alone. The seeds are averaged on each stock-day, the folds are "
-    "joined, and the result is tested once. That verdict is about these seeds. The claim about the "
-    "method, whatever its seed, needs several seeds and adds their variance. No single run is a "
+    "A seed is one random start of training, and a fold is one span of the test dates. Each seed "
+    "and fold is scored alone. The seeds are averaged on each stock-day, the folds are joined, and "
+    "the result is tested once. That verdict is about these seeds only. The verdict on the method "
+    "also allows for how much scores vary between seeds, so it needs several. No single run is a "
     "finding: of many runs, one often passes by chance."
 )
 
@@ -25,7 +26,7 @@ def runs_section(findings: Findings) -> Section:
     blocks: list[Block] = [Paragraph(_POOLING), _figure(findings, first)]
     if claim := wording.method(first.audit):
         blocks += [Paragraph(f"{first.arm.name}: {claim}"), _method_table(pooled)]
-    gist = f"{design_of(findings)}, each alone" + (", and the method" if claim else "")
+    gist = f"the scores of {design_of(findings)}, one by one and pooled"
     return Section("Seeds and folds", [*blocks, _runs_table(findings, pooled)], gist=gist)
 
 
@@ -56,11 +57,11 @@ def _method_table(arms: list[ScoredArm]) -> Table:
             rows.append(
                 [scored.arm.name, *test, scored.audit.standing, method.detectable_bps, *seeds]
             )
-    header = ["Arm", "Across seeds", "p", "Method", "Detectable"]
+    header = ["Arm", "Across seeds", "p", "Verdict on the method", "Detectable"]
     header += ["Lowest seed", "Highest seed", "Std of seeds"]
     caption = (
-        "The claim about each arm's method, in bps per stock-day. The 95% interval and p allow for "
-        "the variance of both dates and seeds, and p is adjusted for the number of arms."
+        "Each arm's score whatever its seed, in bps per stock-day. The 95% interval and p allow "
+        "for the variance of both dates and seeds, and p is adjusted for the number of arms."
     )
     digits = wording.decimals(scored.audit for scored in arms)
     return Table("method", header, rows, caption, digits=digits)

@@ -28,7 +28,20 @@ def summary_blocks(findings: Findings, names: Sequence[str]) -> list[Block]:
     arms = [findings.scored[name] for name in names]
     opening, doubts = Paragraph(answer(findings, arms).text), doubts_about(findings, arms)
     rest = _one(findings, arms[0], doubts) if len(arms) == 1 else _many(findings, arms, doubts)
-    return [Layouts([[opening, *layout] for layout in rest])]
+    layouts: list[Screen] = [[opening, *layout] for layout in rest]
+    return [Layouts([[*layouts[0], _terms(arms)], *layouts])]
+
+
+def _terms(arms: Sequence[ScoredArm]) -> Paragraph:
+    audits = [scored.audit for scored in arms]
+    text = (
+        "A stock-day is one stock on one date, and 1 bps is 0.01%. Timing, the published measure, "
+        f"mixes forecasting ({score_label(audits).lower()}) with reacting to past prices "
+        "(feedback)."
+    )
+    if any(audit.episodes == "day" for audit in audits):
+        text += " A strict score leaves out habits, such as favouring one stock or hour."
+    return Paragraph(text)
 
 
 def doubts_in_short(doubts: Sequence[Doubt]) -> Screen:
@@ -58,7 +71,7 @@ def _one(findings: Findings, scored: ScoredArm, doubts: Sequence[Doubt]) -> Iter
     if audit.method:
         scores[f"{score_label([audit])}, across seeds"] = wording.method_score(audit)
     if audit.costs:
-        scores[f"Net of {audit.costs.cost_bps:g} bps a unit"] = audit.costs.net
+        scores[f"Return after costs of {audit.costs.cost_bps:g} bps a unit"] = audit.costs.net
     rows: list[list[Cell]] = [
         [label, found.mean, _bounds(found, digits), found.n]
         for label, found in scores.items()
@@ -134,8 +147,8 @@ def _differences_table(findings: Findings) -> Table:
         "Difference": [gap.mean for gap in gaps],
         "95% interval": [_bounds(gap, digits) for gap in gaps],
     }
-    names = [f"{pair.arm} less {pair.reference}" for pair in pairs]
-    return _within_the_screen("Paired", names, columns, {}, digits)
+    names = [f"{pair.arm} minus {pair.reference}" for pair in pairs]
+    return _within_the_screen("Pair of arms", names, columns, {}, digits)
 
 
 def _within_the_screen(

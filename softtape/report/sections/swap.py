@@ -18,7 +18,7 @@ _PARTS = {
 
 
 def costs(findings: Findings) -> dict[str, Estimate]:
-    """The exact arm's predictive score less each other arm's, paired by stock-day."""
+    """The exact arm's predictive score minus each other arm's, paired by stock-day."""
     return {arm: findings.difference("exact", arm).predictive for arm in _PARTS}
 
 
@@ -33,7 +33,10 @@ def cost_table(markets: Mapping[str, Findings]) -> Table:
         for name, found in markets.items()
     ]
     header = ["Market", "Exact score", *(f"Cost: {part.lower()}" for part in _PARTS.values())]
-    caption = "Predictive bps per stock-day. Costs are paired, with 95% intervals over dates."
+    caption = (
+        "Predictive scores in bps per stock-day, with 95% intervals. The exact score is that of "
+        "the best possible forecast. A cost is how much of it is lost when that part is learned."
+    )
     return Table("costs", header, rows, caption)
 
 
@@ -44,16 +47,18 @@ def swap_sections(
     series = {label: [each[arm] for each in found.values()] for arm, label in _PARTS.items()}
     forest = forest_plot(list(markets), series, axis_label="Cost in predictive bps per stock-day")
     method = (
-        "The exact arm is the Kalman filter with each market's true parameters, long when its "
-        "forecast is positive. With the learned encoder, the pretrained GRU and a linear read-out "
-        "take its place. With the learned adapter, the filter's own state passes through the "
-        "adapter and the frozen model. Both learned is the whole channel. The two shifted markets "
-        "are played by parts trained on the strong one; only the exact filter is told of the shift."
+        "The exact arm is the Kalman filter with each market's true parameters, and is long when "
+        "its forecast is positive. With the learned encoder, the pretrained GRU and a linear "
+        "read-out take the filter's place. With the learned adapter, the filter's own state passes "
+        "through the adapter and the frozen model. With both learned, the whole channel plays. The "
+        "two shifted markets are played by parts that were trained on the strong market, and only "
+        "the exact filter is given their new parameters."
     )
     caution = (
-        "The planted drift is far stronger than any in a real market. The intervals cover the "
-        "draw of test dates, not that of training, and are not adjusted for their number."
+        "The planted drift is far stronger than any in a real market. The intervals allow for the "
+        "luck of the test dates, but not of training, and are not adjusted for their number."
     )
+    loss = "A dot to the right of the line means that the learned part scores below the exact one."
     settings: list[list[Cell]] = [
         [name, truth.signal, truth.volatility_bps, truth.memory_minutes]
         for name, truth in truths.items()
@@ -67,9 +72,7 @@ def swap_sections(
                 *(Paragraph(f"{name}: {_finding(each)}") for name, each in found.items()),
             ],
         ),
-        Section(
-            "Costs", [cost_table(markets), Plot("costs", forest, "Right of the line is a loss.")]
-        ),
+        Section("Costs", [cost_table(markets), Plot("costs", forest, loss)]),
         Section(
             "Method", [Paragraph(method), Table("markets", header, settings, digits=[0, 2, 0, 0])]
         ),
@@ -84,6 +87,6 @@ def _finding(found: Mapping[str, Estimate]) -> str:
         if cost.side
     ]
     if not clear:
-        return "no part's cost is separated from zero."
-    rest = "" if len(clear) == len(found) else " The rest is not separated from zero."
+        return "no part's cost can be told from zero."
+    rest = "" if len(clear) == len(found) else " The other costs cannot be told from zero."
     return f"{'; '.join(clear)}.{rest}"

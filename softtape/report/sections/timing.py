@@ -55,10 +55,10 @@ def findings_page(
         pairs_section(findings),
         returns_section(findings),
         breakdowns_section(findings),
-        Section("Skill or reaction", _split(findings), gist="what timing is made of"),
-        Section("Timing without skill", _nulls(findings), gist="what chance and reaction give"),
+        Section("Skill or reaction", _split(findings), gist="how much of timing is forecast"),
+        Section("Timing without skill", _nulls(findings), gist="on shuffled or mirrored data"),
         Section("Guards", _frictions(findings), gist="checks for look-ahead and bad prices"),
-        Section("Behaviour", _behaviour(findings), gist="what the positions follow"),
+        Section("Behaviour", _behaviour(findings), gist="how the positions react to prices"),
         *own,
         Section("Sample and method", [*_sample(findings), *_method(findings), *record]),
     ]
@@ -97,8 +97,9 @@ def _verdict(scored: ScoredArm, remarks: list[str], doubts: list[Doubt], *, fold
     title = headline.lead(audit, name)
     if scored.arm.illustration:
         text = (
-            f"Stock-days played: {audit.flow.played:,}. They show the arm at work, and are left "
-            "out of the figures, the comparisons and the adjustment for several arms."
+            "This arm is only an illustration, and played "
+            f"{counted(audit.flow.played, 'stock-day')}. It is left out of the figures, the "
+            "comparisons and the adjustment for several arms."
         )
         return Notice(" ".join([text, *remarks]), title=title, folded=folded)
     # Where a doubt's numbers differ among the arms, the top of the page quotes only one arm's.
@@ -116,11 +117,12 @@ def _verdict(scored: ScoredArm, remarks: list[str], doubts: list[Doubt], *, fold
 
 def _split(findings: Findings) -> list[Block]:
     intro = Paragraph(
-        "Timing, the published measure, sets each position against the mean position of its "
-        "episode, which is usually a stock-day. That mean is known only at the episode's end. A "
-        "policy that goes long after rises therefore scores below zero on pure noise, and one "
-        "that buys dips scores above it. Measuring against a baseline that owes nothing to the "
-        "coming returns gives the predictive score. What remains is feedback."
+        "Timing, the published measure, compares each position with the mean position of its "
+        "episode. An episode is a stock-day, or all of a symbol's dates if positions are held "
+        "overnight. That mean is known only at the episode's end, so a policy that goes long after "
+        "rises scores below zero on pure noise, and one that buys dips scores above zero. The "
+        "predictive score compares each position with a baseline that does not depend on the "
+        "coming returns. Feedback is the rest of timing, and comes from reacting to past prices."
     )
     scores = [tables.scores_table(findings), tables.split_table(findings)]
     return [intro, *figures.split(findings), *scores, *figures.accumulation(findings)]
@@ -128,13 +130,14 @@ def _split(findings: Findings) -> list[Block]:
 
 def _nulls(findings: Findings) -> list[Block]:
     text = (
-        "Shuffling the saved actions destroys reaction along with skill, so beating a shuffle "
-        "shows neither. Replaying the policy on mirrored bars, with each minute's move flipped "
-        "at random, leaves it free to react with nothing to forecast. The mirror erases "
-        "bid-ask bounce too, so real less mirrored timing is no evidence of skill."
+        "Shuffling a policy's actions destroys its reaction to prices along with any skill, so "
+        "beating a shuffle does not show skill. Mirrored bars have each minute's move flipped at "
+        "random, so a policy that is replayed on them can still react, but has nothing to "
+        "forecast. Mirroring also erases bid-ask bounce, so a gap between real and mirrored timing "
+        "is no evidence of skill."
     )
     if not any(audit.mirror for audit in findings.audits.values()):
-        text += " That needs the policy itself, and none was replayed here."
+        text += " A replay needs the policy itself, and none was run here."
     return [Paragraph(text), *figures.nulls(findings), tables.nulls_table(findings)]
 
 
@@ -144,9 +147,10 @@ def _behaviour(findings: Findings) -> list[Block]:
 
 def _frictions(findings: Findings) -> list[Block]:
     intro = Paragraph(
-        "These are research returns, not fills. A score that vanishes one minute later may be the "
+        "A guard is a check for a mistake that would pass for skill. Returns here come from "
+        "recorded prices, not real fills, so a score that vanishes one minute later may be the "
         "bounce between bid and ask. A log that is off by one step scores very well as it stands, "
-        "and about zero once each action is moved to the next return. A leak into only a few "
+        "and about zero once each action is moved to the next return. Look-ahead in only a few "
         "decisions cannot be told from skill."
     )
     return [intro, *tables.guards_table(findings), tables.frictions_table(findings)]
@@ -166,7 +170,7 @@ def _explorer(findings: Findings) -> list[Block]:
         "The list holds a sample spread over the dates, and the days of best and worst timing."
     )
     if any(audit.method for audit in findings.audits.values()):
-        text += " They are the first seed's."
+        text += " All were played by the first seed."
     return [Paragraph(text), block] if block.arms else []
 
 
@@ -175,13 +179,13 @@ def _method(findings: Findings) -> list[Block]:
         tables.glossary(findings),
         Paragraph(
             f"Intervals are percentiles of {findings.draws:,} resamplings of whole trading dates "
-            f"(seed {findings.seed}). A verdict is positive or adverse only when a t test "
-            "clustered by date rejects zero, after Holm's adjustment over the arms shown, and no "
-            f"guard fails. Day episodes test the {findings.score} score and its strict form, which "
-            "must agree, and run episodes the balanced score. A policy whose true score was "
-            "the detectable one would get its verdict in four of five such samples. A policy "
-            "without skill gets a verdict at most 5% of the time, for one test fixed in advance, "
-            "when returns cannot be forecast. This assumes that failed decisions and missing "
-            "returns do not depend on the coming return."
+            f"(seed {findings.seed}). A verdict is positive (skill) or adverse (skill the wrong "
+            "way round) only when a t test clustered by date rejects zero, after Holm's adjustment "
+            "for the number of arms, and no guard fails. If each stock-day stands alone, the "
+            f"{findings.score} score and its strict form must both pass. If positions are held "
+            "overnight, the balanced score must. The detectable score is the true score that would "
+            "pass in 80% of samples of this size. When returns cannot be forecast, one test that "
+            "was fixed in advance gives a false verdict at most 5% of the time. This assumes that "
+            "failed decisions and missing returns do not depend on the coming return."
         ),
     ]

@@ -82,13 +82,14 @@ def nulls(findings: Findings) -> list[Plot]:
     label_rows(axes, list(audits))
     legend_above(figure, columns=2)
     caption = (
-        "Timing as played, with its 95% interval, against its null distributions. The shuffles "
-        "are drawn as normal curves with the mean and spread of all possible shuffles."
+        "The dot is the policy's timing, with its 95% interval. The curves show the timing that "
+        "shuffled actions would get, as normal curves with the mean and spread of all possible "
+        "shuffles."
     )
     if any(audit.mirror for audit in audits.values()):
         caption += (
-            " The mirrored curve is fitted to the replays, one tick each. A dot under it is "
-            "timing that reaction alone can account for."
+            " Each tick is one replay on mirrored bars, and the mirrored curve is fitted to the "
+            "ticks. If the dot lies under that curve, reaction alone can account for the timing."
         )
     return [Plot("nulls", figure, caption)]
 
@@ -104,7 +105,8 @@ def flow(findings: Findings) -> list[Plot]:
     attempted = np.array([flow.attempted for flow in flows.values()])
     for fate, colour in _FLOW.items():
         shares = np.array([getattr(flow, fate) for flow in flows.values()]) / attempted
-        axes.barh(rows, shares, 0.6, left=left, color=colour, label=fate.replace("_", " "))
+        label = fate.replace("valid", "decisions").replace("_", " ")
+        axes.barh(rows, shares, 0.6, left=left, color=colour, label=label)
         left += shares
     axes.barh(rows, 1 - left, 0.6, left=left, color=GREY, label="not played")
     axes.set(xlim=(0, 1), xlabel="attempted stock-days")
@@ -112,8 +114,9 @@ def flow(findings: Findings) -> list[Plot]:
     label_rows(axes, list(flows))
     legend_above(figure)
     caption = (
-        "Timing counts only the scored stock-days, which the policy's own later actions select. "
-        "The predictive score counts all that were played."
+        "Timing counts only the scored stock-days, which have enough decisions and a change of "
+        "position, so the policy's own actions select them. The predictive score counts every "
+        "stock-day that was played."
     )
     return [Plot("flow", figure, caption)]
 
@@ -149,9 +152,10 @@ def responses(findings: Findings) -> list[Plot]:
     if not any(audit.behaviour.last_return for audit in audits.values()):
         return []
     caption = (
-        "The chance of going long against what the policy had already seen, in bins of equal "
-        "size. A rising line follows prices, a falling one fades them, and a level one ignores "
-        "them. Where a log omits the opening price, an episode starts at its first decision."
+        "How often the policy went long, against the price move that it had just seen, in bins of "
+        "equal size. A rising line means that it buys after rises, a falling line that it buys "
+        "after falls, and a level line that it ignores the move. If a log has no opening price, "
+        "the lower panel measures from the first decision."
     )
     return [Plot("responses", _response_figure(audits), caption)]
 
@@ -168,14 +172,14 @@ def _response_figure(audits: dict[str, Audit]) -> "Figure":
                 axes.plot(response.bps, response.long_share, marker=".", **looks[name])
     for axes, seen in ((upper, "last return"), (lower, "change since the episode began")):
         axes.axvline(0, color=GREY, linewidth=0.8, zorder=1)
-        axes.set(xlabel=f"{seen}, bps", ylabel="long", ylim=(-0.05, 1.05))
+        axes.set(xlabel=f"{seen}, bps", ylabel="decisions that were long", ylim=(-0.05, 1.05))
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     label_lines(figure, list(audits))
     return figure
 
 
 def drawn(findings: Findings) -> dict[str, Audit]:
-    """An illustration's noise would set the scale for everyone else."""
+    """Return the arms to draw. An illustration is left out, as its noise would set the scale."""
     return {
         name: scored.audit
         for name, scored in findings.scored.items()

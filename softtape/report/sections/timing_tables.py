@@ -18,28 +18,31 @@ from softtape.report.sections.subjects import design_of, score_label, tested
 Columns = dict[str, Callable[[Audit], Cell]]
 _COMMONEST_FAILURES = 5
 _GUARDS: dict[Guard, str] = {
-    "in_sample": "Unseen dates",
-    "missing_returns": "Missing returns",
-    "price_limits": "Price limits",
-    "delay": "One minute late",
-    "alignment": "Alignment",
-    "overlap": "Overlap",
-    "filled_prices": "Filled prices",
-    "dropped": "Dropped days kept",
-    "carry": "Carried overnight",
-    "habit": "Time of day",
-    "outliers": "Without outliers",
+    "in_sample": "Dates unseen in training",
+    "missing_returns": "Returns not chosen by the agent",
+    "price_limits": "Retest without price limits",
+    "delay": "Retest one minute late",
+    "alignment": "Log not off by one step",
+    "overlap": "Returns do not overlap",
+    "filled_prices": "Prices not filled in",
+    "dropped": "Retest with incomplete days",
+    "carry": "Retest as held overnight",
+    "habit": "Retest by time of day",
+    "outliers": "Retest without outliers",
 }
 
 
 def glossary(findings: Findings) -> Table:
     rows = [[s.label.lower(), s.definition, s.over] for s in findings.headline_scores.values()]
     caption = (
-        "A position is 1 for long and 0 for flat, or any size that the log gives. An episode is "
-        "a stock-day, or a symbol's whole run, and its exposure is its mean position. The usual "
-        "exposure is the policy's on all other dates."
+        "A position is 1 for long and 0 for flat, or any size that the log gives. An episode "
+        "is a stock-day, or a symbol's whole run of dates if positions are held overnight. Its "
+        "exposure is its mean position. The usual exposure is the policy's mean position on "
+        "all other dates."
     )
-    return Table("definitions", ["Score", "On one stock-day", "Mean over"], rows, caption)
+    return Table(
+        "definitions", ["Score", "What it is on one stock-day", "Averaged over"], rows, caption
+    )
 
 
 def score_columns(names: Iterable[str]) -> Columns:
@@ -75,10 +78,11 @@ def paper_table(findings: Findings) -> Table:
         "Basis points (bps) per stock-day, with 95% intervals from resampling dates.",
         f"Pooled over {design_of(findings)}." if len(findings.runs) > 1 else "",
         f"The verdict rests on the {label.lower()} score{adjusted}.",
+        "“Not separated” means that the score cannot be told from zero.",
         "Detectable is the smallest true score that a sample of this size would usually find.",
-        "The method's verdict adds the seeds' variance." if has_method else "",
+        "Method is the verdict that allows for other training seeds." if has_method else "",
         "Timing is the published measure, which reaction to past prices also moves.",
-        f"Net is the return after {cost}, and includes the market's drift." if cost else "",
+        f"Net is the return after a cost of {cost}, market drift included." if cost else "",
     ]
     rows, caption = list(zip(*columns.values(), strict=True)), " ".join(filter(None, sentences))
     return Table("paper", list(columns), rows, caption, digits=digits_of(findings))
@@ -91,8 +95,10 @@ def scores_table(findings: Findings) -> Table:
         "Detectable": lambda audit: audit.evidence.detectable_bps,
     }
     caption = (
-        "Bps per stock-day, with 95% intervals and the number of stock-days. Timing counts only "
-        "scored stock-days, so it is not the sum of the predictive score and feedback."
+        "Bps per stock-day, with 95% intervals and the number of stock-days, n. Timing leaves out "
+        "stock-days with few decisions or no change of position, so it is not exactly the "
+        "predictive score plus feedback. A strict score also removes habits, such as favouring one "
+        "stock or time of day."
     )
     return _by_arm("scores", findings, columns, caption, counts=True)
 
@@ -106,8 +112,8 @@ def guards_table(findings: Findings) -> list[Table]:
         if any(guard in audit.guards for audit in audits)
     }
     caption = (
-        "A guard that fails withholds the verdict. One that repeats the test is not needed unless "
-        "the test passes. Guards that do not apply are left out."
+        "If a guard fails, the verdict is withheld. A retest repeats the verdict's test with one "
+        "change, and is needed only if that test passed. Guards that do not apply are left out."
     )
     return [_by_arm("guards", findings, columns, caption)] if columns else []
 
@@ -118,8 +124,9 @@ def split_table(findings: Findings) -> Table:
         **score_columns(["feedback", "timing_played", "exposure_return", "earned"]),
     }
     caption = (
-        "Over all played stock-days, predictive plus feedback is timing. Adding the return of "
-        "holding the episode's exposure throughout gives what the positions earned."
+        "Over all played stock-days, the predictive score plus feedback is timing. The exposure "
+        "return is what holding the episode's mean position throughout would have earned. Timing "
+        "plus the exposure return is what the positions earned."
     )
     return _by_arm("split", findings, columns, caption, counts=True)
 
@@ -132,10 +139,11 @@ def nulls_table(findings: Findings) -> Table:
     }
     if any(audit.mirror for audit in findings.audits.values()):
         columns["Mirrored"] = lambda a: a.mirror.timing if a.mirror else None
-        columns["Real less mirrored"] = lambda a: a.mirror.excess_timing if a.mirror else None
+        columns["Real minus mirrored"] = lambda a: a.mirror.excess_timing if a.mirror else None
     caption = (
-        "Timing in bps per scored stock-day. Each shuffle is one seeded draw: the same-day one "
-        "reorders each episode's actions, and the global one those of the whole table."
+        "Timing in bps per stock-day. Each shuffle is one random draw. The same-day shuffle "
+        "reorders the actions within each episode, and the global shuffle reorders all of the "
+        "arm's actions."
     )
     return _by_arm("nulls", findings, columns, caption, counts=True)
 
@@ -144,17 +152,18 @@ def behaviour_table(findings: Findings) -> Table:
     columns: Columns = {
         "Exposure": lambda audit: audit.behaviour.exposure,
         "Changes a day": lambda audit: audit.behaviour.position_changes,
-        "Long run": lambda audit: audit.behaviour.long_holding,
-        "Flat run": lambda audit: audit.behaviour.flat_holding,
+        "Stays long for": lambda audit: audit.behaviour.long_holding,
+        "Stays flat for": lambda audit: audit.behaviour.flat_holding,
         "Follows last return": lambda audit: _following(audit.behaviour.last_return),
         "Follows the day": lambda audit: _following(audit.behaviour.since_open),
         "Correlation across stocks": lambda audit: audit.behaviour.cross_sectional_correlation,
     }
     caption = (
-        "Changes are summed by size. Runs are mean holding lengths, in decisions. In run episodes, "
-        "the day is the run so far. “Follows” is the chance of going long after "
-        "a rise less that after a fall: 1 always follows, and -1 always fades. The correlation is "
-        "of actions with coming returns, across the stocks at one moment."
+        "Exposure is the mean position. Changes of position are summed by size. Stays are mean "
+        "lengths, in decisions. “Follows” is the chance of going long after a rise minus the "
+        "chance after a fall, so 1 always buys rises and -1 always buys falls. “The day” is the "
+        "move since the episode began. The correlation is between positions and coming returns, "
+        "across the stocks at one moment."
     )
     digits = [0, 2, digits_of(findings), 1, 1, 2, 2, 3]
     return _by_arm("behaviour", findings, columns, caption, digits=digits)
@@ -170,14 +179,15 @@ def frictions_table(findings: Findings) -> Table:
         "Locked intervals": lambda audit: audit.frictions.locked_intervals,
     }
     if any(audit.dropped for audit in findings.audits.values()):
-        columns["Dropped days kept"] = lambda a: a.dropped.predictive if a.dropped else None
+        columns["With incomplete days"] = lambda a: a.dropped.predictive if a.dropped else None
     if any("habit" in audit.guards for audit in findings.audits.values()):
         columns |= score_columns(["predictive_balanced_by_step"])
     caption = (
-        "The deciding score under each change, in bps per stock-day. A large score on the "
-        "previous return is ordinary reaction. The break-even cost is the bps per unit traded "
-        "that would use up a positive score. A locked interval traded at one price. That count "
-        "and the late score need bars."
+        "The verdict's score in bps per stock-day: as played, with each position taken one minute "
+        "late, and with each action moved to the previous or the next return. A large score on the "
+        "previous return is ordinary reaction to prices. The break-even cost is the bps per unit "
+        "traded that would use up a positive score. A locked interval is one that traded at a "
+        "single price. That count and the late score need minute bars."
     )
     digits = [digits_of(findings) + (name == "Break-even cost") for name in ("Arm", *columns)]
     return _by_arm("frictions", findings, columns, caption, digits=digits)
@@ -188,17 +198,19 @@ def flow_table(findings: Findings) -> Table:
         "Dates": lambda audit: audit.flow.dates,
         "Attempted": lambda audit: audit.flow.attempted,
         "Played": lambda audit: audit.flow.played,
-        "Too few valid": lambda audit: audit.flow.too_few_valid,
+        "Too few decisions": lambda audit: audit.flow.too_few_valid,
         "Always long": lambda audit: audit.flow.always_long,
         "Always flat": lambda audit: audit.flow.always_flat,
         "Scored": lambda audit: audit.flow.scored,
         "Failed decisions": lambda audit: audit.flow.failed_decisions,
-        "Without return": lambda audit: audit.flow.decisions_without_return,
+        "Decisions with no return": lambda audit: audit.flow.decisions_without_return,
     }
     caption = (
-        "Stock-days from attempted to scored, and then the decisions left out. A stock-day is "
-        f"played if it has a valid decision, and scored if its episode has {MINIMUM_DECISIONS} and "
-        "a change of position. “Always long” counts any constant position other than flat."
+        "The columns from Attempted to Scored count stock-days, and the last two count the "
+        "decisions that were left out. A valid decision has both an action and a return. A "
+        "stock-day is played if it has one, and is scored for timing if its episode has "
+        f"{MINIMUM_DECISIONS} and a change of position. “Always long” counts any constant position "
+        "other than flat."
     )
     return _by_arm("flow", findings, columns, caption)
 

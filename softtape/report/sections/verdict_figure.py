@@ -20,7 +20,7 @@ _LOOKS = {
     "adverse": (RED, "s", "adverse"),
     "withheld": (ORANGE, "X", "withheld"),
 }
-_BESIDE = {"marker": "D", "markersize": 4, "label": "does not decide"}
+_BESIDE = {"marker": "D", "markersize": 4, "label": "not used for the verdict"}
 _BAND = "#dde3ea"
 
 
@@ -43,7 +43,10 @@ def verdict_figure(findings: Findings) -> list[Plot]:
             else:
                 draw_estimates(axes, {row: getattr(audit, score)}, GREY, **_BESIDE)
         label_rows(axes, [scores[score].label.lower() for score in shown], shaded=False)
-        caption = "Timing, the published measure, is a forecast's part plus feedback from reacting."
+        caption = (
+            f"Timing, the published measure, mixes forecasting, which the {label} score measures, "
+            "with feedback from reacting to past prices."
+        )
     else:
         figure, axes = new_figure(height=1.1 + 0.3 * len(audits))
         for row, audit in enumerate(audits.values()):
@@ -56,7 +59,7 @@ def verdict_figure(findings: Findings) -> list[Plot]:
     axes.set_xlabel(f"{label} score, bps per stock-day" if len(audits) > 1 else "bps per stock-day")
     legend_above(figure)
     if any(audit.evidence.detectable_bps for audit in audits.values()):
-        caption += " A true score within the band could well go undetected in this sample."
+        caption += " This sample could well miss a true score that lies within the grey band."
     return [Plot("forest", figure, f"Means and 95% intervals. {caption}")]
 
 
@@ -69,4 +72,6 @@ def _judged(axes: "Axes", row: int, score: Estimate, kind: str) -> None:
 
 def _band(axes: "Axes", row: int, size: float | None) -> None:
     if size:
-        axes.barh(row, 2 * size, 0.66, left=-size, color=_BAND, label="easily missed", zorder=1)
+        axes.barh(
+            row, 2 * size, 0.66, left=-size, color=_BAND, label="too small to detect", zorder=1
+        )
