@@ -23,7 +23,6 @@ _CLAIMS: dict[Standing, tuple[str, str]] = {
     "illustration only": ("Too few stock-days for a verdict", "on"),
 }
 MARKETS: dict[Code, str] = {"simulated": "simulated", "maybe_simulated": "perhaps simulated"}
-_ROUNDING_BPS = 1e-6
 
 
 def lead(audit: Audit, name: str = "") -> str:
@@ -63,7 +62,8 @@ def grounds(audit: Audit) -> str:
     sample = "1 date" if dates == 1 else f"{dates:,} dates"
     if score.mean is None:
         return f"it played {sample}, and {MINIMUM_DATES} are needed"
-    if audit.standing == "not separated" and not audit.flow.scored and not detectable(audit):
+    is_constant = not audit.flow.scored and not wording.detectable(audit)
+    if audit.standing == "not separated" and is_constant:
         return f"it never changed its position, so its {label} score is 0"
     if audit.method:
         sample += f" and {len(audit.method.seeds)} seeds"
@@ -91,12 +91,6 @@ def market_of(audits: Iterable[Audit]) -> str:
         for audit in audits
     }
     return "partly simulated" if len(kinds) > 1 else "".join(kinds)
-
-
-def detectable(audit: Audit) -> float | None:
-    """A constant position has no noise, which says nothing of what the sample could detect."""
-    size = (audit.method or audit.evidence).detectable_bps
-    return size if size and size > _ROUNDING_BPS else None
 
 
 def _test(audit: Audit) -> str:

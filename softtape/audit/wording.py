@@ -13,6 +13,7 @@ from softtape.notes import Note, texts_of
 if TYPE_CHECKING:
     from softtape.audit.results import Audit, Returns
 
+_ROUNDING_BPS = 1e-6
 _SAID_BY_A_GUARD = ("in_sample", "missing_returns")
 # What each guard has found when it fails. A headline names the first that applies.
 CAUSES: dict[Guard, str] = {
@@ -152,6 +153,12 @@ def method_score(audit: Audit) -> Estimate:
     return Estimate(claim.mean, claim.low, claim.high, score.n) if claim else score
 
 
+def detectable(audit: Audit) -> float | None:
+    """Return the detectable score. A constant position has no noise to work one out from."""
+    size = (audit.method or audit.evidence).detectable_bps
+    return size if size and size > _ROUNDING_BPS else None
+
+
 def _score_name(audit: Audit) -> str:
     return SCORES[audit.deciding[0]].label.lower() if audit.episodes == "day" else "predictive"
 
@@ -265,10 +272,9 @@ def contributions(audit: Audit) -> str:
 
 
 def _reach(audit: Audit) -> str:
-    dates, detectable = audit.flow.dates, audit.evidence.detectable_bps
-    if not detectable or audit.withheld:
+    if not detectable(audit) or audit.withheld:
         return ""
-    size = in_bps(Estimate(detectable), audit)
+    dates, size = audit.flow.dates, in_bps(Estimate(audit.evidence.detectable_bps), audit)
     reach = f"This sample would usually detect a true score of {size} or more"
     if audit.verdict == "not separated":
         reach += ", so a smaller one is not ruled out"

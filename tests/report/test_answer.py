@@ -59,6 +59,13 @@ def test_the_answer_says_whether_how_much_and_what_could_be_detected():
     assert [section.title for section in page.sections[:4]] == ["", "The arms", "Scores", "Doubts"]
 
 
+def test_a_constant_position_claims_nothing_about_what_could_be_detected():
+    findings = audit_arms([Arm("held", table_of(np.full_like(RETURNS, 0.1), RETURNS))], draws=100)
+    (scores,) = (section for section in audit_page(findings).sections if section.title == "Scores")
+    assert "detect a true score" not in str(findings.audits["held"])
+    assert "band" not in scores.blocks[0].caption
+
+
 def test_the_answer_warns_of_a_model_that_could_not_read():
     facts = {"direction": {"auc": {"mean": 0.48}}}
     reading = {"better_than_a_coin": False, "input": "chart", "facts": facts}

@@ -94,7 +94,7 @@ def _reading(findings: Findings, arms: Sequence[ScoredArm]) -> str:
 
 
 def _reach(audits: Sequence[Audit]) -> str:
-    sizes = list(filter(None, map(headline.detectable, audits)))
+    sizes = list(filter(None, map(wording.detectable, audits)))
     if not sizes:
         return ""
     span = _span(sizes, wording.decimals(audits))

@@ -4,8 +4,7 @@ from typing import TYPE_CHECKING
 
 from softtape.audit.arms import Findings
 from softtape.audit.estimates import Estimate
-from softtape.audit.headline import detectable
-from softtape.audit.wording import deciding_score, method_score
+from softtape.audit.wording import deciding_score, detectable, method_score
 from softtape.report.blocks import Plot
 from softtape.report.forest import draw_estimates, label_rows
 from softtape.report.sections.subjects import score_label
@@ -58,7 +57,7 @@ def verdict_figure(findings: Findings) -> list[Plot]:
     axes.axvline(0, color=INK, linewidth=0.8, zorder=2)
     axes.set_xlabel(f"{label} score, bps per stock-day" if len(audits) > 1 else "bps per stock-day")
     legend_above(figure)
-    if any(audit.evidence.detectable_bps for audit in audits.values()):
+    if any(map(detectable, audits.values())):
         caption += " This sample could well miss a true score that lies within the grey band."
     return [Plot("forest", figure, f"Means and 95% intervals. {caption}")]
 
