@@ -12,6 +12,7 @@ from zoneinfo import ZoneInfo
 import polars as pl
 
 from softtape import progress
+from softtape.data.calendars import session_minutes
 from softtape.data.read_options import ReadOptions
 from softtape.errors import SofttapeError, require, warn
 from softtape.io.downloads import NotFound, cached_path, download
@@ -115,7 +116,7 @@ def _alpaca(order: Order) -> list[Path]:
                 table.with_columns(symbol=pl.lit(symbol)).write_parquet(partial)
         if path.exists():
             return [path]
-        return [None] if any(day.weekday() < 5 for day in days) else []
+        return [None] if len(session_minutes("XNYS", days[0], days[-1])) else []
 
     return _by_month(order, of_month)
 

@@ -78,8 +78,10 @@ def predicted(rows: list[dict[str, Any]]) -> "Figure":
         "noisy_actor": ("The same noise in the actor", GREEN),
     }
     figure = _by_samples(rows, parts)
-    figure.axes[0].set_yscale("symlog", linthresh=0.001, linscale=0.3)
-    figure.axes[0].yaxis.set_major_formatter("{x:g}")
+    (axes,), lowest = figure.axes, min(row[part]["low"] for row in rows for part in parts)
+    axes.set_yscale("symlog", linthresh=0.001, linscale=0.3)
+    axes.set_ylim(bottom=min(lowest, 0))
+    axes.yaxis.set_major_formatter("{x:g}")
     return figure
 
 

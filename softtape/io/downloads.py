@@ -37,7 +37,9 @@ def cached_path(url: str, sha256: str | None = None) -> Path:
     names = [address.hostname or "", *address.path.split("/")]
     names = [re.sub(r"[^\w.^=-]", "_", unquote(name)) for name in names]
     names = [name.lstrip(".")[-200:] for name in names if name.strip(".")]
-    require(names[1:], f"{_public(url)} names no file. Give the address of the file itself.")
+    require(
+        names[1:], f"{without_secrets(url)} names no file. Give the address of the file itself."
+    )
     if sha256:  # The same content is the same file, from whichever server it came.
         return cache_folder() / sha256[:16] / names[-1]
     return cache_folder().joinpath(
@@ -60,11 +62,12 @@ def download(url: str, sha256: str | None = None, *, quiet: bool = False) -> Pat
     except requests.HTTPError as error:
         reply = error.response
         kind = NotFound if reply.status_code == 404 else SofttapeError
-        raise kind(f"{_public(url)} answered {reply.status_code} {reply.reason}.") from None
+        raise kind(f"{without_secrets(url)} answered {reply.status_code} {reply.reason}.") from None
     except requests.RequestException as error:
         raise SofttapeError(
-            f"{_public(url)} could not be downloaded ({type(error).__name__}). Check the address "
-            "and your connection, and run the same command again. Finished downloads are kept."
+            f"{without_secrets(url)} could not be downloaded ({type(error).__name__}). Check the "
+            "address and your connection, and run the same command again. Finished downloads are "
+            "kept."
         ) from None
     except OSError as error:
         raise SofttapeError(
@@ -75,8 +78,8 @@ def download(url: str, sha256: str | None = None, *, quiet: bool = False) -> Pat
         if "hash" not in str(error) or isinstance(error, SofttapeError):
             raise SofttapeError(str(error)) from None
         raise SofttapeError(
-            f"{_public(url)} does not have the SHA-256 {sha256}, so it was not kept. The download "
-            "was damaged, or the file has changed at its source."
+            f"{without_secrets(url)} does not have the SHA-256 {sha256}, so it was not kept. The "
+            "download was damaged, or the file has changed at its source."
         ) from None
     return path
 
@@ -94,7 +97,9 @@ def local_copy(url: str) -> Path:
 def _save(url: str, path: Path, *, quiet: bool) -> None:
     import requests
 
-    too_large = f"{_public(url)} is larger than the limit of {MAX_FILE_BYTES / 1e9:g} GB a file."
+    too_large = (
+        f"{without_secrets(url)} is larger than the limit of {MAX_FILE_BYTES / 1e9:g} GB a file."
+    )
     with requests.get(url, stream=True, timeout=_TIMEOUT_SECONDS) as reply, path.open("wb") as file:
         reply.raise_for_status()
         size = int(reply.headers.get("Content-Length", 0))
@@ -111,6 +116,6 @@ def _save(url: str, path: Path, *, quiet: bool) -> None:
                 shown = kilobytes
 
 
-def _public(url: str) -> str:
-    """Return the URL for use in messages: without its password and query, which may be secret."""
+def without_secrets(url: str) -> str:
+    """The URL for messages and records. Its password and query may be secret, so are left out."""
     return re.sub(r"(?<=//)[^/]*@|[?#].*", "", url)

@@ -16,6 +16,7 @@ from typing import Any, Self, TypeVar
 from softtape.errors import SofttapeError, require
 from softtape.flags import parse_keywords
 from softtape.io import migrations
+from softtape.io.downloads import is_url, without_secrets
 from softtape.io.files import PARTIAL
 from softtape.io.formats import VERSIONS, is_foreign, read_document, require_own, write_document
 from softtape.io.lock import HOLDER, LOCK, holding
@@ -152,7 +153,7 @@ class RunFolder:
         elif not _holds_work(self.path):
             record = {
                 "command": self._settings.command,
-                "settings": as_json(self._settings),
+                "settings": {k: _recordable(v) for k, v in as_json(self._settings).items()},
                 "inputs": self._inputs,
                 "versions": _versions(),
             }
@@ -179,6 +180,12 @@ def enclosing_run(path: Path) -> tuple[Path, dict[str, Any]] | None:
             record = migrations.run_record(read_document(folder / RECORD, "run"))
             return folder, record["settings"] | {"command": record["command"]}
     return None
+
+
+def _recordable(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_recordable(item) for item in value]
+    return without_secrets(value) if is_url(value) else value
 
 
 def _changed_inputs(recorded: Mapping[str, Any], current: Mapping[str, Any]) -> list[str]:

@@ -115,7 +115,9 @@ def _store(source: reading.BarsReader, out: Path, grid: GridSettings) -> Ingeste
     store_pieces(out, map(count, source.pieces(require_writable(out.parent))))
     days = counted.left_out(grid)
     if not days["left_out"].null_count():
-        warn("No stock-day is usable for training or play. The --grid.* flags admit more.")
+        warn(
+            "No stock-day is usable for training or play. To accept more, change the --grid flags."
+        )
     return Ingested((stored_header(out) or {})["calendar"], source.quality, days)
 
 
@@ -139,7 +141,7 @@ class FetchSettings(Settings, kw_only=False):
     """The URL of another server that holds the same files. Alpaca's keys are sent to it."""
 
     def order(self) -> Order:
-        require(self.server is None or is_url(self.server), "--server must begin with https://.")
+        require(self.server is None or is_url(self.server), "--server must be a URL.")
         server = (self.server or PROVIDERS[self.source].server).rstrip("/")
         latest = datetime.now(UTC).date() - timedelta(days=1)
         if self.source == "spy":
@@ -154,7 +156,8 @@ class FetchSettings(Settings, kw_only=False):
         for symbol in symbols:
             require(
                 re.fullmatch(r"\w[\w.]{0,29}", symbol),
-                f"{symbol!r} is no symbol. Write it as the source does, such as BTCUSDT or BRK.B.",
+                f"{symbol!r} is not a valid symbol. Write it as the source does, such as BTCUSDT "
+                "or BRK.B.",
             )
         start, end = self.start or latest, self.end or latest
         require(

@@ -205,7 +205,7 @@ def test_alpaca_is_asked_through_its_library_page_by_page(server, monkeypatch, t
     [
         ("spy", {"symbols": "QQQ"}, "one fixed file"),
         ("binance", {"symbols": "BTCUSDT"}, "needs --symbols and --start"),
-        ("binance", {"symbols": "BTC/USDT", "start": "2025-01-01"}, "is no symbol"),
+        ("binance", {"symbols": "BTC/USDT", "start": "2025-01-01"}, "not a valid symbol"),
         ("binance", {"symbols": "A", "start": "2025-02-01", "end": "2025-01-01"}, "in order"),
         ("alpaca", {"symbols": "A", "start": date.today() + timedelta(days=1)}, "in order"),
         ("yahoo", {}, "spy"),
@@ -230,7 +230,8 @@ def test_a_url_stands_wherever_bars_do(server, tmp_path, capsys):
     played, logged = (results(tmp_path / name)["earned"]["mean"] for name in ("eval", "audit"))
     assert logged == pytest.approx(played)
     assert len(server.asked) == 1
-    assert "private" not in (tmp_path / "eval/report.html").read_text()
+    for name in ("eval/report.html", "eval/run.json", "audit/run.json"):
+        assert "private" not in (tmp_path / name).read_text()
 
 
 def test_a_failed_download_names_its_cause_and_no_secret(server):

@@ -12,7 +12,8 @@ import pytest
 from softtape.errors import SofttapeError, SofttapeWarning
 from softtape.io.formats import write_document, write_table
 from softtape.io.lock import holding
-from softtape.report.page import Page, Section, Table, write_report
+from softtape.report.blocks import Page, Section, Table
+from softtape.report.page import write_report
 from tests.commands import refusal, run
 
 # A real command, which stops for good once it has claimed its folder.
