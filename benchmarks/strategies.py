@@ -1,7 +1,7 @@
 """How well a model follows strategies in English: `python -m benchmarks.strategies CHANNEL`.
 
 A score is the AUC of the model's logit against the strategy's exact rule, on test dates. Training
-meets none of these wordings. Choose designs with `--wordings design`, and score the others once.
+meets none of these sentences. Choose designs with `--wordings design`, and score the others once.
 """
 
 import argparse
@@ -35,12 +35,6 @@ WORDINGS = {
         ("Enter close to today's trough.", BOTTOM),
         ("Own it while it goes up in a quiet market.", UP | CALM),
         ("Own it while it goes down in a wild market.", DOWN | WILD),
-    ],
-    "design, negated": [
-        ("Avoid the stock while it is dropping.", UP),
-        ("Don't trade when things are wild.", CALM),
-    ],
-    "scored": [
         ("Follow the trend: own the stock while it heads up.", UP),
         ("Fade the trend: own the stock while it heads down.", DOWN),
         ("Purchase shares after they have strengthened.", UP),
@@ -58,11 +52,37 @@ WORDINGS = {
         ("Buy only after a fall, and only while the market is calm.", DOWN | CALM),
         ("Buy only after a jump, and only while the market is nervous.", UP | WILD),
     ],
-    "scored, negated": [
+    "design, negated": [
+        ("Avoid the stock while it is dropping.", UP),
+        ("Don't trade when things are wild.", CALM),
         ("Don't own a stock that is sliding.", UP),
         ("Don't own a stock that is rallying.", DOWN),
         ("Keep away from frantic markets.", CALM),
         ("Keep away from dull markets.", WILD),
+    ],
+    "scored": [
+        ("Ride the momentum, and own the shares whenever they are moving up.", UP),
+        ("Be a contrarian, and own the shares whenever they are moving down.", DOWN),
+        ("Step in once the price has started to climb.", UP),
+        ("Step in once the price has started to slip.", DOWN),
+        ("I want to be long right after a burst of gains.", UP),
+        ("I want to be long right after a burst of losses.", DOWN),
+        ("Put money to work only amid heavy price swings.", WILD),
+        ("Put money to work only amid quiet trading.", CALM),
+        ("You are a thrill seeker who trades turbulent markets.", WILD),
+        ("You are a careful saver who trades steady markets.", CALM),
+        ("Pick up the stock around its best level of the day.", TOP),
+        ("Pick up the stock around its worst level of the day.", BOTTOM),
+        ("Keep a position as long as today's change is positive.", {"day_direction": 1}),
+        ("Keep a position as long as today's change is negative.", {"day_direction": -1}),
+        ("Look for a smooth, low-volatility rise, and buy it.", UP | CALM),
+        ("Look for a violent, high-volatility drop, and buy it.", DOWN | WILD),
+    ],
+    "scored, negated": [
+        ("Never hold shares that are going down.", UP),
+        ("Do not chase a price that is going up.", DOWN),
+        ("Sit out whenever trading turns volatile.", CALM),
+        ("Skip the stock while its price is too still.", WILD),
     ],
 }
 

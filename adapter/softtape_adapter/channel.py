@@ -17,7 +17,7 @@ from softtape.data.panel import CLOSE, HIGH, LOW, OPEN
 from softtape.data.splits import SeenDates
 from softtape.errors import SofttapeError, require
 from softtape.flags import settings_from
-from softtape.llm.prompt import LanguageModel
+from softtape.llm.prompt import TIE, LanguageModel
 from softtape.llm.settings import ModelIdentity, ModelSettings
 from softtape.prompts.builder import PromptBuilder
 from softtape.prompts.observation import Observation, lone_observation
@@ -214,7 +214,9 @@ class Channel(nn.Module):
         margin = answer.logit - (self.offset if offset is None else offset)
         weights = tokens and tokens.word_weights
         words = [] if weights is None else heaviest_words(weights[0].tolist(), self.words)
-        return Decision(int(margin > 0), answer.logit, (1 + np.tanh(margin / 2).item()) / 2, words)
+        return Decision(
+            int(margin > TIE), answer.logit, (1 + np.tanh(margin / 2).item()) / 2, words
+        )
 
     def load_model(self, model: str | Path | None = None, **loading: Any) -> "Channel":
         """Load the model for `decide` now, and keep it for as long as the channel lives.

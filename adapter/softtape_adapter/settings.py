@@ -66,6 +66,10 @@ class Finetune(Settings):
     ridge: float = 0.0004
     """The penalty on signed weights. A larger one fits this model less closely, and carries better
     to another."""
+    resting: Literal["shared", "split"] = "shared"
+    """Which words weigh most in signed tokens on a usual day. With shared, both tokens hold every
+    fact's words. With split, the first holds those of direction and the second those of
+    volatility, which suits the SmolLM2 models."""
     layout: Literal["reply", "question"] = "reply"
     """Where the tokens stand: at the start of the model's reply, which takes four tokens a
     decision, or at the end of the user's question, which takes seven or more."""

@@ -15,12 +15,22 @@ import torch
 from torch.nn.functional import normalize
 
 from softtape_adapter.adapter import Adapter
-from softtape_adapter.facts import Fact
+from softtape_adapter.facts import FACTS, Fact
 from softtape_adapter.probe import Probe
 from softtape_adapter.tasks import DecisionTask, Task
 
 # These were chosen on validation dates, with the design wordings of benchmarks/strategies.py.
-_RESTING_WEIGHT = 0.15  # of each word that states a fact
+# For each fact, the resting weight of each of its words in the first token and in the second.
+_RESTING = {
+    "shared": dict.fromkeys(FACTS, (0.15, 0.15)),
+    "split": {
+        "direction": (0.4, 0.0),
+        "place": (0.2, 0.0),
+        "day_direction": (0.2, 0.0),
+        "volatility": (0.0, 0.5),
+        "range": (0.0, 0.2),
+    },
+}
 _SWING = 0.3  # the weight that one standard deviation of a fact moves among its words
 _QUIETER = {"place": 0.3, "day_direction": 0.2, "range": 0.4}
 _DECISION_SHARE = 0.15  # of the fit, however many other wordings a step has
@@ -36,6 +46,7 @@ def start_signed(
     facts: Mapping[str, Fact],
     probe: Probe,
     words: Sequence[str],
+    resting: str = "shared",
 ) -> None:
     """Make the bottleneck's first units the probe's forecast and the facts, and say the facts.
 
@@ -46,6 +57,7 @@ def start_signed(
         facts: Their words must all be among `words`.
         probe: Forecasts the label from a state.
         words: The words that the tokens are made of.
+        resting: Which mix of the words the tokens have on a usual day.
     """
     inputs = ((states.to(adapter.means) - adapter.means) / adapter.stds).cpu().double()
     targets = torch.column_stack([probe(states).cpu(), values.clamp(-3, 3)]).double()
@@ -58,7 +70,8 @@ def start_signed(
     sizes = torch.tensor([_SWING * _QUIETER.get(name, 1) for name in facts])
     said = (signs.T * sizes / signs.abs().sum(dim=1))[:, : len(units) - 1]
     adapter.up.weight[:, 1 : len(units)] = said.repeat(adapter.tokens, 1).to(adapter.up.weight)
-    adapter.up.bias.copy_(_RESTING_WEIGHT * signs.abs().sum(dim=0).repeat(adapter.tokens))
+    by_token = torch.tensor([_RESTING[resting][name] for name in facts]).T @ signs.abs()
+    adapter.up.bias.copy_(by_token[torch.arange(adapter.tokens) % 2].flatten())
     adapter.signed = True
 
 

@@ -234,7 +234,13 @@ def _ground(channel: Channel, data: AdapterDataModule, model: FrozenModel) -> Gr
     if settings.is_signed(config.see):
         config.signed = True
         start_signed(
-            channel.adapter, states, values, facts=data.facts, probe=data.probe, words=config.words
+            channel.adapter,
+            states,
+            values,
+            facts=data.facts,
+            probe=data.probe,
+            words=config.words,
+            resting=settings.resting,
         )
         return None
     grounding = Grounding(data.facts, config.words, config.tokens).to(channel.adapter.basis.device)

@@ -67,7 +67,21 @@ _CONDITIONS = {
         the market is bullish / the market is bearish
         shares are improving / shares are sinking
         you see a rebound / you see a slump
-        recent returns are good / recent returns are bad""",
+        recent returns are good / recent returns are bad
+        the stock rallies / the stock sells off
+        there is a surge / there is a dip
+        it has just jumped / it has just dropped
+        prices are climbing / prices are sliding
+        the stock strengthens / the stock weakens
+        you see a run-up / you see a pullback
+        it is shooting up / it is crashing
+        the shares advance / the shares retreat
+        buyers are in control / sellers are in control
+        the price heads north / the price heads south
+        the latest ticks are green / the latest ticks are red
+        it is picking up / it is tumbling
+        the stock is on the way up / the stock is on the way down
+        it has appreciated lately / it has depreciated lately""",
     "volatility": """
         the market is volatile / the market is calm
         trading is active / trading is quiet
@@ -81,18 +95,40 @@ _CONDITIONS = {
         the action is fast / the action is slow
         there is a lot of movement / there is little movement
         traders are agitated / traders are relaxed
-        the session is noisy / the session is boring""",
+        the session is noisy / the session is boring
+        trading is choppy / trading is orderly
+        the market is hectic / the market is sleepy
+        things are chaotic / things are peaceful
+        the tape is frantic / the tape is dull
+        the market is nervous / the market is tranquil
+        prices are erratic / prices are settled
+        it is stormy / it is serene
+        prices swing around a lot / prices barely move
+        the market is exciting / the market is uneventful
+        there are big moves / there are tiny moves
+        the stock is jumpy / the stock is placid
+        the market is lively / the market is subdued
+        conditions are unstable / conditions are gentle
+        there is turmoil / there is a lull""",
     "place": """
         the price is near the day's high / the price is near the day's low
         the stock is at the top of its range / the stock is at the bottom of its range
         the stock is expensive for today / the stock is cheap for today
         it makes new highs / it makes new lows
-        the price is at its maximum / the price is at its minimum""",
+        the price is at its maximum / the price is at its minimum
+        it trades at the session's peak / it trades at the session's trough
+        it breaks out above its range / it breaks down below its range
+        the price is the highest so far today / the price is the lowest so far today
+        it is close to the ceiling / it is close to the floor""",
     "day_direction": """
         the stock is up on the day / the stock is down on the day
         the day shows a gain / the day shows a loss
         it is above its opening price / it is below its opening price
-        today has been a good day / today has been a bad day""",
+        today has been a good day / today has been a bad day
+        it is one of today's winners / it is one of today's losers
+        it has gained since the open / it has lost since the open
+        it is in the green for the session / it is in the red for the session
+        it is higher than this morning / it is lower than this morning""",
     "range": """
         the day's range is wide / the day's range is narrow
         today's trading band is broad / today's trading band is tight""",

@@ -1,10 +1,11 @@
-# A channel that follows strategies better: a larger model, and half as many wordings again.
-# The larger ridge lets it move to other models.
+# A channel for strategies in English, through a larger model.
+# The split tokens and the larger ridge let it move to other models.
 model: HuggingFaceTB/SmolLM2-360M-Instruct
 finetune:
-  steps: 30
-  check_every: 15
+  steps: 24
+  check_every: 12
   questions: 4
-  instructions: 24
+  instructions: 20
   ridge: 0.012
+  resting: split
   validation_examples: 64

@@ -195,4 +195,5 @@ class RidgeProbes:
 
     @cached_property
     def har_r2(self) -> dict[str, float]:
-        return self.r2_by_group(self.squared_errors(*map(har_features, (self.train, self.test))))
+        errors = self.squared_errors(har_features(self.train), har_features(self.test))
+        return self.r2_by_group(errors)

@@ -13,7 +13,7 @@ import scipy
 from softtape.agent.settings import AgentSettings
 from softtape.data.simulator import filtered_drift
 from softtape.errors import require
-from softtape.llm.prompt import Answer, LanguageModel, Picture, Prompt, Sampling, StepReader
+from softtape.llm.prompt import TIE, Answer, LanguageModel, Picture, Prompt, Sampling, StepReader
 from softtape.prompts.builder import PromptBuilder
 from softtape.prompts.observation import Choices, Observation, Policy
 from softtape_adapter.facts import Fact
@@ -24,8 +24,6 @@ if TYPE_CHECKING:
     from softtape_adapter.channel import Channel
 
 _NOTE_STREAM = 1
-# A recurring prompt's logit may equal the offset. Within this margin it is flat, whatever rounding.
-_TIE = 2e-6
 # Enough tokens to fill a CPU's matrix products, and few enough for progress to show.
 _DECISIONS_AT_ONCE = 128
 _STATES_AT_ONCE = 2**18
@@ -308,7 +306,7 @@ class ModelPolicy:
 
     def _choose(self, logits: np.ndarray, seen: Observation) -> np.ndarray:
         if self.settings.decoding == "greedy":
-            return logits > _TIE
+            return logits > TIE
         chances = scipy.special.expit(logits / self.settings.temperature)
         # With two answers, the nucleus is the likelier one alone once that reaches top_p.
         settled = np.maximum(chances, 1 - chances) >= self.settings.top_p

@@ -53,9 +53,9 @@ def adapter_ending(checked: "CheckedChannel", given: Mapping[str, Any]) -> list[
     return [*lines, _next("eval", given["bars"], given, following)]
 
 
-def _validations(metrics: pl.DataFrame) -> pl.DataFrame:
-    if "validation/loss" not in metrics.columns:
-        return metrics.clear()
+def _validations(metrics: pl.DataFrame | None) -> pl.DataFrame:
+    if metrics is None or "validation/loss" not in metrics.columns:
+        return pl.DataFrame()
     checks = metrics.drop_nulls("validation/loss").select("step", "^validation/.*$")
     return checks.rename(lambda name: name.removeprefix("validation/"))
 

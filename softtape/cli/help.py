@@ -155,7 +155,7 @@ def short_help(command: str, kind: Any, config_help: str) -> str:
 
 
 def _entries(kind: Any, prefix: str = "") -> dict[str, str]:
-    entries = {}
+    entries: dict[str, str] = {}
     for member in members(kind):
         name = prefix + member.name
         if is_group(member):

@@ -69,7 +69,8 @@ class Rounds(StepData):
         log_policy = np.maximum(log_policy, np.log(np.finfo(float).tiny))
         self._log_policy, self._q = log_policy.astype(np.float32), q.astype(np.float32)
         self._step_sizes = step_sizes[:, 0].astype(np.float32)
-        self._rewards, self._target = np.float32([markets.rewards, target]).reshape(2, count, PAIRS)
+        by_pair = np.array([markets.rewards, target], np.float32).reshape(2, count, PAIRS)
+        self._rewards, self._target = by_pair
 
     def batch(self, step: int) -> dict[str, torch.Tensor]:
         """A function of the step alone, so that a resumed run sees the same batches."""

@@ -12,6 +12,8 @@ from PIL import Image
 
 LONG, FLAT = "Long", "Flat"
 YES, NO = " Yes", " No"
+# A recurring prompt's logit may equal the offset. Within this margin it is flat, whatever rounding.
+TIE = 2e-6
 REPLY_MARK = "\n[reply] "  # stands for a `ReplyStart` in a stored prompt
 REQUEST_FAILED = "request failed"  # in the reason for a failure that is not the model's own
 

@@ -131,9 +131,9 @@ class FetchSettings(Settings, kw_only=False):
     _: KW_ONLY
     symbols: str | list[str] | None = None
     """The symbols to get, such as BTCUSDT or [AAPL,MSFT]."""
-    start: Parsed[date | None, str] = None
+    start: Parsed[date | None, str] = setting(None)
     """The first date to get, such as 2024-01-01."""
-    end: Parsed[date | None, str] = None
+    end: Parsed[date | None, str] = setting(None)
     """The last date to get. By default it is yesterday."""
     out: str | Path | None = setting(None, flag=str | None, required_flag=True)
     """The Parquet file to write. In Python it is optional."""

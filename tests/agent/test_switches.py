@@ -15,7 +15,8 @@ from softtape.agent.settings import Condition
 from softtape.errors import SofttapeError
 from softtape.llm.local.prefix_cache import PrefixCachedLM
 from softtape.llm.prompt import Answer
-from softtape.prompts.builder import PromptBuilder, describe_account, read_template
+from softtape.prompts.account import describe_account
+from softtape.prompts.builder import PromptBuilder, read_template
 from softtape_charts import ChartConfig
 from tests.channels import random_channel
 from tests.markets import market
