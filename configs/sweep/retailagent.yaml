@@ -1,5 +1,6 @@
 # RetailAgent's Tables 1 and 3, through a model that responds to price text and fits a laptop.
 # Every arm's audit has both shuffles. The sizes are for 20 stocks over 50 dates.
+# First train the channel: see docs/findings.md.
 model: HuggingFaceTB/SmolLM2-1.7B-Instruct
 decoding: sampled
 dates: all
@@ -8,9 +9,11 @@ skip_dropped: true
 reading: 0
 note_tokens: 12
 micro_batch: 16
+split: {train: 0.3, validation: 0.1} # as the channel was trained
 arms:
   text: {see: text, mirror: 1}
   text_20min: {see: text, interval: 20, limit: 50}
   position: {see: text, account: position, limit: 25}
   consistency_0: {see: text, notes: 0, directive: consistency, limit: 20}
   consistency_1: {see: text, notes: 1, directive: consistency, limit: 20}
+  channel: {adapter: runs/retailagent/adapter, dates: test, decoding: greedy}

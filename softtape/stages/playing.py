@@ -309,7 +309,7 @@ class Playing:
                 "dates were played, so its scores are no evidence of skill."
             )
             cautions.append(Note("in_sample", text))
-        if builder.prompts is None or table["logit"].is_null().all():
+        if builder.prompts is None or self.illustration or table["logit"].is_null().all():
             return cautions
         mass = table.select(pl.mean("answer_mass")).item()
         if mass is not None and mass < _LOW_ANSWER_MASS:

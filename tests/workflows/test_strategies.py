@@ -146,6 +146,15 @@ def test_least_squares_makes_a_linear_model_follow_wordings_that_it_never_met(st
         assert np.corrcoef(said @ fact.signs(words), own)[0, 1] > 0.9
 
 
+def test_split_tokens_rest_on_direction_and_on_volatility(study, bars, tiny_folder):
+    asked = {"encoder": study / "encoder", "model": tiny_folder("llama"), "interval": 40}
+    channel = st.train_adapter(bars, finetune={"steps": 0, "resting": "split"}, **asked)
+    usual = channel.adapter(channel.adapter.means[None]).word_weights[0]
+    first, second = ({channel.words[n] for n in token.topk(4).indices} for token in usual)
+    assert first < {"up", "rising", "higher", "down", "falling", "lower"}
+    assert second == {"volatile", "active", "calm", "quiet"}
+
+
 def test_a_setting_that_needs_gradient_steps_gets_a_softmax_or_is_refused(study, bars, tiny_folder):
     asked = {"encoder": study / "encoder", "model": tiny_folder("llama"), "interval": 40}
     finetune = {"steps": 0, "learning_rate": 0.01, "layout": "question"}
