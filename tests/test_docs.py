@@ -82,7 +82,7 @@ def test_the_first_pages_run_at_a_tiny_size(page, reports, spy, tiny_folder, tmp
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_commands_parse_and_its_links_resolve(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("sweep.yaml").write_text(blocks(ROOT / "docs/experiments.md", "yaml")[0])
+    Path("sweep.yaml").write_text(blocks(ROOT / "docs/experiments.md", "yaml")[-1])
     for command in commands(page):
         if "URL" not in command:
             parse(command)
