@@ -29,6 +29,8 @@ def encoder_ending(encoder: "Encoder", given: Mapping[str, Any]) -> list[str]:
             f"volatility, reaches {kept['har_forecast_r2']:.3f}."
         )
         lines.append(_more_steps(checks, "forecast_r2", "That R²", _LEAST_R2_GAIN))
+    else:
+        lines.append(f"Best validation loss: {checks.sort('loss')['loss'][0]:.3f}.")
     bars = given["bars"] if isinstance(given["bars"], str) else "BARS"
     following = ["--encoder", given["out"], "--out", given["out"].with_name("channel")]
     return [*lines, _next("train adapter", bars, given, following)]

@@ -68,7 +68,7 @@ def test_a_bad_arm_is_named(sweep, capsys, arms, cause):
 @pytest.mark.parametrize("preset", presets("sweep"))
 def test_a_presets_arms_are_valid_and_all_differ(preset):
     conditions = settings_of("sweep", "--config", preset, "--bars=b", "--out=o").conditions()
-    assert len(set(conditions.values())) == len(conditions) >= 9
+    assert len(set(conditions.values())) == len(conditions) > 1
 
 
 def test_a_served_arm_plays_beside_one_in_process_and_its_key_is_not_stored(

@@ -23,7 +23,8 @@ def test_training_moves_the_adapter_and_never_the_model(
     model = tiny_model("idefics3")
     before = {name: weight.clone() for name, weight in model.network.state_dict().items()}
     monkeypatch.setattr("softtape.stages.training.shared_model", lambda *args, **kwargs: model)
-    run(*train_adapter(tmp_path), "--see", see, "--finetune.objective=probe_then_returns")
+    flags = ["--see", see, "--finetune.objective=probe_then_returns"]
+    run(*train_adapter(tmp_path, "idefics3"), *flags)
     torch.testing.assert_close(model.network.state_dict(), before, atol=0, rtol=0)
     assert all(weight.grad is None for weight in model.network.parameters())
     saved = checkpoint(tmp_path)["state_dict"]
@@ -108,6 +109,7 @@ def test_training_stops_early_keeps_the_best_and_stays_stopped(
     def validate(self, *_):
         weights[self.global_step] = self.channel.adapter.up.weight.detach().clone()
         self.log("validation/loss", abs(self.global_step - 4.0), batch_size=1)
+        self.log("validation/agreement_with_probe", 0.5, batch_size=1)
 
     monkeypatch.setattr(softtape.AdapterModule, "validation_step", validate)
     for _ in range(2):
