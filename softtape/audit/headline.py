@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _CLAIMS: dict[Standing, tuple[str, str]] = {
     "positive": ("Skill shown", "by"),
     "not separated": ("No skill shown", "by"),
-    "adverse": ("Skill the wrong way round shown", "by"),
+    "adverse": ("Reliably wrong positions taken", "by"),
     "withheld": ("Verdict withheld", "for"),
     "too few dates": ("Too few dates for a verdict", "on"),
     "illustration only": ("Too few stock-days for a verdict", "on"),

@@ -12,7 +12,7 @@ from softtape.report.blocks import PageAnswer, counted, listed, number, short_na
 from softtape.report.sections.subjects import runs_of, score_label, subjects_of, tested, tone_of
 
 _COUNTED: dict[Standing, str] = {
-    "adverse": "with skill the wrong way round",
+    "adverse": "with reliably wrong positions",
     "withheld": "with the verdict withheld",
     "too few dates": "with too few dates",
 }
