@@ -179,8 +179,8 @@ def _method(findings: Findings) -> list[Block]:
         tables.glossary(findings),
         Paragraph(
             f"Intervals are percentiles of {findings.draws:,} resamplings of whole trading dates "
-            f"(seed {findings.seed}). A verdict is positive (skill) or adverse (skill the wrong "
-            "way round) only when a t test clustered by date rejects zero, after Holm's adjustment "
+            f"(seed {findings.seed}). A verdict is positive (skill) or adverse (reliably wrong "
+            "positions) only when a t test clustered by date rejects zero, after Holm's adjustment "
             "for the number of arms, and no guard fails. If each stock-day stands alone, the "
             f"{findings.score} score and its strict form must both pass. If positions are held "
             "overnight, the balanced score must. The detectable score is the true score that would "
