@@ -20,7 +20,7 @@ TERMS = (
     "is what the positions earned beyond holding the policy's usual position throughout. Brackets "
     "hold 95% intervals."
 )
-_MOST_WORDS_ALONG = 40
+_MOST_WORDS_ALONG = 24  # More would overlap on a phone.
 
 
 def what_was_done(findings: Findings) -> str:

@@ -56,7 +56,7 @@ def verdict_figure(findings: Findings) -> list[Plot]:
     axes.use_sticky_edges = False
     axes.axvline(0, color=INK, linewidth=0.8, zorder=2)
     axes.set_xlabel(f"{label} score, bps per stock-day" if len(audits) > 1 else "bps per stock-day")
-    legend_above(figure)
+    legend_above(figure, columns=3 if len(audits) > 1 else 2)  # as many as fit a phone
     if any(map(detectable, audits.values())):
         caption += " This sample could well miss a true score that lies within the grey band."
     return [Plot("forest", figure, f"Means and 95% intervals. {caption}")]
