@@ -1,4 +1,4 @@
-# Every control, in about 45 minutes on two cores. The two that read text get fewer steps.
+# Every control, in about an hour of one core. The two that read text get fewer steps.
 limit: 128
 finetune:
   validation_examples: 64
