@@ -5,10 +5,11 @@ model: HuggingFaceTB/SmolLM2-1.7B-Instruct
 decoding: sampled
 dates: all
 limit: 150
+sampling: rotating # so that every stock is played
 skip_dropped: true
 reading: 0
-note_tokens: 12
-micro_batch: 16
+note_tokens: 20 # At 12, most notes end before they say which way the price will go.
+micro_batch: 20
 split: {train: 0.3, validation: 0.1} # as the channel was trained
 arms:
   text: {see: text, mirror: 1}
