@@ -18,7 +18,7 @@ def difference(arm: ScoredArm, reference: ScoredArm, *, seed: int, draws: int) -
         reference.days.with_row_index("row"), on=["symbol", "date"], maintain_order="left"
     )
     dates, index = np.unique(both["date"].to_numpy(), return_inverse=True)
-    names = [name for name, score in SCORES.items() if score.definition]
+    names = [name for name, score in SCORES.items() if score.definition] + ["position_changes"]
     gaps = {name: (both[name] - both[f"{name}_right"]).to_numpy() for name in names}
     totals = [Totals.of(gap, index, len(dates)) for gap in gaps.values()]
     found = dict(zip(names, estimate(totals, seed=seed, draws=draws), strict=True))

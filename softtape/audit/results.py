@@ -374,6 +374,8 @@ class Difference(_WithScores):
     predictive: Estimate
     feedback: Estimate
     predictive_strict: Estimate
+    position_changes: Estimate
+    """The difference in the changes of position per stock-day, counted as `Behaviour` does."""
 
     @property
     def tested(self) -> Estimate:

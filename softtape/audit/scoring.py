@@ -29,7 +29,7 @@ class ScoredArm:
     audit: Audit
     case: Case
     days: pl.DataFrame
-    """A row for each played stock-day: its symbol, date, usual exposure and main scores."""
+    """A row for each played stock-day: its symbol, date, behaviour and main scores."""
     own_days: pl.DataFrame
     """The same for the decisions in `arm` alone, where `days` averages the seeds."""
     by_seed: Mapping[int, np.ndarray]
@@ -140,6 +140,7 @@ def _days(pool: Pool) -> pl.DataFrame:
         {"symbol": pool.names.gather(pool.symbol_index), "date": pool.dates[pool.date_index]}
         | {"usual_exposure": pool.mean(lambda day: day.usual_exposure)}
         | {"decisions": np.ceil(pool.mean(lambda day: day.ledger.counts)).astype(np.int64)}
+        | {"position_changes": pool.mean(lambda day: day.ledger.by_day(np.abs(day.ledger.trades)))}
         | {name: pool.mean(measure) for name, measure in measures.items()}
     )
 

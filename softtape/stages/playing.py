@@ -162,7 +162,7 @@ class Playing:
         return sorted(folder.glob("[!.]*.parquet"), key=lambda file: file.name == DECISIONS_FILE)
 
     def trial(self, folder: Path, runtime: Runtime, sharing: int, *needed: Any) -> Trial:
-        """Ask for the day's last decision, which has the longest prompt, and time one at midday."""
+        """Time a decision at midday, and ask for the day's last, which has the longest prompt."""
         builder, server = self.builder(*needed), self.condition.server
         policy, facts = builder.unfitted_policy(runtime.with_hardware(self.hardware))
         size = self._batch_size(builder, policy, runtime)
@@ -173,13 +173,15 @@ class Playing:
             seen = busy_observation(self.days, builder.interval, count, note_tokens=notes, **when)
             start = time.perf_counter()
             with memory_advice("--micro_batch"):
-                return policy(seen).records, (time.perf_counter() - start) / len(seen)
+                records = policy(seen).records
+            failures = records["failure"]
+            require(failures.null_count(), f"Every trial decision failed: {failures[0]}.")
+            return records, (time.perf_counter() - start) / len(seen)
 
-        records, _ = ask(2 if server.url else size, share=1)  # A server's requests cost money.
-        failures = records["failure"]
-        require(failures.null_count(), f"Every trial decision failed: {failures[0]}.")
-        ask(size, share=0.5, back=1)  # This fills the cache.
+        # In the day's order, so that each finds the history of the one before it in the cache.
+        ask(size, share=0.5, back=1)
         _, seconds_each = ask(size, share=0.5)
+        records, _ = ask(2 if server.url else size, share=1)  # A server's requests cost money.
         findings = {"Server": _describe_server(facts)} if server.url else {}
         findings["Answers"] = _describe_answers(records)
         return Trial(seconds_each * self._prompts_in_all(builder) / sharing, findings=findings)

@@ -120,6 +120,18 @@ def test_differences_are_paired_on_common_stock_days():
     assert findings.difference("second", "first").predictive.mean == pytest.approx(6)
 
 
+def test_position_changes_are_compared_on_common_stock_days():
+    restless = np.broadcast_to(np.arange(12) % 2, RETURNS.shape).copy()  # 11 changes
+    restless[:, 0] = 1  # none, in a symbol that the other arm lacks
+    patient = np.broadcast_to(np.arange(12) // 4 % 2, RETURNS.shape)  # 2 changes
+    without_it = table_of(patient, RETURNS).filter(pl.col("symbol") != "S00")
+    arms = [Arm("restless", table_of(restless, RETURNS)), Arm("patient", without_it)]
+    (difference,) = audit_arms(arms).to_dict()["differences"]
+    assert difference["position_changes"] == pytest.approx(
+        {"mean": -9, "low": -9, "high": -9, "n": 45 * 3}
+    )
+
+
 def test_arms_with_nothing_in_common_have_no_difference():
     halves = SKILLED.partition_by("symbol")[:2]
     (difference,) = audit_arms([Arm("a", halves[0]), Arm("b", halves[1])]).differences

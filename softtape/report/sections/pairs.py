@@ -48,16 +48,18 @@ def _every_score(findings: Findings) -> Table:
         [
             pair.arm if has_one_reference else f"{pair.arm} minus {pair.reference}",
             *(getattr(pair, name) for name in scores),
+            pair.position_changes,
         ]
         for pair in pairs
     ]
     heading = f"Arm, minus {pairs[0].reference}" if has_one_reference else "Pair"
     return Table(
         "differences",
-        [heading, *(score.label for score in scores.values())],
+        [heading, *(score.label for score in scores.values()), "Position changes"],
         rows,
-        "Paired differences in every score, in bps. These intervals allow for the dates alone, and "
-        "are not adjusted for the number of comparisons.",
+        "Paired differences in every score, in bps, and in the changes of position per stock-day. "
+        "These intervals allow for the dates alone, and are not adjusted for the number of "
+        "comparisons.",
         digits=wording.decimals(findings.audits.values()),
         counts=True,
         folded=True,

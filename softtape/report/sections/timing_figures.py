@@ -9,7 +9,7 @@ from softtape.audit.arms import Findings
 from softtape.audit.results import Audit
 from softtape.audit.wording import unweighted_score
 from softtape.report.blocks import Plot
-from softtape.report.forest import label_rows
+from softtape.report.forest import draw_estimates, label_rows
 from softtape.report.sections.subjects import score_label
 from softtape.report.style import (
     BLUE,
@@ -64,11 +64,12 @@ def nulls(findings: Findings) -> list[Plot]:
         if timing.low is not None:
             axes.hlines(row, timing.low, timing.high, color=INK, linewidth=1.6, zorder=3)
         axes.plot(timing.mean, row, "o", color=INK, markersize=5, zorder=3, label="as played")
-        if mirror is not None:
+        if mirror is not None and mirror.replay_sd:
             axes.vlines(mirror.replays, floor + 0.03, floor + 0.16, color=PURPLE, linewidth=0.8)
-            if mirror.replay_sd:
-                values, top = _bell(float(np.mean(mirror.replays)), mirror.replay_sd, floor)
-                axes.fill_between(values, floor, top, color=PURPLE, label="mirrored bars", **_FILL)
+            values, top = _bell(float(np.mean(mirror.replays)), mirror.replay_sd, floor)
+            axes.fill_between(values, floor, top, color=PURPLE, label="mirrored bars", **_FILL)
+        elif mirror is not None:
+            draw_estimates(axes, {floor: mirror.timing}, PURPLE, label="one mirrored replay")
         spreads = findings.scored[name].shuffle_spreads
         if spread := spreads["same_day_shuffle"]:
             values, top = _bell(0.0, spread, floor)
@@ -86,7 +87,7 @@ def nulls(findings: Findings) -> list[Plot]:
         "shuffled actions would get, as normal curves with the mean and spread of all possible "
         "shuffles."
     )
-    if any(audit.mirror for audit in audits.values()):
+    if any(audit.mirror and audit.mirror.replay_sd for audit in audits.values()):
         caption += (
             " Each tick is one replay on mirrored bars, and the mirrored curve is fitted to the "
             "ticks. If the dot lies under that curve, reaction alone can account for the timing."
