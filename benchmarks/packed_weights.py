@@ -1,9 +1,11 @@
 """What packed weights gain on this processor, in CPU time: `python -m benchmarks.packed_weights`.
 
 softtape packs them only where `packing_gains` says so. This packs them whatever the processor.
+Name a model after the command to measure it in place of the default one.
 """
 
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from unittest.mock import patch
@@ -35,14 +37,14 @@ def cpu_seconds(work: Callable[[PrefixCachedLM], torch.Tensor], reader: PrefixCa
     return time.process_time() - start
 
 
-def load(*, packed: bool) -> PrefixCachedLM:
+def load(name: str | None, *, packed: bool) -> PrefixCachedLM:
     with patch.object(loading, "packing_gains", lambda: packed):
-        return PrefixCachedLM(loading.load_model(ModelSettings()))
+        return PrefixCachedLM(loading.load_model(ModelSettings(model=name)))
 
 
-def main() -> None:
+def main(name: str | None = None) -> None:
     print(f"softtape {'packs' if packing_gains() else 'does not pack'} weights on this processor.")
-    readers = load(packed=False), load(packed=True)
+    readers = load(name, packed=False), load(name, packed=True)
     for work in (decide, train):
         expected, found = map(work, readers)  # This also packs the weights.
         assert (found - expected).norm() < 1e-3 * expected.norm()
@@ -52,4 +54,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import nn
 
-# A packed copy doubles the weights' memory, and training triples it.
+# A packed copy doubles the weights' memory, and training triples it. A larger network gets oneDNN's
+# kernels on its weights as they lie, which is slower only for a few tokens at a time.
 _MOST_PARAMETERS = 1_000_000_000
 # For a smaller layer, calling oneDNN costs more than the product.
 _LEAST_WEIGHTS = 2**16
@@ -29,30 +30,33 @@ def packing_gains() -> bool:
 def pack_linear_layers(network: nn.Module) -> None:
     """Send the large linear layers through oneDNN, with their frozen weights packed once."""
     weight = next(network.parameters())
-    if (
-        (weight.device.type, weight.dtype) == ("cpu", torch.float32)
-        and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
-        and sum(parameter.numel() for parameter in network.parameters()) <= _MOST_PARAMETERS
-    ):
+    is_plain = (weight.device.type, weight.dtype) == ("cpu", torch.float32)
+    if is_plain and hasattr(torch.ops.mkldnn, "_reorder_linear_weight"):
+        copies = sum(parameter.numel() for parameter in network.parameters()) <= _MOST_PARAMETERS
         for layer in network.modules():
             if type(layer) is nn.Linear and layer.weight.numel() >= _LEAST_WEIGHTS:
-                layer.forward = _PackedLinear(layer.weight, layer.bias)  # type: ignore[method-assign,assignment]
+                layer.forward = _PackedLinear(layer.weight, layer.bias, copies)  # type: ignore[method-assign,assignment]
 
 
 class _PackedLinear:
     """Packs on first use, so a vision tower or a backward pass that never runs costs nothing."""
 
-    def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
-        self._weight = weight
+    def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None, copies: bool) -> None:
+        self._weight, self._copies = weight, copies
         self.bias = bias
 
     @cached_property
     def packed(self) -> torch.Tensor:
-        return torch.ops.mkldnn._reorder_linear_weight(self._weight, _USUAL_ROWS)
+        return self._pack(self._weight)
 
     @cached_property
     def packed_transpose(self) -> torch.Tensor:
-        return torch.ops.mkldnn._reorder_linear_weight(self._weight.T.contiguous(), _USUAL_ROWS)
+        return self._pack(self._weight.T)
+
+    def _pack(self, weight: torch.Tensor) -> torch.Tensor:
+        if not self._copies:
+            return weight
+        return torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), _USUAL_ROWS)
 
     def __call__(self, inputs: torch.Tensor) -> torch.Tensor:
         if inputs.requires_grad:
