@@ -10,14 +10,15 @@ limit: 150
 sampling: rotating # so that every stock is played
 skip_dropped: true
 reading: 0
-note_tokens: 20 # At 12, most notes end before they say which way the price will go.
+note_tokens: 16 # enough for a note to say which way the price will go
 micro_batch: 20
 split: {train: 0.3, validation: 0.1} # as the channel was trained
 arms:
   text: {see: text, mirror: 1}
   text_sampled: {see: text, decoding: sampled, mirror: 1}
   text_20min: {see: text, interval: 20, limit: 50}
-  position: {see: text, account: position, limit: 25}
+  # Told that it holds nothing, the model would stay flat all day without a fitted threshold.
+  position: {see: text, account: position, fit_threshold: true, dates: test, limit: 30}
   consistency_0: {see: text, notes: 0, directive: consistency, limit: 20}
   consistency_1: {see: text, notes: 1, directive: consistency, limit: 20}
   channel: {adapter: runs/retailagent/adapter, dates: test}
