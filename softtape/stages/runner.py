@@ -11,7 +11,7 @@ import threading
 import time
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -84,10 +84,14 @@ class Pipeline:
     """Runs stages in the order given, and equal stages only once.
 
     Of equal stages, the one whose folder holds the most work stands for all. So it does not matter
-    in which order variants were added to a study.
+    in which order variants were added to a study. `expected` gives the seconds that a stage of each
+    title should take, where a trial has measured that.
     """
 
-    def __init__(self, stages: Sequence[Stage]) -> None:
+    def __init__(
+        self, stages: Sequence[Stage], expected: Mapping[str, float] | None = None
+    ) -> None:
+        self._expected = expected or {}
         self._given, self.stages = list(stages), list[Stage]()
         for stage in stages:
             if stage not in self.stages:
@@ -120,7 +124,7 @@ class Pipeline:
         return self
 
     def _run_here(self, stages: Sequence[Stage], runtime: Runtime) -> None:
-        clock, is_alone = _Clock(stages), len(self.stages) == 1
+        clock, is_alone = _Clock(stages, self._expected), len(self.stages) == 1
         with nullcontext() if is_alone else progress.as_part_of(clock.time_left):
             for stage in stages:
                 clock.start(stage, announce=not is_alone)
@@ -138,7 +142,7 @@ class Pipeline:
         unload_model()  # The copy that was checked would take the first worker's memory.
         torch.cuda.empty_cache()
         count = min(devices, len(stages))
-        clock, waiting = _Clock(stages, count), list(stages)
+        clock, waiting = _Clock(stages, self._expected, count), list(stages)
         running: dict[Future, tuple[Stage, ProcessPoolExecutor]] = {}
         with _workers(count, hardware) as idle:
             while waiting or running:
@@ -170,12 +174,14 @@ def _progress_of(stage: Stage) -> tuple[bool, bool]:
 
 
 class _Clock:
-    """Announces each stage, and estimates the time left from the stages that have finished."""
+    """Announces each stage, and estimates the time left from trials and from finished stages."""
 
-    def __init__(self, stages: Sequence[Stage], at_once: int = 1) -> None:
+    def __init__(
+        self, stages: Sequence[Stage], expected: Mapping[str, float], at_once: int = 1
+    ) -> None:
         self._left, self._total, self._at_once = list(stages), len(stages), at_once
         self._started: dict[Path, float] = {}
-        self._seconds: dict[str, list[float]] = defaultdict(list)
+        self._seconds = defaultdict(list, {title: [each] for title, each in expected.items()})
 
     def start(self, stage: Stage, *, announce: bool = True) -> None:
         self._started[stage.folder] = time.monotonic()

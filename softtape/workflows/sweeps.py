@@ -108,7 +108,6 @@ def sweep(settings: SweepSettings) -> Sweep:
             }
         run.check(**inputs)
 
-        pipeline = Pipeline(stages)
         due = {
             name: stage
             for name, stage in zip(builders, stages, strict=True)
@@ -124,7 +123,8 @@ def sweep(settings: SweepSettings) -> Sweep:
         if settings.estimate:
             return Sweep(audit_arms([]), estimated_seconds=seconds)
 
-        pipeline.run(run, runtime)
+        expected = {stage.title: seconds[name] for name, stage in due.items()}
+        pipeline = Pipeline(stages, expected).run(run, runtime)
         arms = [played_arm(stage, pipeline.result(stage)) for stage in stages]
         findings = audit_arms(arms, seed=seed, reference=settings.reference, **settings.auditing())
 

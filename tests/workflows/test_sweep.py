@@ -7,6 +7,8 @@ import yaml
 
 import softtape
 from softtape.cli import presets
+from softtape.stages.playing import Playing
+from softtape.stages.runner import Trial
 from tests.commands import refusal, results, run, settings_of
 from tests.llm.mock_server import MockServer, completion
 
@@ -50,6 +52,15 @@ def test_arms_share_their_stock_days_and_stand_beside_the_paper(sweep, study, tm
     ]
 
     assert "arm slow changed" in refusal(capsys, *sweep(**arms | {"slow": {"interval": 5}}))
+
+
+def test_the_time_left_goes_by_each_arms_own_trial(sweep, monkeypatch, capsys):
+    seconds = {"first": 100, "second": 3600}
+    monkeypatch.setattr(Playing, "trial", lambda job, *_: Trial(seconds[job.name]))
+    run(*sweep(first={"interval": 60}, second={"interval": 80}))
+    printed = capsys.readouterr().err
+    assert "Playing first. In all: 1:01:40 left." in printed
+    assert "Playing second. In all: 1:00:00 left." in printed
 
 
 @pytest.mark.parametrize(
