@@ -13,7 +13,8 @@ from PIL import Image
 LONG, FLAT = "Long", "Flat"
 YES, NO = " Yes", " No"
 # A recurring prompt's logit may equal the offset. Within this margin it is flat, whatever rounding.
-TIE = 2e-6
+# Two ways to compute one logit in float32 differ by a few millionths.
+TIE = 1e-5
 REPLY_MARK = "\n[reply] "  # stands for a `ReplyStart` in a stored prompt
 REQUEST_FAILED = "request failed"  # in the reason for a failure that is not the model's own
 
