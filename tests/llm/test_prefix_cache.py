@@ -80,6 +80,16 @@ def test_a_ragged_batch_writes_what_plain_greedy_decoding_does(tiny_model, name,
     assert reader.decide(prompts, tokens=tokens) == before
 
 
+def test_a_long_note_outgrows_the_caches_spare_room_and_stays_right(tiny_model):
+    model, prompts = tiny_model("llama"), growing_prompts(2)[:2]
+    notes = PrefixCachedLM(model).write(prompts, max_tokens=36)
+    for prompt, note in zip(prompts, notes, strict=True):
+        ids = []
+        for _ in range(36):
+            ids.append(int(plain_logits(model, model.network, prompt, None, ids).argmax()))
+        assert note.text == model.chat.tokenizer.decode(ids)
+
+
 def test_each_token_of_a_history_is_read_once(tiny_model):
     model, read = tiny_model("llama"), []
     reader = PrefixCachedLM(model)

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch.nn.functional import pad
 from torch.utils.checkpoint import checkpoint
 from transformers import DynamicCache, DynamicLayer
 from transformers.cache_utils import DynamicSlidingWindowLayer
@@ -16,6 +17,8 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from softtape.llm.local import shortcuts
 from softtape.llm.local.vision import SeenPictures, Vision
 from softtape.runtime import to_device
+
+_SPARE_TOKENS = 32
 
 
 @dataclass(frozen=True)
@@ -182,6 +185,35 @@ def fork(cache: Any, rows: int) -> Any:
     forked = copy.copy(cache)
     forked.layers = [_fork_layer(layer, rows) for layer in cache.layers]
     return forked
+
+
+def fork_for_writing(cache: Any, rows: int) -> Any:
+    """As `fork`, for a cache that will grow by one token at a time, with no gradient."""
+    forked = fork(cache, rows)
+    forked.layers = [
+        _RoomyLayer(layer) if type(layer) is DynamicLayer else layer for layer in forked.layers
+    ]
+    return forked
+
+
+class _RoomyLayer(DynamicLayer):
+    """Keeps room for more tokens, where a `DynamicLayer` copies all that it holds to add one."""
+
+    def __init__(self, layer: DynamicLayer) -> None:
+        self.__dict__.update(vars(layer))
+        self._stores: list[torch.Tensor] = []  # of keys and of values
+
+    def update(self, keys: Any, values: Any, *args: Any, **kwargs: Any) -> Any:
+        held = self.get_seq_length()
+        end = held + keys.shape[-2]
+        if self._stores and end <= self._stores[0].shape[-2]:
+            for store, new in zip(self._stores, (keys, values), strict=True):
+                store[..., held:end, :] = new
+        else:
+            joined = super().update(keys, values, *args, **kwargs)
+            self._stores = [pad(each, (0, 0, 0, _SPARE_TOKENS)) for each in joined]
+        self.keys, self.values = (store[..., :end, :] for store in self._stores)
+        return self.keys, self.values
 
 
 class ReadOnlyCache(DynamicCache):

@@ -19,7 +19,7 @@ import torch
 
 from softtape.llm.local import plain_path
 from softtape.llm.local.chat import Tokenised, shared_length
-from softtape.llm.local.decoder import fork
+from softtape.llm.local.decoder import fork, fork_for_writing
 from softtape.llm.local.frozen import FrozenModel
 from softtape.llm.local.sampling import choose
 from softtape.llm.local.vision import Vision
@@ -230,7 +230,7 @@ class PrefixCachedLM:
                 for row, prompt in enumerate(prompts)
             ]
         span = self.model.embed(rows, start, max(lengths) + max_tokens, tokens)
-        cache, device = fork(self._cache, len(rows)), self.model.device
+        cache, device = fork_for_writing(self._cache, len(rows)), self.model.device
         draws = [np.random.default_rng(seed) for seed in (sampling.seeds if sampling else ())]
         written: list[list[int]] = [[] for _ in rows]
         writing, first, place = set(range(len(rows))), 0, min(lengths) - start
