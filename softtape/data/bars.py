@@ -51,8 +51,8 @@ class Bars:
         frame: A polars frame of symbol, timestamp, open, high, low, close and volume. A timestamp
             is the bar's start, in the exchange's zone. A volume is null where it is unknown.
         calendar: The exchange's calendar, such as XNYS.
-        simulation: The simulator's settings and seed, if these bars carry its mark.
-        from_frame: Whether they came as a frame, which cannot carry that mark.
+        simulation: The simulator's settings and seed, if the bars are simulated.
+        from_frame: Whether the bars were read from a DataFrame, which cannot record a simulation.
         doubts: A sentence for each sign that the bars are damaged.
 
     Example:
@@ -121,7 +121,7 @@ def write_bars(path: str | Path, bars: Bars) -> None:
 
 
 def store_pieces(path: Path, pieces: Iterable[Bars]) -> None:
-    """Store bars, unless the file holds the same ones. The last piece has all the doubts."""
+    """Store bars, with the last piece's doubts. An existing file must hold the same bars."""
     if path.exists():
         require(_holds_same_bars(path, pieces), _TAKEN.format(path))
         return
@@ -144,7 +144,7 @@ def store_pieces(path: Path, pieces: Iterable[Bars]) -> None:
 
 
 def stored_header(path: Path) -> dict[str, Any] | None:
-    """What was recorded with stored bars, or None if it is any other file."""
+    """Return the header of stored bars, or None if the file is not bars that softtape stored."""
     with path.open("rb") as file:
         header = read_table_header(path, "bars") if file.read(4) == b"PAR1" else None
     require(
@@ -176,7 +176,7 @@ class StoredBars:
 
 
 def slices(bars: Bars | StoredBars, rows: int, *columns: str) -> Iterator[pl.DataFrame]:
-    """Yield the bars in order, so many `rows` at a time, with these columns or else with all."""
+    """Yield the bars in order, `rows` at a time, with the named columns, or all by default."""
     names = columns or COLUMNS
     if isinstance(bars, Bars):
         yield from bars.frame.select(names).iter_slices(rows)

@@ -44,7 +44,7 @@ class Context:
         require(first <= days.dates[-1], f"The context begins on {first}, after these bars end.")
 
     def at(self, days: Panel, minutes: np.ndarray) -> list[list[dict[str, str]]]:
-        """What is known after each of these numbers of minutes, (minutes, stock_day).
+        """Return the texts known after each count of completed `minutes`, as [count][stock_day].
 
         A text stands until a later one of its column replaces it, and is empty before the first.
         """
@@ -126,5 +126,5 @@ def _read(table: SourceTable) -> Context:
 
 
 def _as_text(cells: pl.Expr) -> pl.Expr:
-    """On one line, and null if empty."""
+    """Put each cell's text on one line. An empty cell becomes null."""
     return cells.cast(pl.String).str.replace_all(r"\s+", " ").str.strip_chars().replace("", None)

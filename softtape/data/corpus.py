@@ -36,9 +36,9 @@ _SCHEMA = pa.schema([("minutes", pa.float32())])
 
 
 class Sources:
-    """The parts of some bars that are each read on their own, and so may differ in exchange.
+    """Splits the given bars into parts that are read separately, and so may differ in exchange.
 
-    They are the entries of a list, and the files of a folder or glob that holds stored bars only.
+    Each entry of a list is a part. So is each file of a folder or glob that holds only stored bars.
     """
 
     def __init__(self, bars: BarsSource, options: ReadOptions) -> None:
@@ -83,7 +83,7 @@ def _is_stored(part: Any) -> bool:
 
 
 class _Column:
-    """Some values of each minute, indexed by stock-day as a panel's array is."""
+    """A corpus's prices or volumes. Indexing by stock-day, as in a panel, reads them from disk."""
 
     def __init__(self, corpus: "Corpus", values: slice | int, plus: float) -> None:
         self._corpus, self._values, self._plus = corpus, values, np.float64(plus)
@@ -133,7 +133,7 @@ class Corpus:
 
 
 def write_corpus(folder: Path, panels: Iterator[Panel]) -> None:
-    """Lay the panels out in `folder`, unless that is done. One panel is in memory at a time."""
+    """Write the panels to `folder`, one at a time, unless it already holds a finished corpus."""
     if (folder / _INDEX).exists():
         return
     indexes, kinds = [], set[str]()

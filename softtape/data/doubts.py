@@ -20,14 +20,16 @@ _EXAMPLES, _DATES_NAMED = 3, 10
 _DAY = 1440
 _CUMULATIVE = "Stock-days on which the volume seems cumulative, as it rises and never falls"
 _FILLED = "Minutes in which the price moves without any volume"
-_MOST_FILLED = 0.01  # of all minutes, since vendors lose the odd minute's volume
+_MOST_FILLED = 0.01  # of all minutes are tolerated, since vendors lose the odd minute's volume
 _DAYS_AT_ONCE = 4096
 
 # For finding shifted days.
 _STEP = 30  # minutes
-_QUIET = 0.4  # of the usual root of volume, so about a sixth of the usual volume
-_DENSE = 0.8  # of the minutes have a bar
-_BEFORE, _AFTER = 15, 5  # minutes beside a step in volume; large trades are reported after a close
+_QUIET = 0.4  # of the usual square root of volume, so about a sixth of the usual volume
+_DENSE = 0.8  # the least share of minutes with a bar, once the true session has begun
+# The minutes that are compared on the quiet and the busy side of a step in volume. The quiet side
+# is longer, because large trades are reported just after a close.
+_BEFORE, _AFTER = 15, 5
 
 
 def _jumps() -> dict[str, pl.Expr]:
@@ -51,7 +53,7 @@ def _jumps() -> dict[str, pl.Expr]:
 
 
 class Inspection:
-    """`add` sorted bars in pieces of whole symbols, and then ask for the `doubts`."""
+    """Collects signs of damage. `add` sorted bars in pieces of whole symbols, then get `doubts`."""
 
     def __init__(self, calendar: str) -> None:
         self._calendar = calendar
@@ -61,8 +63,9 @@ class Inspection:
         self._seen = np.zeros(_DAY, np.int64)  # bars in each minute of the session
         self._longest_day = pl.Series(dtype=pl.Datetime)  # its minutes, on the exchange's clock
         self._guessed: list[date] = []
-        self._minutes = self._filled = 0  # in all stock-days, and with a move but no volume
-        self._most_filled = 0, ""  # such minutes in the stock-day that has most, and its name
+        self._minutes = 0  # in all stock-days
+        self._filled = 0  # minutes in which the price moves without volume
+        self._most_filled = 0, ""  # the most such minutes in one stock-day, and that day's name
 
     def add(self, frame: pl.DataFrame) -> None:
         if frame.is_empty():
@@ -263,7 +266,8 @@ def _quiet_starts(roots: np.ndarray, moves: np.ndarray) -> Iterator[tuple[int, i
     if days < 2 or bins < 3:
         return
     busy = np.nansum(roots[:, : bins * _STEP].reshape(days, bins, _STEP), axis=2)
-    usual = np.quantile(busy, 0.75, axis=0, method="higher")  # holds if most days are shifted
+    # The upper quartile is still a sound day's level even if most days are shifted.
+    usual = np.quantile(busy, 0.75, axis=0, method="higher")
     if not usual.all():
         return
     level = busy / usual

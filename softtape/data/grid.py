@@ -94,7 +94,7 @@ def sessions_of(bars: Bars | StoredBars) -> Sessions:
 
 
 class StockDayTally:
-    """`add` bars in pieces of whole symbols, and then ask which stock-days are `left_out`."""
+    """Counts each stock-day's bars. `add` pieces of whole symbols, then ask what is `left_out`."""
 
     def __init__(self) -> None:
         self._days: list[pl.DataFrame] = []
@@ -224,7 +224,7 @@ def _fill_gaps(prices: np.ndarray) -> None:
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class PanelWithDropped(Panel):
-    """A panel that remembers what was left out of it. So does any part that is taken from it."""
+    """A panel with the stock-days that the grid's filters left out. `take` keeps them attached."""
 
     dropped: Panel
     kept_dates: np.ndarray  # (stock_day,) of the whole panel

@@ -1,4 +1,4 @@
-"""The returns that decisions meet, from minute bars. Rollouts, training and logs all use these.
+"""The return that follows each decision, from minute bars. Rollouts, training and logs use these.
 
 A moment is a number of the session's completed minutes. Its price is the last of their closes, or
 the day's open after none. So a return never includes a bar that the agent could have seen whole.
@@ -22,7 +22,7 @@ def labels(
         end: The moment at which its position ends.
     """
     opens = panel.prices[day, 0, OPEN]
-    # What the policy had seen is worked out as it sees prices: over the day's open, and rounded.
+    # Past changes use prices as a policy is shown them: divided by the day's open, and rounded.
     seen, before = (np.round(price_at(panel, day, at) / opens, 12) for at in (start, earlier))
     return {
         "return_bps": change_bps(panel, day, start, end),

@@ -39,14 +39,17 @@ class Panel:
 
     @property
     def may_be_simulated(self) -> bool:
-        """A frame loses the simulator's mark, but it keeps the simulator's symbols."""
+        """A DataFrame cannot record a simulation, so look for the simulator's symbols in it."""
         return self.simulation is not None or (
             self.from_frame and all(re.fullmatch(r"SIM\d{3,}", name) for name in set(self.symbols))
         )
 
     @property
     def kinds(self) -> tuple[str, ...]:
-        """Real, simulated, or both if unknown, so that no overlap with training dates is missed."""
+        """Whether the bars are real or simulated. Bars that may be either count as both.
+
+        A check for overlap with the dates that training saw then misses neither kind.
+        """
         if self.simulation is not None:
             return ("simulated",)
         return ("real", "simulated") if self.may_be_simulated else ("real",)
@@ -69,7 +72,7 @@ class Panel:
         )
 
     def decision_counts(self, interval: int) -> np.ndarray:
-        """Decisions on each stock-day: its whole intervals, less the first, which is only seen."""
+        """Count each stock-day's decisions: one for each whole interval after the first."""
         return np.clip(self.lengths // interval - 1, 0, self.most_decisions)
 
     def returns_bps(self, interval: int) -> np.ndarray:

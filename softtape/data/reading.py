@@ -46,7 +46,7 @@ BarsSource: TypeAlias = str | os.PathLike[str] | _Input | Sequence[str | os.Path
 
 
 def read_bars(source: BarsSource, options: ReadOptions | None = None) -> Bars:
-    """The bars of regular hours. What was decided and left out is remarked on stderr."""
+    """Read the bars of regular hours, and print on stderr what was decided and left out."""
     return _read_with_remarks(BarsReader(source, options or ReadOptions()))
 
 
@@ -72,7 +72,7 @@ def open_bars(source: BarsSource, options: ReadOptions | None = None) -> Bars | 
 
 
 class BarsReader:
-    """Reads some bars once, whole or in pieces, and warns of any signs that they are damaged.
+    """Reads one source of bars, whole or in pieces, and warns of any signs that they are damaged.
 
     `quality` is complete once the last piece has been taken.
     """
@@ -103,7 +103,7 @@ class BarsReader:
 
     @property
     def stored_file(self) -> Path | None:
-        """The file, if the bars are one stored file that is read as it is."""
+        """The source's path, if it is a single file of stored bars that needs no change."""
         return self._inputs[0] if self._as_stored and isinstance(self._inputs[0], Path) else None
 
     def whole(self) -> Bars:
@@ -180,7 +180,7 @@ class BarsReader:
         guesses: dict[str, str] = {}
 
         def note_guess(name: str, guess: str) -> None:
-            """Quote one file's word for each code page, however many files are in it."""
+            """Report each guessed code page once, with a sample word from its first file."""
             first = guesses.setdefault(guess.partition(",")[0], guess)
             quality.decide(f"Text: {first}", "--encoding")
 

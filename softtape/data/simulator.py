@@ -114,7 +114,7 @@ def simulate(simulation: Simulation, *, seed: int) -> Bars:
 
 
 def _noise(market: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """(date, minute, tick), with a minute's sum of about unit variance."""
+    """Draw a stock's noise, (date, minute, tick). A minute's sum has about unit variance."""
     own = rng.standard_normal(market.shape)
     shocks = np.sqrt(_MARKET_SHARE) * market + np.sqrt(1 - _MARKET_SHARE) * own
     return shocks * noise_profile()[:, None] / np.sqrt(_TICKS)
@@ -132,7 +132,7 @@ def _drift_moves(truth: Simulation, market: np.ndarray, rng: np.random.Generator
 
 
 def _regime_moves(truth: Simulation, market: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Only closes tell of the regime, so that a filter on closes is the true optimum."""
+    """Only the closes depend on the regime, so the filter on closes is the best forecast."""
     noise, draws = _noise(market, rng), rng.random(market.shape[:2])
     switches = draws < np.r_[0.5, np.full(MINUTES - 1, truth.switch_chance)]
     regimes = switches.cumsum(axis=1) % 2

@@ -44,7 +44,7 @@ class SplitSettings(Settings):
 
 @dataclass(frozen=True)
 class Split(Generic[Dated]):
-    """Views of the panel, not copies."""
+    """The training, validation and test stock-days, as views of one panel."""
 
     train: Dated
     validation: Dated
@@ -142,7 +142,7 @@ class SeenDates:
     simulated: list[str] | None = None
 
     def spans(self, panel: Panel) -> list[list[str]]:
-        """The spans seen on bars of this panel's kind."""
+        """The spans that training saw on bars of the panel's kind, which is real or simulated."""
         return [span for kind in panel.kinds if (span := getattr(self, kind))]
 
     def covers(self, panel: Panel) -> np.ndarray:

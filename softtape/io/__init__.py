@@ -1,1 +1,1 @@
-"""Format versions, atomic writes and run folders. No torch here."""
+"""Format versions, atomic writes, downloads, run folders and the table reader. No torch here."""

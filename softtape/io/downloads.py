@@ -48,7 +48,7 @@ def cached_path(url: str, sha256: str | None = None) -> Path:
 
 
 def download(url: str, sha256: str | None = None, *, quiet: bool = False) -> Path:
-    """Return the cached copy of `url`. A download is kept only if complete and true to `sha256`."""
+    """Return the cached copy of `url`. A download is kept only if whole and matching `sha256`."""
     import pooch
     import requests
 
@@ -117,5 +117,5 @@ def _save(url: str, path: Path, *, quiet: bool) -> None:
 
 
 def without_secrets(url: str) -> str:
-    """The URL for messages and records. Its password and query may be secret, so are left out."""
+    """Return the URL for messages and records, without a password or query, which may be secret."""
     return re.sub(r"(?<=//)[^/]*@|[?#].*", "", url)

@@ -27,7 +27,7 @@ _CODE_PAGES = ["cp1251", "cp1252", "cp932", "cp949", "cp950", "gb18030"]
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a path to write to, and move it over `path` once the block succeeds.
 
-    It lies in the same folder, since a rename is atomic only within one file system.
+    Both lie in the same folder, since a rename is atomic only within one file system.
     """
     path = path.expanduser()
     partial = path.with_name(f"{PARTIAL}{os.getpid()}-{path.name}")
@@ -44,7 +44,7 @@ def atomic(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def naming_a_full_disk(path: Path | None = None) -> Iterator[None]:
-    """Report a full disk clearly. It is known by the error's text, as each library has its type."""
+    """Report a full disk clearly. The error's text is matched, as its type varies by library."""
     try:
         yield
     except Exception as error:

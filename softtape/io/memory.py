@@ -1,4 +1,4 @@
-"""Work that memory cannot hold: refuse it before it starts, or set its arrays aside on disk."""
+"""Refuse work that would not fit in memory before it starts, or set its arrays aside on disk."""
 
 import io
 from collections.abc import Iterable, Mapping

@@ -115,7 +115,7 @@ def _without_folders(inputs: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def config(settings: dict[str, Any], unused: Collection[str]) -> dict[str, Any]:
-    """Drop what `--print_config` once wrote and had no effect, or no longer has one.
+    """Drop the settings that an earlier `--print_config` wrote and that now have no effect.
 
     `unused` names the settings that the command once took without using them.
     """

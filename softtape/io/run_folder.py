@@ -33,7 +33,7 @@ _FINAL_FILES = ("results.json", "encoder.safetensors", "channel.safetensors")
 
 
 def holding_out(kind: type, keywords: Mapping[str, Any]) -> AbstractContextManager[None]:
-    """Hold the run folder that the keywords name, if any, from before its record is read."""
+    """Lock the run folder that the keywords name, if any. Enter this before reading its record."""
     if not hasattr(kind, "command") or keywords.get("out") is None:
         return nullcontext()
     return holding(parse_keywords(kind, {"out": keywords["out"]})["out"], kind.command)
@@ -189,7 +189,7 @@ def _recordable(value: Any) -> Any:
 
 
 def _changed_inputs(recorded: Mapping[str, Any], current: Mapping[str, Any]) -> list[str]:
-    """An input that the record lacks, such as a new variant's, cannot conflict with it."""
+    """Describe each changed input. One that the record lacks, such as a new variant's, passes."""
     changes = []
     for name, new in current.items():
         old = recorded.get(name, new)
@@ -204,7 +204,7 @@ def _changed_inputs(recorded: Mapping[str, Any], current: Mapping[str, Any]) -> 
 
 
 def _read_record(path: Path | None, command: str) -> dict[str, Any] | None:
-    """None if the folder holds no work yet."""
+    """Return the record of the command's run in this folder, or None if it holds no work yet."""
     if path is None:
         return None
     require(not path.is_file(), f"{path} is a file, not a folder. {_REMEDY}")

@@ -29,7 +29,7 @@ def statements(table: pl.DataFrame) -> pl.DataFrame:
     both, blank = pl.col("cash", "value"), pl.lit(None, pl.Float64)
     table = table.with_columns(**{n: blank for n in ("cash", "value", "paid") if n not in table})
     table = table.with_columns(flow=(before(_action).fill_null(0) - _action) * pl.col("paid"))
-    # The trades tell whether the cash was noted after them, before them, or for each stock apart.
+    # The trades show whether cash was logged after them, before them, or separately for each stock.
     errors = [cash.diff() - flow, cash.diff() - flow.shift(), cash - before(cash) - flow]
     usual, earlier, apart = (table.select(e.abs().mean().fill_null(np.inf)).item() for e in errors)
     is_worth = (value / (_action * pl.col("paid")).abs() - 1).abs() < 1e-3
@@ -39,9 +39,8 @@ def statements(table: pl.DataFrame) -> pl.DataFrame:
     elif apart < usual / 10 and len(table) > 3 * table["symbol"].n_unique():
         table = table.with_columns((both - before(both).fill_null(0)).cum_sum())
     elif table.select((is_worth.mean() > 0.9) | (differs.mean() > 0.5)).item():
-        table = table.with_columns(
-            value=blank
-        )  # The column values single holdings, not the account.
+        # The column holds the value of each holding, not of the account.
+        table = table.with_columns(value=blank)
     is_late = (pl.col("at") != pl.col("t")).any()
     return table.group_by("at").agg(both.drop_nulls().last(), is_late=is_late)
 
@@ -90,7 +89,7 @@ def weighted(
         growth = _by_moment(rows, _action * _return) / stocks
     with np.errstate(all="ignore"):
         if log.priced_by != "returns":
-            # Where a stock left without a price, only the log's own account knows what it fetched.
+            # If a stock is sold without a price, only the log's own account shows the proceeds.
             leaves = _by_moment(rows, pl.col("stale") & (_action == 0) & (before(_action) != 0))
             own = np.append(value[1:] / value[:-1] - 1, np.nan)
             growth = np.where((np.roll(leaves, -1) > 0) & np.isfinite(own), own, growth)
@@ -136,7 +135,8 @@ def _in_money(
         log.tell("Capital: the least that pays for every position", "--columns.cash")
         adds = _by_moment(rows, _action.abs() > before(_action).abs().fill_null(0)) > 0
         capital, value = (gross - profit)[adds].max(initial=1e-9), value * np.nan
-    equity = np.where(capital + profit > 0, capital + profit, np.inf)  # A ruined one holds nothing.
+    # Infinite equity gives a ruined account weights of zero.
+    equity = np.where(capital + profit > 0, capital + profit, np.inf)
     growth = gains[1:] / equity
     growth[0] = (1 + growth[0]) / (1 - gains[0] / equity[0]) - 1
     return growth, equity, value
@@ -175,7 +175,7 @@ def _reconciled(account: Account, moments: pl.DataFrame, rows: pl.DataFrame) -> 
     paying = pl.col("factor") / pl.col("basis")
     dividends = _by_moment(rows, (_action * (after(paying) / paying - 1)).abs()) / stocks
     unpaid = np.append(0, np.cumsum(dividends))[known]
-    # A value that was noted before our moment differs from ours by about one move.
+    # A value that was logged before the fill differs from ours by about one price move.
     is_late = (moments["is_late"] & moments["value"].is_not_null()).fill_null(False).to_numpy()
     blur = (2 * np.maximum(np.abs(growth), np.abs(np.roll(growth, 1))) * is_late)[known]
     in_all = np.abs(gap) > _ROUNDING + _USUAL_TRADE * traded + unpaid + blur + blur[0]

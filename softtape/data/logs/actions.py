@@ -148,7 +148,7 @@ def _held(table: pl.DataFrame, states: pl.Series, log: Log) -> pl.Series:
 
 
 def _signed(sizes: pl.Series, sides: pl.Series) -> pl.Series:
-    """A flat side needs no size."""
+    """Give each size the sign of its side. A flat side gives 0, even without a size."""
     return (sides.sign() * sizes.abs()).set((sides == 0).fill_null(False), 0)
 
 

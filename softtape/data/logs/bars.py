@@ -1,4 +1,4 @@
-"""Read the daily or hourly bars that price a log, as people have them."""
+"""Read the daily or hourly bars that price a log, in the layouts that vendors and pandas write."""
 
 import hashlib
 import os
@@ -38,7 +38,7 @@ class SlowBars:
     """Holds symbol, the stamp as `written`, any `utc`, close, any open, and any of `EVENTS`."""
     spacing: np.timedelta64
     is_nameless: bool
-    """Whether they are of one stock, whose symbol only a file's name suggests."""
+    """Whether the bars are of one stock, and have no column or header that gives its symbol."""
 
     @property
     def fingerprint(self) -> str:
@@ -49,7 +49,7 @@ def read_slow_bars(source: BarsSource, options: ReadOptions) -> SlowBars | None:
     """Read the bars, or return None if their first rows show that they are minute bars."""
     tables = _tables(source, options)
     try:
-        with warnings.catch_warnings(action="ignore"):  # The reader that takes them warns.
+        with warnings.catch_warnings(action="ignore"):  # The full read repeats any warning.
             first = next(tables)
             head = next(first.blocks)
             sample = _read(
@@ -62,7 +62,7 @@ def read_slow_bars(source: BarsSource, options: ReadOptions) -> SlowBars | None:
     tables = chain([replace(first, blocks=chain([head], first.blocks))], tables)
     frame = pl.concat((_read(table, options) for table in tables), how="diagonal")
     frame = frame.sort("symbol", "written")
-    if (spacing := _spacing(frame)) < _SHORTEST:  # The first table was only a thin stock's.
+    if (spacing := _spacing(frame)) < _SHORTEST:  # The first table was a thin stock's minutes.
         return None
     count, frame = len(frame), frame.filter(pl.col("close") > 0)
     if lost := count - len(frame):

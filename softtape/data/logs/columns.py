@@ -75,7 +75,7 @@ class Log:
     reading: ReadOptions
     sizing: Sizing = "exposure"
     priced_by: Literal["bars", "prices", "returns"] = "bars"
-    """Whether the quotes come from bars, or from its own prices or returns."""
+    """Whether the quotes come from bars, or from the log's own prices or returns."""
     is_trades: bool = False
     """Whether each row is an order or a trade, so that a stock without a row is still held."""
     row_word: str = "row"

@@ -87,8 +87,9 @@ def _instants(log: Log, stated: Times | None) -> Times | None:
 
 
 def one_clock(reading: ReadOptions, *columns: Times) -> Callable[[Times], pl.Series]:
-    """Return what turns any of these times into instants that can be compared."""
+    """Return a function that turns any of these times into instants that can be compared."""
     zone = reading.timezone and zone_name(reading.timezone)
+    # Only the calendar's zone is needed, so any epoch minute will do.
     zone = zone or (
         reading.calendar and sessions_around(reading.calendar, 28_000_000, 28_000_000).timezone
     )
@@ -142,7 +143,7 @@ def calendar_of(dates: pl.Series) -> str | None:
 
 
 def session_hours(dates: pl.Series, calendar: str) -> pl.DataFrame:
-    """Return each date's `opens` and `closes`. One that is no session has its neighbour's hours."""
+    """Return each date's `opens` and `closes`. A closed date has the next session's hours."""
     days = dates.unique().sort().to_numpy()
     sessions = session_minutes(calendar, (days[0] - 10).item(), (days[-1] + 10).item())
     near = np.minimum(np.searchsorted(sessions.dates, days), len(sessions) - 1)

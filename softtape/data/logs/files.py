@@ -169,7 +169,10 @@ def _keep_decisions(log: Log, *, is_text: bool) -> None:
 
 
 def _open_mappings(log: Log) -> None:
-    """Give a row to each symbol that is held or priced, and one without a symbol to each list."""
+    """Expand cells such as {"AAPL": 10} into a row for each symbol that is held or priced.
+
+    Each mapping also gets a row without a symbol, so that an empty one is not lost.
+    """
     if (held := _mappings(log, "action")) is None:
         return
     found = {"action": held}

@@ -152,7 +152,7 @@ def held(table: pl.DataFrame, rows: pl.DataFrame, log: Log, *, listed: bool) -> 
 
 
 def _lists(table: pl.DataFrame, rows: pl.DataFrame, log: Log) -> pl.DataFrame:
-    """Return the number of the last list that fills at each moment."""
+    """Return the number of the last list of holdings that fills at each moment."""
     spoken = table.filter(pl.col("is_decision") | pl.col("symbol").is_null())
     lists = spoken.group_by("at").agg(pl.max("list"), pl.len()).sort("at")
     silent = (

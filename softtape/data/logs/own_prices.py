@@ -109,7 +109,7 @@ def missing_returns(table: pl.DataFrame, log: Log) -> list[Note]:
 
 
 def unpriced_while_flat(rows: pl.DataFrame) -> list[Note]:
-    """Find whether a stock's quotes tend to pause or to stop once it is sold."""
+    """Return a note if a stock's quotes tend to pause or to stop once it is sold."""
     date = pl.col("date")
     days = pl.business_day_count(date, after(date).fill_null(date.max()))
     pauses = pl.col("stale") | (days > 2 * days.median().clip(1))

@@ -136,7 +136,7 @@ def _hourly(quotes: pl.DataFrame, log: Log) -> pl.DataFrame:
         (stamp - before(stamp)).filter(date == before(date)).quantile(0.4)
     ).item()
     length = int(length or HOUR_US)
-    if "opens" not in quotes:  # New York's hours, which begin as Shanghai's and Hong Kong's do.
+    if "opens" not in quotes:  # Assume New York's. Shanghai and Hong Kong also open at 09:30.
         day = stamp - clock
         quotes = quotes.with_columns(opens=day + 570 * MINUTE_US, closes=day + CLOSES_US)
     first, last = stamp.min().over("date"), stamp.max().over("date")

@@ -115,7 +115,7 @@ def in_first_shares(table: pl.DataFrame, quotes: pl.DataFrame, log: Log) -> pl.D
     later, scale, held = pl.col("later"), pl.lit(1.0), pl.col("held")
 
     def misfit(scale: pl.Expr) -> float:
-        """Counts that allow for a split neither jump at it, nor go short on selling out."""
+        """Score a scale: under the right one, holdings neither jump at a split nor end short."""
         rows = table.with_columns(held=positions(_action * scale, _order * scale))
         jumps = (held / before(held)).abs().log().abs().replace(np.inf, 0).fill_nan(0)
         shorts = (held < 0).cast(int) - (held == 0).cast(int)
@@ -138,7 +138,7 @@ def in_first_shares(table: pl.DataFrame, quotes: pl.DataFrame, log: Log) -> pl.D
 
 def require_explained(rows: pl.DataFrame, log: Log) -> None:
     """Stop at a jump that looks like a split while the stock is held, if nothing explains it."""
-    # Shares that are listed anew, and have grown by the jump's ratio, explain it.
+    # A jump is explained if the log's next count of shares has grown by the jump's ratio.
     is_explained = after(pl.col("logged")) & ((after(_action) / _action - 1).abs() < 0.2)
     is_explained &= log.sizing == "shares" and not log.is_trades
     jumps = rows.select(

@@ -38,7 +38,7 @@ _BY_ZONE = {
 _USUAL_ZONES = ["UTC", "America/New_York", "America/Chicago", "America/Los_Angeles"]
 _USUAL_ZONES += ["Europe/London", "Europe/Berlin", "Europe/Athens", "Asia/Shanghai", "Asia/Tokyo"]
 _SHIFTS = np.array(sorted(range(-14 * 60, 14 * 60 + 1, 30), key=abs))  # minutes; the first is 0
-_MARGIN = 0.04  # half an hour is 0.06 of a long session
+_MARGIN = 0.04  # by which a fit must beat another; half an hour is 0.06 of a long session
 _SAMPLE_ROWS = 20_000
 _LONGEST_DAY, _LONGEST_BREAK = 17 * 60 + 30, 150  # minutes
 _SHORTEST_BREAK = 30  # minutes
@@ -177,9 +177,9 @@ def _misfit(fit: np.ndarray) -> float | None:
 
 
 def _weigh(part: Part, most: int, readings: list[ToUtc], sessions: Sessions) -> np.ndarray:
-    """Score each reading of the times under each shift, as (reading, shift).
+    """Score each reading of the times, which is a zone's converter, as (reading, shift).
 
-    Only the rows count on which the readings differ: London's clock and UTC do so only in summer.
+    A row counts only if the readings differ on it. London's clock and UTC differ only in summer.
     """
     minutes, weights = part.activity(most)
     instants = np.array([reading(minutes) for reading in readings])

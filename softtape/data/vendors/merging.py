@@ -28,7 +28,10 @@ _MERGING_BYTES = 250  # for each row of a piece
 
 
 class Merger(Spool):
-    """`deal` the parts' rows out, and then take the `pieces`. `symbols` are in order of code."""
+    """Sorts rows on disk. `deal` the parts' rows out, and then take the `pieces`.
+
+    A symbol's place in `symbols` is the `code` that its rows carry.
+    """
 
     def __init__(
         self,
@@ -48,7 +51,7 @@ class Merger(Spool):
         self._tickets: dict[int, list[Ticket]] = {}  # by piece
 
     def deal(self, stamps: dict[Part, Stamp], counts: np.ndarray) -> int:
-        """Set aside the rows in regular hours, and count them. `counts` are all rows, by code."""
+        """Spool the rows in regular hours, and count them. `counts` has each symbol's rows."""
         by_rank = np.bincount(self._ranks[: len(counts)], counts, len(self._ranks))
         largest = f"Sorting the {by_rank.max():,.0f} rows of {self._names[int(by_rank.argmax())]}"
         require_memory(_MERGING_BYTES * by_rank.max(), largest, "Give fewer dates at a time.")

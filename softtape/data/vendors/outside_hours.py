@@ -13,12 +13,15 @@ from softtape.errors import require, warn
 _SLOT = 5  # minutes, which are judged together
 _AUCTION = 5  # minutes beside a session, in which busy bars are no surprise
 _BUSY = 0.5  # of the session's mean busyness, so about a quarter of its volume
-_MOSTLY = 0.8  # On the day of its earnings, a stock is busy for part of its extended hours.
-_FEW = 30  # Vendors leave the odd bar on a holiday.
+_MOSTLY = 0.8  # of the bars outside must be busy, since earnings make some extended hours busy
+_FEW = 30  # bars on holidays are a fault, since vendors leave the odd one there
 
 
 class OutsideHours:
-    """`add` all bars, and then `check`. `spans` are each part's first and last epoch minutes."""
+    """Counts the bars outside a calendar's hours. `add` all bars, and then `check`.
+
+    `spans` are the first and last epoch minutes of each table.
+    """
 
     def __init__(self, sessions: Sessions, spans: list[tuple[int, int]]) -> None:
         self.inside = self.outside = 0
@@ -40,7 +43,7 @@ class OutsideHours:
         self.inside += len(minutes) - len(outside)
 
     def check(self, *, guessed: bool) -> None:
-        """Refuse a calendar that was guessed and would lose trading. Of a given one, only warn."""
+        """Refuse a guessed calendar that would lose trading. If the user named it, only warn."""
         calendar, places = self._sessions.calendar, np.flatnonzero(self._bars)
         starts = pl.Series((places + self._origin) * MINUTE_US).cast(pl.Datetime("us", "UTC"))
         days = starts.dt.convert_time_zone(self._sessions.timezone).dt.date().to_numpy()

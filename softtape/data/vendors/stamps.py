@@ -28,7 +28,7 @@ class _Verdict(NamedTuple):
 def decide_stamps(
     parts: list[Part], sessions: Sessions, given: Stamp | None, quality: Quality
 ) -> dict[Part, Stamp]:
-    """Decide each part's stamp. One with little evidence follows those with the same columns."""
+    """Decide each part's stamp. A part with little evidence follows others with its columns."""
     stamps: dict[Part, Stamp] = {part: "start" for part in parts if part.stamp_is_start}
     if given:
         return dict.fromkeys(parts, given) | stamps

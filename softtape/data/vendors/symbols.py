@@ -61,7 +61,7 @@ def _symbol_in(stem: str) -> str | None:
     words = [word.strip("-.") for word in re.split(r"[_,=()\[\] ]+", _DATES.sub(" ", stem))]
     # A hyphen belongs to BRK-B, but not to aapl-1min.
     words = [part for word in words for part in re.split(r"-(?![A-Za-z]$|[A-Z]{3,4}$)", word)]
-    # Telling tickers such as T and M from the 1T and M1 of a bar size takes their case.
+    # A lone capital, such as T or M, is a ticker. 1T, M1 and a lone small letter are bar sizes.
     kept = [w for w in words if w and (re.fullmatch("[A-Z]", w) or not _NOT_A_SYMBOL.fullmatch(w))]
     exchange_first = len(kept) > 1 and kept[0].upper() in ("SH", "SZ", "BJ", "HK")
     if exchange_first and kept[1].isdigit():

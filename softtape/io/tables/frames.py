@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 else:
 
     class PandasFrame(ABC):  # noqa: B024
-        """Stands for pandas.DataFrame, which is slow to import. Whoever has one has imported it."""
+        """Matches pandas.DataFrame in `isinstance`, without the slow import of pandas."""
 
         @classmethod
         def __subclasshook__(cls, kind):
@@ -69,7 +69,7 @@ def parquet_table(stream: IO[bytes], name: str) -> SourceTable:
 
 
 def _from_pandas(column: Any) -> pl.Series:
-    """From a pandas series or index."""
+    """Convert a pandas series or index."""
     try:
         # The copy keeps the caller's later changes out of what was read.
         cells = pa.array(column.copy(deep=True), from_pandas=True)

@@ -84,7 +84,10 @@ def open_tables(
 
 
 def _whole_letters(head: bytes) -> bytes:
-    """Cut a long file's head between two characters: after a byte below "0", such as a comma."""
+    """Trim a long file's first bytes so that no character is cut, by ending after a separator.
+
+    A byte below "0", such as a comma, is never inside a character of UTF-8 or of a code page.
+    """
     ends = (end for end in range(len(head), 0, -4) if head[end - 1] < ord("0"))
     return head[: next(ends, None)] if len(head) == HEAD_BYTES else head
 

@@ -37,7 +37,7 @@ _OFFSET = re.compile(
 _ABBREVIATIONS = {"Z": 0, "UTC": 0, "GMT": 0, "EST": -5, "EDT": -4, "CDT": -5, "PST": -8, "PDT": -7}
 _ABBREVIATIONS |= {"CET": 1, "CEST": 2, "BST": 1, "MSK": 3, "HKT": 8, "JST": 9, "KST": 9}
 _ABBREVIATIONS |= {"MST": -7, "MDT": -6, "EET": 2, "EEST": 3, "SGT": 8, "AEST": 10, "AEDT": 11}
-CST_MINUTES = -6 * 60  # in North America, which only a CDT beside it proves
+CST_MINUTES = -6 * 60  # North America's offset. CST may be China's, unless CDT appears beside it.
 
 
 @dataclass(frozen=True, kw_only=True)
