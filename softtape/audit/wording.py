@@ -179,11 +179,16 @@ def fault(guard: Guard, audit: Audit) -> str:
     if guard == "in_sample" or guard == "missing_returns":
         return texts_of(audit.coded_notes, guard)[0]
     if guard == "alignment":
+        match = "The position never changes, so the match lies in the probabilities of going long."
+        if found.correlation is not None:
+            match = (
+                f"The correlation with the return's sign is {found.correlation:.2f} for positions "
+                f"and {found.trade_correlation or 0:.2f} for trades."
+            )
         return (
             "Actions match the return in their own row implausibly well, as they do when a log is "
-            "off by one step, which is look-ahead. The correlation with the return's sign is "
-            f"{found.correlation:.2f} for positions and {found.trade_correlation or 0:.2f} for "
-            f"trades. The {_score_name(audit)} score is {score} as logged, "
+            f"off by one step, which is look-ahead. {match} "
+            f"The {_score_name(audit)} score is {score} as logged, "
             f"{in_bps(found.next_return, audit)} with each action shifted to the next return, and "
             f"{in_bps(found.previous_return, audit)} shifted to the previous one. Check that each "
             "return starts after its decision."

@@ -7,7 +7,7 @@ import pytest
 from softtape.audit.arms import audit_arms
 from softtape.audit.decisions import Arm, Ledger
 from softtape.audit.volatility import expected_sizes
-from softtape.errors import SofttapeError
+from softtape.errors import SofttapeError, SofttapeWarning
 from tests.audit.tables import audit_of, daily_log, noise, table_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:Dates played")
@@ -94,6 +94,15 @@ def test_only_the_chosen_score_decides():
     }
     with pytest.raises(SofttapeError, match="predictive or weighted, not 'best'"):
         audit_arms(arms, score="best")
+
+
+def test_probabilities_that_saw_their_return_are_caught_behind_a_constant_position():
+    returns = noise()
+    chances = np.where(returns > 0, 0.9, 0.6)
+    table = table_of(chances > 0.5, returns).with_columns(p_long=chances.ravel())
+    with pytest.warns(SofttapeWarning, match="off by one step"):
+        audit = audit_arms([Arm("arm", table, foreign=True)], score="weighted").audits["arm"]
+    assert (audit.standing, audit.alignment.correlation) == ("withheld", None)
 
 
 def test_a_daily_log_says_that_the_balanced_score_decides_instead():
