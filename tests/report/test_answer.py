@@ -66,13 +66,13 @@ def test_a_constant_position_claims_nothing_about_what_could_be_detected():
     assert "band" not in scores.blocks[0].caption
 
 
-def test_the_answer_warns_of_a_model_that_could_not_read():
+def test_the_answer_warns_of_a_model_that_was_not_shown_to_read():
     facts = {"direction": {"auc": {"mean": 0.48}}}
     reading = {"better_than_a_coin": False, "input": "chart", "facts": facts}
     findings = audit_arms([replace(arm("net", 100), reading=reading)], draws=200)
     text = audit_page(findings).answer.text
     assert text.startswith("No skill shown by net")
-    assert "read its chart no better than a coin" in text
+    assert "was not shown to read its chart" in text
 
 
 def test_the_answer_does_not_credit_the_method_with_one_seeds_skill():

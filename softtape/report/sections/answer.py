@@ -82,7 +82,7 @@ def _reading(findings: Findings, arms: Sequence[ScoredArm]) -> str:
     able, inputs = sum(r["better_than_a_coin"] for r in checked), {r["input"] for r in checked}
     shown = inputs.pop() if len(inputs) == 1 else "input"
     if not able:
-        return f"the model read its {shown} no better than a coin"
+        return f"the model was not shown to read its {shown}"
     if len(audits) > 1:
         among = counted(len(checked), "run" if len(arms) == 1 else "arm")
         if len(checked) < len(audits):

@@ -34,8 +34,10 @@ def headline(reading: Reading) -> list[Block]:
     )
     if reading.failed_answers:
         caption += f" {reading.failed_answers:,} failed answers are left out."
-    verdict = "at least one fact" if reading.better_than_a_coin else "no fact"
-    sentence = Paragraph(f"The model reads {verdict} clearly better than a coin, whose AUC is 0.5.")
+    verdict = "was not shown to read any fact"
+    if reading.better_than_a_coin:
+        verdict = "reads at least one fact clearly"
+    sentence = Paragraph(f"The model {verdict} better than a coin, whose AUC is 0.5.")
     return [Table("reading", header, rows, caption, digits=2), sentence]
 
 
