@@ -1,5 +1,6 @@
 """What every run shares: the nine solved families, and the desk rules to compare with."""
 
+from collections.abc import Sequence
 from itertools import product
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from softtape.dealer.exact import UNIFORM, Family
 from softtape.dealer.market import ACTIONS, IMBALANCE, INVENTORY, draw_families, draw_policies
-from softtape.dealer.settings import NOMINAL, DealerMarket, Protocol, Stream, generator
+from softtape.dealer.settings import FAMILIES, NOMINAL, DealerMarket, Protocol, Stream, generator
 
 
 class QuotingRule(NamedTuple):
@@ -45,11 +46,11 @@ class Testbed:
     def __init__(self, market: DealerMarket, protocol: Protocol) -> None:
         self.market = market
         self.protocol = protocol
-        self.families = self._solve(protocol.markets, Stream.TEST_MARKETS)
+        self.families = self._solve(FAMILIES, protocol.markets, Stream.TEST_MARKETS)
         self.nominal = self.families[NOMINAL]
-        selection = self._solve(_RULE_MARKETS, Stream.RULE_MARKETS)[NOMINAL]
+        selection = self._solve([NOMINAL], _RULE_MARKETS, Stream.RULE_MARKETS)[NOMINAL]
         self.best_rule, self.best_rule_capture = best_rule(selection)
-        # Mirror descent never revives an action of probability 0, so the optimum itself is stuck.
+        # Mirror descent never revives an action of probability 0, so it cannot leave the optimum.
         share = protocol.softening
         self.softened_optimum = (1 - share) * self.nominal.best_policy + share * UNIFORM
         self.references = {
@@ -63,10 +64,10 @@ class Testbed:
         """For each market: whether its nominal twin's best policy is no longer the best."""
         return self.families[family].is_suboptimal(self.nominal.best_policy)
 
-    def _solve(self, count: int, stream: Stream) -> dict[str, Family]:
+    def _solve(self, names: Sequence[str], count: int, stream: Stream) -> dict[str, Family]:
         rng = generator(self.protocol.seed, stream)
         first_policy = draw_policies(count, rng)
-        # Parameters so extreme that they overflow are refused by Family, in words.
+        # If extreme parameters overflow, `Family` refuses the market with a clear message.
         with np.errstate(all="ignore"):
             drawn = draw_families(self.market, count, rng)
-            return {name: Family(name, markets, first_policy) for name, markets in drawn.items()}
+            return {name: Family(name, drawn[name], first_policy) for name in names}
