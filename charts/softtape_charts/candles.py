@@ -70,7 +70,6 @@ def fit_axis(candles: Candles) -> PriceAxis:
 class Layout:
     """Where things go on the chart, in whole pixels from its bottom left corner."""
 
-    size: int
     day_minutes: int
     font: float
     line: int  # the thickness of a wick, and of the thinnest body
@@ -104,7 +103,6 @@ def lay_out(size: int, day_minutes: int, *, volume: bool = True) -> Layout:
     # A slot holds a wick, as much body on either side of it, and a gap.
     candle_minutes, slot = next(pair for pair in slots if pair[1] >= line + 3)
     return Layout(
-        size=size,
         day_minutes=day_minutes,
         font=font,
         line=line,
