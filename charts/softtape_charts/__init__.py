@@ -1,4 +1,4 @@
-"""Minute bars as the picture that a model sees. Only `renderer` loads matplotlib."""
+"""Minute bars as the picture that a model sees. This file does not import matplotlib."""
 
 from dataclasses import dataclass
 

@@ -80,7 +80,7 @@ class LineChart:
 
 
 class QuoteChart(LineChart):
-    """The heading gives the day's change. A thick green or red line outlines the faint closes."""
+    """The heading gives the day's change. A thick green or red line runs over the faint closes."""
 
     font, thickness, frame_top = 0.075, 0.022, 0.85
 

@@ -35,7 +35,7 @@ def pooled_rounds(experience: DealerExperience) -> np.ndarray:
 
 
 def pooled_order_flow(experience: DealerExperience) -> np.ndarray:
-    """Order flow ignores the dealer, so all samples from one flow tell how that flow moves."""
+    """Order flow does not depend on the dealer, so pool all samples that start from one flow."""
     # (market, inventory, flow, action, next inventory, next flow)
     moves = _shares(experience.next_states)
     split = moves.reshape(len(moves), -1, _FLOWS, moves.shape[2], STATES // _FLOWS, _FLOWS)
@@ -45,7 +45,7 @@ def pooled_order_flow(experience: DealerExperience) -> np.ndarray:
 
 
 def stratified_draws(rng: np.random.Generator, shape: tuple[int, ...]) -> Iterable[np.ndarray]:
-    """One successor from each equal slice of probability, with the same luck for every action."""
+    """One successor from each equal slice of probability. All actions share the random numbers."""
     markets, states, _, samples = shape
     for_states = (np.arange(samples) + rng.random((markets, states, 1, samples))) / samples
     return for_states, rng.random(shape)

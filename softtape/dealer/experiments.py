@@ -38,7 +38,7 @@ class Parts(NamedTuple):
 
 
 class Run:
-    """A part that is not given stays exact."""
+    """Plays every arm on the testbed. An actor or a critic that is not given stays exact."""
 
     def __init__(
         self,
@@ -73,9 +73,10 @@ class Run:
         )
 
     def effective_step(self) -> float | None:
-        """The step that the actor really takes: the slope of its log change on q.
+        """The step that the actor really takes: the slope of the change in log policy on q.
 
-        It is fed Exact's nominal rounds. None if the actor rules an action out.
+        The actor is given Exact's rounds on the nominal family. The result is None if any action
+        gets a probability of 0.
         """
         nominal = self._testbed.nominal
         covariance = variance = 0.0
@@ -119,7 +120,7 @@ class Run:
                     yield self._from_cold("budget", arm, family, self._arms[arm], samples)
 
     def _noise(self) -> Iterator[pl.DataFrame]:
-        """The critic's sampling noise without the critic: in the last logits, and in the actor."""
+        """Add the critic's sampling noise to the exact loop: to its last logits, or its actor."""
         protocol = self._protocol
         for name, samples in product(protocol.budget_families, protocol.budgets):
             family = self._testbed.families[name]
@@ -143,7 +144,7 @@ class Run:
 
     def _ablations(self) -> Iterator[pl.DataFrame]:
         def without_log_policy(log_policy: np.ndarray, q: np.ndarray, step: float) -> np.ndarray:
-            # Zeros are the log of no policy, so a sound actor's answer to them may not sum to 1.
+            # All zeros is not a valid log policy, so even a sound actor's answer may not sum to 1.
             weights = np.asarray(self._bare_actor(np.zeros_like(q), q, step), dtype=float)
             return weights / weights.sum(axis=-1, keepdims=True)
 

@@ -1,4 +1,7 @@
-"""Checks on what a user's part returns. Nonsense stops the run, and a flaw fails an audit."""
+"""Checks on what an actor, a critic or a sampler returns.
+
+An unusable answer stops the run. A numerical flaw is recorded, and the arm then does not hold.
+"""
 
 from collections.abc import Iterable
 from dataclasses import replace

@@ -120,5 +120,5 @@ def read_scores(job: Job) -> tuple[pl.DataFrame, float | None]:
     path = job.folder / SCORES
     header = read_table_header(path, "dealer_scores")
     if header is None:
-        raise SofttapeError(f"{path} is not this study's. Delete it to play it afresh.")
+        raise SofttapeError(f"{path} holds no scores of this study. Delete it, and run again.")
     return pl.read_parquet(path.read_bytes()), header["effective_step"]

@@ -79,7 +79,7 @@ def play(
 ) -> Iterator[State]:
     """Yield the state after each round. No critic means the exact backup.
 
-    `rounds` holds each round's generator. Arms given equal generators share their luck.
+    `rounds` holds each round's generator. Arms with equal generators share their random numbers.
     """
     earlier: tuple[np.ndarray, ...] = ()
     for rng in rounds:

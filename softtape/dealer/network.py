@@ -87,7 +87,7 @@ class PolicyAttention(nn.Module):
 
 
 class HandedAttention(PolicyAttention):
-    """A control whose look-up is done for it: a pair's reward, and a token for each sample's q."""
+    """A control that looks nothing up: it reads a pair's reward, and each sample's q as a token."""
 
     features = _SLOTS
 
@@ -171,6 +171,6 @@ class Frozen:
 
 @torch.inference_mode()
 def _in_pieces(role: Callable[..., Tensor], inputs: list[np.ndarray], rows: int) -> np.ndarray:
-    """So few `rows` go at once that a pass stays in the processor's cache."""
+    """Run `role` on `rows` rows at a time, so that a pass stays in the processor's cache."""
     pieces = [torch.tensor(each).split(rows) for each in inputs]
     return torch.cat([role(*piece) for piece in zip(*pieces, strict=True)]).double().numpy()

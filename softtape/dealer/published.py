@@ -16,12 +16,12 @@ from softtape.dealer.statistics import STALLED_LOSS, loss_ratios
 
 FITTED, HELD_OUT = "fitted", "held out"
 PAPERS_MARKETS = 64
-# Draws from fewer markets than this would mostly share the luck of the run's own.
+# With fewer markets than this, the draws would mostly repeat the run's own sampling error.
 ENOUGH_MARKETS = 4 * PAPERS_MARKETS
 _DRAWS = 1_000
 
 Measure = Callable[[np.ndarray], Any]
-"""The numbers of some markets -> our figure on them."""
+"""The indices of some markets -> our figure on those markets."""
 Figure = tuple[str, str, float, Measure]  # a quantity, its role, the published figure, and ours
 
 

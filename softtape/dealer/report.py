@@ -206,8 +206,9 @@ def _designs(results: Results) -> list[Block]:
         "the sample average draws one action. The others build on it. A half step moves Q halfway "
         "to its target, and three backups reuse one round's samples. Samples are pooled with those "
         "of earlier rounds, or pooled within a round to estimate how order flow moves. Stratified "
-        "draws take a successor from each equal slice of probability, with the same luck for every "
-        f"action. On G0 the least excess is {nominal[best]['median']:z.4f} ({best.lower()}), "
+        "draws take a successor from each equal slice of probability, with the same random numbers "
+        "for every action. "
+        f"On G0 the least excess is {nominal[best]['median']:z.4f} ({best.lower()}), "
         f"against {nominal['Sample average']['median']:z.4f} for the sample average."
     )
     return [
@@ -248,9 +249,9 @@ def _controls(results: Results) -> list[Block]:
     if "RandomMDP" in controls:
         runs = controls["RandomMDP"]["G0"]["n"] // results["protocol"]["markets"]
         text += (
-            " CrossEntropy trains with another loss, and RandomMDP on processes that are no "
-            "markets. Handed is given each successor's action value, which the main network must "
-            "look up. These three are set against FullLoop. HandedRandomMDP has both changes, and "
+            " CrossEntropy trains with another loss, and RandomMDP on random decision processes. "
+            "Handed is given each successor's action value, which the main network must look up. "
+            "These three are set against FullLoop. HandedRandomMDP has the last two changes, and "
             f"is set against Handed. The trained controls have {_runs(runs)}."
         )
     caption = "The loss that each control adds."

@@ -121,7 +121,7 @@ class Protocol(Settings):
     budget_families: tuple[str, ...] = (NOMINAL,)
     """The families on which the budgets are tried."""
     softening: float = 0.05
-    """The uniform policy's share in the converged start, which needs every action possible."""
+    """The uniform policy's share in the converged start. It keeps every action possible."""
     replicates: int = 10_000
     """How many bootstrap replicates make an interval."""
 

@@ -17,7 +17,7 @@ class Bootstrap:
         self.crossed = _draw_counts(runs, markets, replicates, rng, crossed=True)
 
     def compare(self, differences: np.ndarray) -> dict[str, Any]:
-        """The median with its hierarchical interval, which governs, and its crossed one."""
+        """The median, its hierarchical interval, which decides the label, and its crossed one."""
         values = differences.ravel()
         return {
             "median": float(np.median(values)),

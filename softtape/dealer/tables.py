@@ -24,7 +24,8 @@ def ratios(results: dict[str, Any]) -> Table:
     caption = (
         "Median loss as a multiple of Exact's, in the median run. A run fails with a ratio over "
         f"{RATIO_LIMIT}, or stalls with over a quarter of its markets at a loss over "
-        f"{STALLED_LOSS}. An arm holds if at most one run in five does each, and its audits pass."
+        f"{STALLED_LOSS}. An arm holds if at most one run in five does each, and its numerical "
+        "checks pass."
     )
     return Table("loss ratio", ["Family", *ARMS[1:], "Does not hold"], rows, caption, digits=3)
 
@@ -43,7 +44,7 @@ def comparisons(
     if any(relabelled):
         header.append("Relabelled")
         cells = [[*row, keys] for row, keys in zip(cells, relabelled, strict=True)]
-        caption += " The crossed bootstrap changes the separation from 0 of those relabelled."
+        caption += " Relabelled names the columns whose label the crossed bootstrap changes."
     else:
         caption += " The crossed bootstrap changes no label."
     return Table(name, header, cells, caption, digits=4)

@@ -12,8 +12,8 @@ from PIL import Image
 
 LONG, FLAT = "Long", "Flat"
 YES, NO = " Yes", " No"
-# A recurring prompt's logit may equal the offset. Within this margin it is flat, whatever rounding.
-# Two ways to compute one logit in float32 differ by a few millionths.
+# A prompt that recurs may have a logit equal to the offset, and two ways to compute one logit in
+# float32 differ by a few millionths. So a logit within this margin of the offset counts as flat.
 TIE = 1e-5
 REPLY_MARK = "\n[reply] "  # stands for a `ReplyStart` in a stored prompt
 REQUEST_FAILED = "request failed"  # in the reason for a failure that is not the model's own
@@ -60,7 +60,7 @@ class Picture:
 
 @dataclass(frozen=True)
 class SoftSlot:
-    """The place of this many soft tokens."""
+    """The place in a prompt where `count` soft tokens go."""
 
     count: int
 
@@ -122,7 +122,7 @@ class Answer:
     """A reply to one prompt. A decision has a `logit`, else a parsed `is_long`, or a `failure`."""
 
     logit: float | None = None
-    """Log-probability of long less that of flat, before any temperature."""
+    """The log-probability of long minus that of flat, before any temperature."""
     mass: float | None = None
     """The probability that the next token is one of the two answers."""
     is_long: bool | None = None

@@ -1,4 +1,4 @@
-"""Which frozen model to use, and which one was used. No torch here."""
+"""Which frozen model to use, and which one was used. This module does not import torch."""
 
 from dataclasses import dataclass, replace
 from pathlib import PureWindowsPath
@@ -43,7 +43,7 @@ class ModelIdentity:
 
     @property
     def shareable(self) -> "ModelIdentity":
-        """The same without a path of this machine, for files that others may get."""
+        """This identity without any local path, for files that others may get."""
         return replace(self, name=without_folders(self.name))
 
     def __str__(self) -> str:

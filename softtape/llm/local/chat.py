@@ -50,8 +50,8 @@ class ChatFormat:
     """One model's tokenizer, template and way of taking a picture.
 
     Args:
-        tokenizer: The model's own.
-        vision: How it takes a picture, or else the reason that it takes none.
+        tokenizer: The model's tokenizer.
+        vision: How the model takes a picture, or else the reason that it takes none.
         thinks_unasked: The model opens a thought although its template does not.
     """
 
@@ -67,7 +67,7 @@ class ChatFormat:
         self.opening, self.closing = self._around(thinks=False)
         added = [re.escape(token) for token in tokenizer.get_added_vocab() if token[1:].strip()]
         self._control_tokens = re.compile("|".join([*added, re.escape(SLOT)]))
-        # Texts recur: all of a channel's prompts have one, and a decision and its note share one.
+        # A channel's prompts all have the same text, and a decision and its note the same history.
         self._ids = lru_cache(maxsize=1024)(self._tokenise)
         special = set(tokenizer.added_tokens_decoder)
         self._rarest_ids = [i for i in reversed(range(tokenizer.vocab_size)) if i not in special]
@@ -85,7 +85,8 @@ class ChatFormat:
         for part in prompt.parts:
             if isinstance(part, SoftSlot):
                 ids += self._ids(text)
-                if isinstance(prompt.parts[0], ReplyStart):  # Then nothing before the slot varies.
+                # If the reply starts right after the history, all before the slot can be cached.
+                if isinstance(prompt.parts[0], ReplyStart):
                     history = tuple(ids)
                 text, slot = "", range(len(ids), len(ids) + part.count)
                 ids += self.slot_ids(part.count)

@@ -24,7 +24,8 @@ _WORDS = ("up", "down", "rally", "slump", "calm", "high", "low", "steady")
 # The finite differences' steps, as shares of a token's length, in float32 and in less precise
 # types. Rounding swamps a short step, and curvature a long one.
 _FINE_STEPS, _COARSE_STEPS = (0.02, 0.01), (0.2, 0.1, 0.05, 0.025)
-# A gap below these only warns, since the finite difference may be wrong and the gradient right.
+# A gradient gap below these limits gives a warning and not an error, since the finite difference
+# may be wrong and the gradient right.
 _DOUBT, _DOUBT_WITH_EXPERTS = 0.4, 0.9
 _GRADIENT_ADVICE = (
     "Try without --quantize and --hub_kernels, and without flash-linear-attention or mamba-ssm. "
@@ -60,7 +61,7 @@ def fast_path_gap(model: FrozenModel, prompts: Sequence[Prompt]) -> Gap:
 
 
 def check_fast_path(model: FrozenModel, prompts: Sequence[Prompt]) -> Gap | None:
-    """Refuse prompts on which the two paths differ. None, if these take the plain path anyway."""
+    """Refuse prompts on which the two paths differ. Return None if they take the plain path."""
     if not model.takes_fast_path(prompts[0]):
         return None
     gap = fast_path_gap(model, prompts)
@@ -114,8 +115,8 @@ def _gradient_gap(model: FrozenModel) -> Gap:
     """Move the tokens in a random direction, and see whether the backward pass foresaw the effect.
 
     One logit's change would drown in bfloat16's rounding, so the change of the whole output is
-    taken. It is taken with two step lengths: one gives the direction in which to look at the
-    other, so that their rounding errors cancel. How well they agree says how much to allow.
+    taken, at two step lengths. One change is projected onto the other, so that their independent
+    rounding errors average out. The less the two changes agree, the larger a gap is allowed.
     """
     rows = len(_WORDS) // 2
     output, tokens = _output(model, [TRIAL] * rows), trial_tokens(model, rows)

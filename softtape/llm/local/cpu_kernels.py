@@ -10,9 +10,9 @@ import torch
 from torch import nn
 
 # A packed copy doubles the weights' memory, and training triples it. A larger network gets oneDNN's
-# kernels on its weights as they lie, which is slower only for a few tokens at a time.
+# kernels without packing, which is slower only in passes of a few tokens.
 _MOST_PARAMETERS = 1_000_000_000
-# For a smaller layer, calling oneDNN costs more than the product.
+# For a layer with fewer weights, the call to oneDNN costs more than the matrix product.
 _LEAST_WEIGHTS = 2**16
 _USUAL_ROWS = 256
 

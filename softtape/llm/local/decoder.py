@@ -33,7 +33,7 @@ class Span:
     is_image: torch.Tensor | None = None  # (row, token), from the prompt's first token on
 
     def cut(self, first: int, stop: int) -> "Span":
-        """Its tokens from `first` to `stop`. Pictures must lie whole in the part that is first."""
+        """The tokens from `first` to `stop`. Only a cut from 0 may hold pictures, each whole."""
         part = (
             self.start + first,
             self.ids[:, first:stop],
@@ -79,7 +79,7 @@ class Decoder:
     def new_cache(self) -> Any:
         cache: Any = DynamicCache(config=self._config)
         for layer in cache.layers:
-            # A recurrent layer would move its count of tokens itself, and wait for the GPU.
+            # Otherwise a recurrent layer copies its token count to the GPU itself, which blocks.
             if hasattr(layer, "cumulative_length_linear"):
                 layer.cumulative_length_linear = to_device(
                     layer.cumulative_length_linear, self._device
@@ -143,7 +143,7 @@ class Decoder:
         together: int = 1,
         mask: torch.Tensor | None = None,
     ) -> torch.Tensor:
-        """Each row's last state at its place. Each `together` rows are joined end to end."""
+        """Each row's final hidden state at its place. Groups of `together` rows run as one row."""
         rows, width = span.ids.shape
         joined = (rows // together, together * width)
         more: dict[str, Any] = {} if mask is None else {"attention_mask": mask}
@@ -168,7 +168,7 @@ class Decoder:
 
     @contextmanager
     def _shortcuts(self, places: torch.Tensor | None) -> Iterator[None]:
-        """Apply the shortcuts to a pass that is read at `places`. The plain path gives None."""
+        """Apply the shortcuts to a pass that is read at `places`. With None, apply none."""
         if places is None:
             yield
             return

@@ -119,7 +119,7 @@ class FrozenModel:
     def answer_logit(
         self, hidden: torch.Tensor, answers: Sequence[tuple[str, str]]
     ) -> torch.Tensor:
-        """For each row, the logit of its first answer less that of its second."""
+        """For each row, the logit of its first answer minus that of its second."""
         pairs = {pair: number for number, pair in enumerate(dict.fromkeys(answers))}
         logits = torch.stack([self.head_of_answers(hidden, pair) for pair in pairs], dim=1)
         first, second = self._finish(logits).unbind(-1)
@@ -142,7 +142,7 @@ class FrozenModel:
         return memory.room(self.device, spread=len(getattr(self.network, "hf_device_map", ())) > 1)
 
     def attach_peft(self, method: str, *, tokens: int, rank: int) -> nn.ParameterList:
-        """Add a control's static tokens or LoRA for good, and return their weights in float32."""
+        """Add a control's static tokens or LoRA in place, and return their weights in float32."""
         from peft import LoraConfig, TrainableTokensConfig, inject_adapter_in_model
 
         require(
@@ -172,7 +172,8 @@ class FrozenModel:
     def _rows_of_head(self, answers: tuple[str, str]) -> tuple[torch.Tensor, torch.Tensor | None]:
         head, ids = self.network.get_output_embeddings(), self.chat.ids_of_answers(answers)
 
-        def rows(table: torch.Tensor) -> torch.Tensor:  # A list as an index would wait for a GPU.
+        def rows(table: torch.Tensor) -> torch.Tensor:
+            # Indexing with the whole list would make the host wait for the GPU.
             return torch.stack([table[each] for each in ids]).to(self.device).float()
 
         # The rows are cached, and later training cannot use tensors made in inference mode.

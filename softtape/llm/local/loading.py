@@ -157,7 +157,7 @@ def _vision(network: Any, name: str, source: dict[str, Any]) -> Vision | OwnProc
 
 @torch.no_grad()
 def _thinks_unasked(model: FrozenModel) -> bool:
-    """Whether it would open a thought in place of answering, as the first R1 distillations do."""
+    """Whether the model opens a thought instead of answering, as early R1 distillations do."""
     marks = model.chat.template.marks
     if marks is None or (opening := model.chat.first_id(marks.opening)) is None:
         return False

@@ -13,7 +13,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-# The rest is for what no count sees: the allocator's gaps, and the kernels' own workspaces.
+# The rest of the memory is left for what the trial cannot count: fragmentation, and the kernels'
+# own workspaces.
 USABLE_SHARE = 0.8
 
 

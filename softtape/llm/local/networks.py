@@ -186,11 +186,11 @@ def _is_wide(value: Any) -> bool:
 
 
 class _WouldRound(Exception):
-    """An initialiser computes with a stored weight, so only float32 throughout gives its values."""
+    """An initialiser computes with a weight that is already stored, so all must stay in float32."""
 
 
 class _DrawnWide(TorchDispatchMode):
-    """Makes each draw into a stored weight on the host in float32, and copies it over."""
+    """Draws a stored weight's random values on the host in float32, and copies them into it."""
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None

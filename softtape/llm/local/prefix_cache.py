@@ -30,7 +30,8 @@ from softtape.runtime import to_device
 _MOST_TOKENS_AT_ONCE = 4096
 # An opening that several histories share, such as worked examples, is kept from this length on.
 _SHORTEST_OPENING, _OPENINGS_KEPT = 64, 4
-# Branches save copies of the cache, but their masked attention to each other is wasted work.
+# The most tokens that may branch from one row of the cache. Branches save copies of the cache, but
+# their masked attention to each other is wasted work.
 _MOST_BRANCH_TOKENS = 64
 
 
@@ -50,7 +51,7 @@ class PrefixCachedLM:
         self._forget()
 
     def logits(self, prompts: Sequence[Prompt], tokens: torch.Tensor | None = None) -> torch.Tensor:
-        """Each prompt's first answer's logit less its second's. The history gets no gradient."""
+        """Each prompt's first answer's logit minus its second's. The history gets no gradient."""
         if not self._is_fast(prompts):
             return self._plain_logits(prompts, tokens)[0]
         answers = [prompt.answers for prompt in prompts]
@@ -162,7 +163,8 @@ class PrefixCachedLM:
             sharing[tuple(row.ids[:start])].append(number)
         width = max(len(row.ids) - start for row, start in zip(rows, starts, strict=True))
         common = math.gcd(*map(len, sharing.values()))
-        # Even one row to a history gains, by keeping unequal histories out of the backward pass.
+        # In training, branching pays even if no two rows share a history: it keeps the ends of the
+        # longer histories out of the backward pass.
         fewest = 1 if torch.is_grad_enabled() and len(set(starts)) > 1 else 2
         sizes = [n for n in range(fewest, _MOST_BRANCH_TOKENS // width + 1) if common % n == 0]
         if not sizes:
@@ -200,7 +202,7 @@ class PrefixCachedLM:
     def _plain_logits(
         self, prompts: Sequence[Prompt], tokens: torch.Tensor | None
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        """The first answer less the second, and every token's logit."""
+        """The first answer's logit minus the second's, and every token's logit."""
         every = plain_path.next_token_logits(self.model, prompts, tokens)
         ids = torch.tensor([self.model.chat.ids_of_answers(prompt.answers) for prompt in prompts])
         first, second = every.gather(1, to_device(ids, every.device)).unbind(1)

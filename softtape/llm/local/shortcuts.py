@@ -23,7 +23,7 @@ def folded_attention() -> Iterator[None]:
     After a cached prefix, transformers otherwise copies the keys for each head.
     """
     plain = ALL_ATTENTION_FUNCTIONS["sdpa"]
-    masks: dict[tuple[torch.Tensor, int], torch.Tensor] = {}  # Layers share theirs.
+    masks: dict[tuple[torch.Tensor, int], torch.Tensor] = {}  # Layers share their masks.
 
     def attend(
         layer: Any, query: Any, key: Any, value: Any, attention_mask: Any, **more: Any
@@ -73,7 +73,7 @@ def only_at(places: torch.Tensor, last_layer: nn.Module | None) -> Iterator[None
 
 
 def pads_to_chunks(network: Any) -> bool:
-    """Whether it runs the reference kernel of Qwen3.5's recurrent layers, which pads to 64."""
+    """Whether the network runs Qwen3.5's reference recurrent kernel, which pads to 64 tokens."""
     has_own_kernel = network.use_kernels or (network.device.type == "cuda" and find_spec("fla"))
     layers = (type(layer).__name__ for layer in network.modules())
     return not has_own_kernel and any(name.endswith("GatedDeltaNet") for name in layers)

@@ -11,7 +11,7 @@ from softtape.llm.prompt import THOUGHT_MARKS, ThoughtMarks
 
 QUESTION = "SOFTTAPEMARK"
 
-# Llama 3's own date for a program with no clock. Today's would make each day's run another one.
+# The date that Llama 3's template falls back on. With the real date, prompts would change daily.
 _TODAY = datetime(2024, 7, 26)
 _ASKS_THE_DATE = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 

@@ -26,7 +26,8 @@ from softtape.runtime import to_device
 SLOT = "<softtape_slot>"  # marks a soft token's place in the text that a processor tokenises
 
 _UNUSED_PARTS = ("video_processor", "feature_extractor", "audio_processor")
-# These bound the vision tower's activations. No speed is lost, as one picture is a large batch.
+# These limits bound the vision tower's activations. They cost no speed, since one picture's patches
+# already make a large batch.
 _PIXELS_AT_ONCE = {"cuda": 64 * 512**2}
 _PICTURES_AT_ONCE = 4
 
@@ -40,7 +41,7 @@ class SeenPictures:
 
 
 class Vision(ABC):
-    """One family's way to take a chart. It is never tiled, and resized only for a fixed tower."""
+    """How a family takes a chart: never tiled, and resized only if its tower has a fixed size."""
 
     trims_text = False
     """Whether the family's template strips the text on either side of a picture."""

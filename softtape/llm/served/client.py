@@ -112,7 +112,7 @@ class RequestFailed(Exception):
     Attributes:
         status: The HTTP status, if the server answered with an error.
         retry_after: The seconds that the server asked us to wait, if it said.
-        may_pass: Whether the same request could succeed later.
+        is_transient: Whether the same request could succeed later.
     """
 
     def __init__(
@@ -121,10 +121,10 @@ class RequestFailed(Exception):
         *,
         status: int | None = None,
         retry_after: float | None = None,
-        may_pass: bool = False,
+        is_transient: bool = False,
     ) -> None:
         super().__init__(reason)
-        self.status, self.retry_after, self.may_pass = status, retry_after, may_pass
+        self.status, self.retry_after, self.is_transient = status, retry_after, is_transient
 
     @property
     def is_refusal(self) -> bool:
@@ -137,11 +137,11 @@ class RequestFailed(Exception):
 
         HTTP 500 and 501 do not count, since some servers give them for a field that they lack.
         """
-        return self.may_pass and self.status not in (500, 501)
+        return self.is_transient and self.status not in (500, 501)
 
 
 class Server:
-    """Sends requests, from any number of threads, and retries those whose failure may pass."""
+    """Sends requests, from any number of threads, and retries after transient failures."""
 
     def __init__(self, settings: ServerSettings) -> None:
         import httpx2
@@ -153,7 +153,7 @@ class Server:
         timeout = settings.timeout_seconds
         self._client = httpx2.Client(
             headers=account | {"authorization": f"Bearer {self._key or 'none'}"},
-            # A redirect to another host loses the key, but would keep the account's headers.
+            # On a redirect to another host, the client drops the key but not the account's headers.
             follow_redirects=not account,
             timeout=httpx2.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS)),
             limits=httpx2.Limits(max_connections=None),
@@ -206,7 +206,7 @@ class Server:
     def _pause_after(self, failure: RequestFailed, retried: int) -> float | None:
         """The seconds to wait before the next attempt, or None to give up."""
         retries, asked = self._settings.retries, failure.retry_after
-        if not (failure.may_pass and retries) or (asked or 0) > _LONGEST_RETRY_AFTER:
+        if not (failure.is_transient and retries) or (asked or 0) > _LONGEST_RETRY_AFTER:
             return None
         # The random part keeps threads that failed together from returning together.
         backoff = min(_FIRST_PAUSE * 2 ** min(retried, 10), _LONGEST_PAUSE)
@@ -243,7 +243,7 @@ class Server:
             f"HTTP {status}: {detail}",
             status=status,
             retry_after=_retry_after(response.headers.get("retry-after", "")),
-            may_pass=status in (408, 409, 429) or status >= 500,
+            is_transient=status in (408, 409, 429) or status >= 500,
         )
 
     def _send(self, method: str, url: str, body: dict[str, Any] | None) -> "httpx2.Response":
@@ -259,11 +259,11 @@ class Server:
             response = self._client.request(method, url, json=body)
         except httpx2.ConnectTimeout:
             # A host that has never answered is more likely a wrong address than an outage.
-            raise RequestFailed("the host is silent", may_pass=self._has_replied) from None
+            raise RequestFailed("the host is silent", is_transient=self._has_replied) from None
         except httpx2.TimeoutException:
-            raise RequestFailed("timed out", may_pass=True) from None
+            raise RequestFailed("timed out", is_transient=True) from None
         except (httpx2.HTTPError, httpx2.InvalidURL):
-            raise RequestFailed("no connection", may_pass=True) from None
+            raise RequestFailed("no connection", is_transient=True) from None
         finally:
             notice.cancel()
         self._has_replied = True

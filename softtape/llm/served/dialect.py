@@ -14,7 +14,7 @@ from softtape.llm.prompt import FLAT, LONG, Sampling
 from softtape.llm.served.client import RequestFailed, Server, ServerSettings
 from softtape.llm.served.replies import Completion, parse_answer
 
-REPLY_START = {"type": "reply_start"}  # marks its place among the parts, and is never sent
+REPLY_START = {"type": "reply_start"}  # stands for a `ReplyStart`, and is never sent
 TRIAL = f"Reply with one word, {LONG} or {FLAT}."
 DECISION_TOKENS = 16  # room for "The answer is **Long**."
 
@@ -226,7 +226,7 @@ class Dialect:
         if wanted <= _FEWEST_LOGPROBS or is_refused(_FEWEST_LOGPROBS):
             warn(f"The server refuses log-probabilities ({reasons[-1]}), so replies are parsed.")
             return
-        # Each count that a bisection finds allowed is larger than the last, so the largest stays.
+        # `is_refused` keeps the last count that was allowed, which in a bisection is the largest.
         bisect_left(range(_FEWEST_LOGPROBS + 1, wanted), True, key=is_refused)
 
     def _try_structure(self) -> None:
@@ -245,7 +245,7 @@ def _unless_refused(ask: Callable[..., Completion], *args: Any, **kwargs: Any) -
 
 
 def _may_think(reply: Completion) -> bool:
-    """Whether the reply may be a thought. One that the template opened shows only by length."""
+    """Whether the reply may be a thought. If the template opened it, it only looks cut off."""
     return reply.has_thought or (reply.was_cut_off and not _answers(reply))
 
 

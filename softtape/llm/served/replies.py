@@ -16,7 +16,8 @@ ONLY_THOUGHT = "the model only thought; give it room with --think_tokens"
 _OPENING = re.compile("|".join(re.escape(marks.opening.strip()) for marks in THOUGHT_MARKS))
 _CLOSING = re.compile("|".join(re.escape(marks.closing.strip()) for marks in THOUGHT_MARKS))
 _IMPOSSIBLE = -9999  # what servers send in place of minus infinity
-# Below this the model is about to say something else, so how the two answers rank means nothing.
+# If the two answers hold less probability than this, the model is about to say something else, and
+# their order means nothing.
 _LEAST_MASS = 1e-4
 
 # What `parse_answer` looks for around an answer.
@@ -108,8 +109,8 @@ class Completion:
         if len(logprobs) == 2:
             return Answer(logit=logprobs[first] - logprobs[second], **found)
         if said is None and greedy and logprobs:
-            # The other answer fell below every listed token. That gives no logit, but it does say
-            # which is the likelier, unless the other is there too, as the first of several pieces.
+            # Only one answer is listed. That gives no logit, but this answer is the likelier,
+            # unless the other answer has several tokens and its first is listed higher.
             ((word, logprob),) = logprobs.items()
             other = second if word == first else first
             if not any(p and other.startswith(p) and listed[p] > logprob for p in listed):
