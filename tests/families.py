@@ -43,23 +43,15 @@ def family_tokenizer(name):
 def _text_model(kind, **sizes):
     def build(tokenizer):
         config = hf.AutoConfig.for_model(kind, **text_sizes(tokenizer) | sizes)
-        return _remembering(hf.AutoModelForCausalLM.from_config(config)), None
+        return hf.AutoModelForCausalLM.from_config(config), None
 
     return build
-
-
-def _remembering(network):
-    """As initialised, a recurrent state fades within a token, and losing it would not show."""
-    for name, weight in network.named_parameters():
-        if name.endswith("A_log"):
-            weight.data.fill_(-4)
-    return network
 
 
 def _seeing(kind, tokenizer, mark, **parts):
     config = hf.AutoConfig.for_model(kind, **parts)
     config.image_token_id = tokenizer.convert_tokens_to_ids(mark)
-    return _remembering(hf.AutoModelForImageTextToText.from_config(config))
+    return hf.AutoModelForImageTextToText.from_config(config)
 
 
 def _qwen3_next(tokenizer):

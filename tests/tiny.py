@@ -43,6 +43,10 @@ def save_tiny_model(architecture, folder):
         build, tokenizer = FAMILIES[architecture], family_tokenizer(architecture)
     torch.manual_seed(1)
     network, processor = build(tokenizer)
+    # As initialised, a recurrent state fades within a token, and losing it would not show.
+    for name, weight in network.named_parameters():
+        if name.endswith("A_log"):
+            weight.data.fill_(-4)
     for part in (network, tokenizer, processor):
         if part is not None:
             part.save_pretrained(folder)
@@ -122,8 +126,6 @@ def _qwen3_5(tokenizer):
         image_token_id=tokenizer.convert_tokens_to_ids("<|image_pad|>"),
     )
     network = transformers.Qwen3_5ForConditionalGeneration(config)
-    # As initialised, the recurrent state fades within a token, and losing it would not show.
-    network.model.language_model.layers[0].linear_attn.A_log.data.fill_(-4)
     return network, transformers.Qwen2VLImageProcessorPil(patch_size=32)
 
 

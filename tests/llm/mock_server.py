@@ -62,9 +62,9 @@ class MockServer:
     def __init__(self, respond=lambda request: completion("Long")):
         self.respond = respond
         self.requests = []  # the JSON of each chat request
+        self.keys = []  # the key that came with each chat request
+        self.headers = []  # the headers of every request, whatever its route
         self.routes = {}  # further paths, each with a function from its request to its reply
-        self.keys = []  # the key that came with each
-        self.headers = []  # those of every request, whatever its route
         self._port = 0
         self._http = None
 

@@ -58,6 +58,14 @@ def plain_answer_logits(model, network, prompts, tokens=None):
     return torch.stack([row[long] - row[flat] for row in logits])
 
 
+def plain_greedy_text(model, prompt, tokens, count):
+    """The next `count` tokens by greedy decoding, with a whole forward pass for each."""
+    ids = []
+    for _ in range(count):
+        ids.append(int(plain_logits(model, model.network, prompt, tokens, ids).argmax()))
+    return model.chat.tokenizer.decode(ids)
+
+
 def growing_prompts(step, *, picture=False, tokens=False, size=128):
     """Three stock-days whose histories grow with `step`. Histories and notes differ in length."""
     lines = ["+0.12\n", "-10.31 and more\n", "+1.05\n"]

@@ -17,11 +17,15 @@ def anthropic(request):
     return completion("Flat")
 
 
+def _gemini_refusal(message):
+    return Reply([{"error": {"code": 400, "message": message}}], 400)
+
+
 def gemini(request):
     for name in ("seed", "logprobs"):
         if name in request:
             message = f'Invalid JSON payload received. Unknown name "{name}": Cannot find field.'
-            return Reply([{"error": {"code": 400, "message": message}}], 400)
+            return _gemini_refusal(message)
     if "response_format" not in request:
         return completion("Long: 30%, Flat: 70%")
     schema = request["response_format"]["json_schema"]["schema"]
@@ -35,11 +39,10 @@ def thinking_gemini(*, can_stop):
     def respond(request):
         if "chat_template_kwargs" in request:
             message = 'Invalid JSON payload received. Unknown name "chat_template_kwargs".'
-            return Reply([{"error": {"code": 400, "message": message}}], 400)
+            return _gemini_refusal(message)
         stopped = request.get("reasoning_effort") == "none"
         if stopped and not can_stop:
-            message = "Budget 0 is invalid. This model only works in thinking mode."
-            return Reply([{"error": {"code": 400, "message": message}}], 400)
+            return _gemini_refusal("Budget 0 is invalid. This model only works in thinking mode.")
         thought = 0 if stopped else min(200, request["max_tokens"])
         written = int(thought < request["max_tokens"])
         reply = completion("Flat" if written else None, cut_off=not written)

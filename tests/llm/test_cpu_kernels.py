@@ -3,8 +3,7 @@ import torch
 
 from softtape.llm.local import cpu_kernels
 from softtape.llm.local.prefix_cache import PrefixCachedLM
-from tests.llm.plain import growing_prompts, load, plain_answer_logits
-from tests.tiny import WIDTH
+from tests.llm.plain import growing_prompts, load, plain_answer_logits, soft
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
@@ -28,8 +27,7 @@ def test_weights_are_packed_only_where_that_gains_and_change_no_answer(
     )
     model = load(tiny_folder("llama"))
     assert ("forward" in vars(model.network.lm_head)) == packs
-    prompts = growing_prompts(2, tokens=True)
-    tokens = torch.linspace(-0.3, 0.3, 6 * WIDTH).view(3, 2, WIDTH).requires_grad_()
+    prompts, tokens = growing_prompts(2, tokens=True), soft().requires_grad_()
     found, expected = (
         (logits, torch.autograd.grad(logits.sum(), tokens)[0])
         for logits in (

@@ -16,7 +16,7 @@ from tests.llm.plain import (
     load,
     picture_inputs,
     plain_answer_logits,
-    plain_logits,
+    plain_greedy_text,
     soft,
 )
 from tests.tiny import text_sizes, tiny_tokenizer
@@ -37,10 +37,8 @@ def assert_like_plain_passes(model, picture):
     assert (slopes[0] - slopes[1]).norm() < 1e-3 * slopes[1].norm()
     # The shortest prompt writes while the longest still reads.
     notes = reader.write(prompts, max_tokens=2, tokens=tokens)
-    ids = []
-    for _ in range(2):
-        ids.append(int(plain_logits(model, model.network, prompts[0], tokens[0], ids).argmax()))
-    assert notes[0].text == model.chat.tokenizer.decode(ids).partition("<|im_end|>")[0]
+    expected = plain_greedy_text(model, prompts[0], tokens[0], 2)
+    assert notes[0].text == expected.partition("<|im_end|>")[0]
 
 
 @pytest.mark.parametrize("name", FAMILIES)
@@ -102,7 +100,7 @@ def test_a_chart_that_lies_beyond_a_shorter_prompts_end_is_read_whole(tiny_model
     assert together[1:] == PrefixCachedLM(model).write(prompts[1:], max_tokens=3, sampling=alone)
 
 
-def test_a_model_that_the_shortcuts_would_get_wrong_takes_the_plain_path(tmp_path):
+def test_a_model_that_the_fast_path_would_get_wrong_takes_the_plain_path(tmp_path):
     tokenizer = tiny_tokenizer(None)
     # It multiplies by the number that Granite divides by.
     config = transformers.HyperCLOVAXConfig(**text_sizes(tokenizer), logits_scaling=3.0)

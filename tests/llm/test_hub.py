@@ -96,7 +96,8 @@ def test_what_the_cache_lacks_is_blamed_on_the_hub_and_not_on_the_name(hub, lack
 
 
 @pytest.mark.parametrize(("state", "revision"), [("silent", None), ("down", COMMIT[:7])])
-def test_a_cached_channel_is_found_without_waiting_for_its_file(hub, state, revision):
+def test_a_cached_channel_is_found_without_waiting_for_its_file(hub, monkeypatch, state, revision):
+    monkeypatch.setattr("softtape.io.hub._ANSWER_SECONDS", 0.2)
     hub.state = state
     found = find_weights(f"{NAME}/adapter", "channel.safetensors", revision)
     assert found.read_bytes() == b"cached"

@@ -69,9 +69,8 @@ def test_on_cuda_a_folder_loads_and_plays_with_the_network_off(tiny_folder, offl
     folder = shutil.copytree(tiny_folder("qwen3_5"), tmp_path / "model")
     played = softtape.evaluate(bars, model=str(folder), interval=60, reading=0, accelerator="cpu")
     assert played.decisions["p_long"].is_finite().all()
-    with pytest.raises(
-        SofttapeError, match="kernels-community"
-    ):  # They are asked for only on request.
+    # Only this flag makes it look for kernels on the Hub.
+    with pytest.raises(SofttapeError, match="kernels-community"):
         load(folder, hub_kernels=True)
 
 

@@ -10,7 +10,13 @@ from softtape.llm.local.loading import load_model
 from softtape.llm.local.prefix_cache import PrefixCachedLM
 from softtape.llm.prompt import Picture, Prompt, SoftSlot
 from softtape.llm.settings import DEFAULT_MODEL, ModelSettings
-from tests.llm.plain import growing_prompts, plain_answer_logits, plain_logits, soft
+from tests.llm.plain import (
+    growing_prompts,
+    plain_answer_logits,
+    plain_greedy_text,
+    plain_logits,
+    soft,
+)
 from tests.tiny import ARCHITECTURES, WIDTH
 
 CASES = [
@@ -73,10 +79,7 @@ def test_a_ragged_batch_writes_what_plain_greedy_decoding_does(tiny_model, name,
     before = reader.decide(prompts, tokens=tokens)
     notes = reader.write(prompts, max_tokens=5, tokens=tokens)
     for prompt, own, note in zip(prompts, tokens, notes, strict=True):
-        ids = []
-        for _ in range(5):
-            ids.append(int(plain_logits(model, model.network, prompt, own, ids).argmax()))
-        assert note.text == model.chat.tokenizer.decode(ids)
+        assert note.text == plain_greedy_text(model, prompt, own, 5)
     assert reader.decide(prompts, tokens=tokens) == before
 
 
@@ -84,10 +87,7 @@ def test_a_long_note_outgrows_the_caches_spare_room_and_stays_right(tiny_model):
     model, prompts = tiny_model("llama"), growing_prompts(2)[:2]
     notes = PrefixCachedLM(model).write(prompts, max_tokens=36)
     for prompt, note in zip(prompts, notes, strict=True):
-        ids = []
-        for _ in range(36):
-            ids.append(int(plain_logits(model, model.network, prompt, None, ids).argmax()))
-        assert note.text == model.chat.tokenizer.decode(ids)
+        assert note.text == plain_greedy_text(model, prompt, None, 36)
 
 
 def test_each_token_of_a_history_is_read_once(tiny_model):

@@ -195,5 +195,5 @@ def test_a_run_does_not_resume_in_another_dialect(server, tmp_path):
         play(failing)
     with pytest.raises(SofttapeError, match='reading was "json" and is now "text"'):
         play(lambda r: providers.gemini({k: v for k, v in r.items() if k != "response_format"}))
-    with pytest.raises(SofttapeError, match="Stopped after"):  # In its own, it goes on asking.
+    with pytest.raises(SofttapeError, match="Stopped after"):  # In its own dialect, it resumes.
         play(failing)

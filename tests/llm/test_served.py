@@ -29,7 +29,7 @@ PICTURE = Picture(np.random.default_rng(0).integers(256, size=(8, 8, 3), dtype=n
 
 @pytest.fixture
 def waits(monkeypatch):
-    """The client's pauses before its retries. They are recorded, and pass on its clock alone."""
+    """The client's pauses before its retries. They advance its clock, and take no real time."""
     asked, clock = [], time.monotonic
     monkeypatch.setattr(time, "sleep", asked.append)
     monkeypatch.setattr(time, "monotonic", lambda: clock() + sum(asked))
@@ -174,7 +174,7 @@ def test_a_quota_that_never_returns_is_waited_for_once(server, waits):
 
 
 def test_a_silent_host_is_named_after_one_short_attempt(waits, monkeypatch):
-    monkeypatch.setattr(client, "_CONNECT_SECONDS", 0.1, raising=False)
+    monkeypatch.setattr(client, "_CONNECT_SECONDS", 0.1)
     with socket.create_server(("127.0.0.1", 0)) as silent:  # It never answers the TLS handshake.
         url = f"https://127.0.0.1:{silent.getsockname()[1]}/v1"
         with pytest.raises(SofttapeError, match=rf"{url} failed \(the host is silent\)"):
@@ -204,7 +204,7 @@ def test_a_server_that_is_slow_to_start_is_named_and_waited_for(server, monkeypa
         (DROP, "no connection"),
     ],
 )
-def test_retries_mend_a_passing_fault_and_are_bounded(server, waits, fault, reason):
+def test_retries_mend_a_transient_fault_and_are_bounded(server, waits, fault, reason):
     model = connect(server, fault, fault, completion("Flat"), fault, retries=2)
     assert model.decide([PROMPT]) == [Answer(is_long=False, text="Flat")]
     assert model.decide([PROMPT]) == [Answer(failure=f"request failed: {reason}")]
