@@ -28,12 +28,11 @@ def plain_average(experience):
 @pytest.fixture(scope="module")
 def results():
     return audit_dealer(
-        actor=half_step, critic=plain_average, runs=2, budgets=(96, 1, 6), replicates=200
+        actor=half_step, critic=plain_average, runs=1, budgets=(96, 1, 6), replicates=200
     )
 
 
 def test_each_cost_is_laid_on_the_part_that_causes_it(results):
-    assert results["effective_step"] == pytest.approx([0.4, 0.4])
     for family, ratios in results["loss_ratio"].items():
         assert ratios["Exact"] == 1
         assert ratios["CriticOnly"] == pytest.approx(ratios["SampleAvg"])
@@ -42,6 +41,11 @@ def test_each_cost_is_laid_on_the_part_that_causes_it(results):
         assert results["beyond_sample_average"][family]["CriticOnly"]["label"] == "NOT_SEPARATED"
     assert results["holds"]["G0"]["ActorOnly"]["failures"] == ["ratio"]
     assert results["holds"]["G0"]["CriticOnly"]["holds"]
+
+
+def test_each_run_draws_its_own_samples_and_measures_the_actors_step():
+    results = audit_dealer(actor=half_step, **SMALL | {"runs": 2})
+    assert results["effective_step"] == pytest.approx([0.4, 0.4])
     assert len(set(results["holds"]["G0"]["SampleAvg"]["ratios"])) == 2
 
 

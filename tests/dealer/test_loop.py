@@ -1,16 +1,8 @@
 """The loop's samples: their law, their order in a round, and what arms share."""
 
 import numpy as np
-import pytest
 
 from softtape.dealer.loop import State, exact_actor, play, sample_average
-from softtape.dealer.settings import DealerMarket, Protocol
-from softtape.dealer.testbed import Testbed
-
-
-@pytest.fixture(scope="module")
-def family():
-    return Testbed(DealerMarket(), Protocol(markets=2)).families["I2"]
 
 
 def one_round(family, critic, samples, actor=exact_actor):

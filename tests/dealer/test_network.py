@@ -8,7 +8,6 @@ from torch import nn
 from softtape.dealer.loop import State, exact_actor, play
 from softtape.dealer.network import Frozen, HandedAttention, PolicyAttention
 from softtape.dealer.settings import DealerMarket, Protocol, Training
-from softtape.dealer.testbed import Testbed
 from softtape.dealer.training import Learner, Rounds, cross_entropy_loss, proximal_loss
 
 
@@ -40,8 +39,8 @@ def test_its_size(network):
 
 
 @pytest.mark.parametrize("samples", [1, 6, 40])
-def test_both_frozen_roles_match_a_plain_transformer(network, samples):
-    family, frozen = Testbed(DealerMarket(), Protocol(markets=2)).nominal, Frozen(network)
+def test_both_frozen_roles_match_a_plain_transformer(network, family, samples):
+    frozen = Frozen(network)
     start = State(family.first_policy**9, family.first_q)  # some below the floor of log policy
     rounds = [np.random.default_rng(0)]
     roles = frozen.actor, frozen.critic
@@ -66,10 +65,9 @@ def test_both_frozen_roles_match_a_plain_transformer(network, samples):
     np.testing.assert_allclose(after.q.ravel(), q, atol=1e-5)
 
 
-def test_the_main_critic_reads_a_table_and_is_handed_no_successors_value():
+def test_the_main_critic_reads_a_table_and_is_handed_no_successors_value(family):
     torch.manual_seed(0)
     network = PolicyAttention().requires_grad_(False)
-    family = Testbed(DealerMarket(), Protocol(markets=2)).nominal
     start, rounds = State(family.first_policy, family.first_q), [np.random.default_rng(0)]
     roles = exact_actor, Frozen(network).critic
     (after,) = play(family.markets, start, *roles, step_size=0.7, samples=6, rounds=rounds)
