@@ -13,8 +13,8 @@ from softtape.audit.results import Costs, NetAtCost, Performance, Returns
 from softtape.data.logs.options import Episodes
 
 _MOST_LEVERAGE = 10  # Larger positions are in another unit, such as shares or percent.
-_CURVE = np.linspace(0, 2, 9)  # times the cost
-_CURVE_SCALE_BPS = 1.0  # in place of a cost of zero
+_CURVE = np.linspace(0, 2, 9)  # The multiples of the cost at which the net result is traced.
+_CURVE_SCALE_BPS = 1.0  # What is multiplied instead, if the cost is zero.
 
 
 def performance(pool: Pool) -> Performance:
@@ -58,6 +58,7 @@ def _traded(ledger: Ledger) -> np.ndarray:
 
 
 def _full_position(pool: Pool) -> float:
+    """Return the position that counts as fully invested: 1, unless the unit is plainly another."""
     largest = 0.0
     for play, ledger in zip(pool.plays, pool.ledgers, strict=True):
         if play.arm.account and play.arm.one_account:
@@ -85,7 +86,8 @@ def _compounded(
         growth = _daily_returns(ledger, gains_bps(ledger), arm.one_account)
         daily = pl.DataFrame({"date": ledger.dates, "growth": growth})
         if as_played and arm.account and arm.one_account:
-            # The log's account also knows its own fills, and what a vanished stock fetched.
+            # Use the log's own account, which knows its fill prices and what a delisted stock
+            # was sold for. Only the costs are taken from the ledger.
             gross = _daily_returns(ledger, ledger.actions * ledger.returns, one_account=True)
             charges = daily.select("date", charge=pl.Series(growth - gross))
             daily = arm.account.daily.join(charges, on="date", how="left")
@@ -97,7 +99,7 @@ def _compounded(
 
 
 def _daily_returns(ledger: Ledger, gains_bps: np.ndarray, one_account: bool) -> np.ndarray:
-    """Take the positions as weights, or else give each of a date's stocks equal capital."""
+    """Return each date's return. Without `one_account`, its stocks get equal capital."""
     date_of_moment = ledger.date_of_moment
     stocks = 1 if one_account else np.bincount(ledger.date_index)[date_of_moment]
     # An account that loses everything stays empty.
@@ -124,7 +126,7 @@ def _elapsed(dates: np.ndarray) -> tuple[np.ndarray, int]:
     gaps = np.diff(dates).astype(int) if always_open else np.busday_count(dates[:-1], dates[1:])
     usual = max(float(np.median(gaps)), 1) if gaps.size else 1
     if usual == 1 and not always_open:
-        gaps = np.where(gaps == 2, 1, gaps)  # A holiday is none of the year's 252 days.
+        gaps = np.where(gaps == 2, 1, gaps)  # A holiday does not count among the 252 days.
     return np.append(np.maximum(gaps, 1), usual), 365 if always_open else 252
 
 

@@ -160,7 +160,7 @@ def _pairs_to_compare(arms: Sequence[Arm], reference: str | None, pairs: Pairs |
 
 
 def _judged(scored: Mapping[str, ScoredArm]) -> dict[str, ScoredArm]:
-    """Give every arm but an illustration its verdict, and its method one if it has seeds."""
+    """Give each tested arm its verdict. With several seeds, its training method gets one too."""
     family = {name: each for name, each in scored.items() if not each.arm.illustration}
     rulings = judge([each.case for each in family.values()])
     wider = [each.case.across_seeds() for each in family.values()]

@@ -62,7 +62,7 @@ def _since_open(ledger: Ledger) -> np.ndarray:
 
 
 def _compounded_so_far(ledger: Ledger) -> np.ndarray:
-    """Return the change since the episode's first decision, while no step of a day is missing."""
+    """Return the price change since the episode's first decision, or NaN after a missing step."""
     first = np.flatnonzero(ledger.opens_episode)[ledger.episode]
     growth = np.log1p(np.maximum(ledger.returns / 1e4, -0.999))
     before = np.cumsum(growth) - growth

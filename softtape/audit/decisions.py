@@ -127,7 +127,7 @@ class Ledger:
     played stock-days, and their dates and episodes, are numbered here.
     """
 
-    def __init__(self, table: pl.DataFrame, episodes: Episodes = "day") -> None:
+    def __init__(self, table: pl.DataFrame, episodes: Episodes) -> None:
         require(table.height, "The table holds no decisions.")
         self._table, self.episodes, is_run = table, episodes, episodes == "run"
         names = table["symbol"].cast(pl.String).unique().sort()
@@ -247,7 +247,7 @@ class Ledger:
         return instant and f"{instant:%H:%M}"
 
     def by_day(self, values: np.ndarray) -> np.ndarray:
-        """Sum over each stock-day. NaN is skipped, and a day of nothing else sums to NaN."""
+        """Sum over each stock-day. NaN is skipped, and a day with only NaN sums to NaN."""
         known = ~np.isnan(values)
         if known.all():
             return np.bincount(self.day, values).astype(float)
@@ -255,7 +255,7 @@ class Ledger:
         return np.where(np.bincount(self.day, known) > 0, sums, np.nan)
 
     def by_date(self, values: np.ndarray) -> Totals:
-        """Sum over each date a value that each stock-day has, or lacks as NaN."""
+        """Sum the stock-days' values by date, leaving out NaN."""
         return Totals.of(values, self.date_index, len(self.dates))
 
     def episode_means(self, values: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from softtape.audit.scoring import ScoredArm
 
 
 def difference(arm: ScoredArm, reference: ScoredArm, *, seed: int, draws: int) -> Difference:
-    """Return `arm` less `reference`, as the only comparison."""
+    """Return `arm` less `reference`. `adjusted` allows for the number of comparisons."""
     both = arm.days.with_row_index("row").join(
         reference.days.with_row_index("row"), on=["symbol", "date"], maintain_order="left"
     )
@@ -26,7 +26,8 @@ def difference(arm: ScoredArm, reference: ScoredArm, *, seed: int, draws: int) -
     name = arm.audit.deciding[0]
     own = _seed_deviations(arm, both["row"].to_numpy())
     other = _seed_deviations(reference, both["row_right"].to_numpy())
-    # Arms with the same seeds may share a stage, so they are paired. Others vary independently.
+    # Arms with the same seeds may share a trained encoder, so their seeds are paired. Different
+    # seeds vary independently.
     is_paired = set(arm.by_seed) == set(reference.by_seed)
     tested = Totals.of(
         gaps[name], index, len(dates), *([own - other] if is_paired else [own, other])

@@ -118,7 +118,7 @@ class SeedVariance:
     """How much a mean over seeds would vary with another draw of seeds."""
 
     total: float
-    """The variance of the seeds' means, over their number."""
+    """The variance of the seeds' means, divided by the number of seeds."""
     by_chance: float
     """The part of `total` that noise between dates causes. The standard error already has it."""
     seeds: int
@@ -156,8 +156,9 @@ class TTest:
     def across_seeds(self) -> "TTest":
         """Add the seeds' variance. Each part's degrees of freedom count by its share of the total.
 
-        A few seeds may agree by chance. Satterthwaite's rule, which squares the shares, trusts them
-        too far, and so would keeping the dates' degrees where the seeds add no variance.
+        A few seeds may agree by chance. Satterthwaite's rule, which squares the shares, would then
+        give too many degrees of freedom. For the same reason, seeds that differ cost degrees of
+        freedom even where they add no variance.
         """
         differing = [v for v in self.seed_variances if v.total > _ROUNDING_BPS**2]
         if not differing:

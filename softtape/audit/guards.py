@@ -16,6 +16,7 @@ from softtape.data.logs.dates import is_irregular
 # Whoever played or read the arm found these faults, and left a note whose code is the guard's name.
 _FAILED_BY_A_NOTE: tuple[Guard, ...] = ("in_sample", "filled_prices", "missing_returns")
 _STANDARD_ERRORS = 3.0
+# Limits on the correlation of a trade's direction with the return in its own row.
 _IMPLAUSIBLE_AT_TRADES = 0.3
 _DOUBTFUL_AT_TRADES = (0.25, 0.6)
 _OVERLAP_CORRELATION = 0.35  # returns over two steps, logged at every step, have 0.5
@@ -29,7 +30,8 @@ _MOST_NAMED = 3
 def build_case(pool: Pool) -> Case:
     """Test an arm's deciding scores, and run the guards that apply to it.
 
-    A fault in any seed or fold counts. A retest is pooled as the test is.
+    A guard that inspects the data fails if it finds a fault in any seed or fold. A guard that
+    repeats the test pools the seeds and folds, as the test does.
     """
     test, days = _test(pool), [play.day for play in pool.plays]
     logs = [log for play in pool.plays if play.arm.foreign for log in _as_scored(play)]
@@ -84,7 +86,7 @@ def contributions(pool: Pool) -> tuple[Contribution, ...]:
     test = TTest.of(totals)
     if test is None or not test.mean or totals.dates < MINIMUM_DATES // 2:
         return ()
-    # Anything is a large share of a score near zero, so unless it passes only outliers are named.
+    # Anything is a large share of a score near zero, so if the test fails only outliers are named.
     is_finding, large = test.p_value < ALPHA, _LARGE_SHARE * _score_at_stake(test) * totals.n
     side = int(np.sign(test.mean)) if is_finding else 0
 
@@ -134,7 +136,7 @@ def _terms(day: DayScores) -> np.ndarray:
 
 
 def _as_scored(play: Play) -> list[Play]:
-    """Add the log with its probabilities as positions, if the deciding score reads those."""
+    """Return the log, and under the weighted score also a copy with `p_long` as its positions."""
     if play.day.score != "weighted" or play.day.ledger.column("p_long") is None:
         return [play]
     action, chance = (pl.col(name).cast(pl.Float64).fill_nan(None) for name in ("action", "p_long"))
@@ -184,13 +186,14 @@ def _is_off_by_one(log: Play, test: JointTest | None) -> bool:
     at_trades, certainty = at_trades or 0.0, _standard_errors(ledger, _trade_agreements(ledger))
     if abs(at_trades) > _IMPLAUSIBLE_AT_TRADES and certainty > _STANDARD_ERRORS:
         return True
-    # A slow rule or a short log has few trades. Less is enough if they agree with a finding far
-    # better than the positions do, which a forecast's trades would not.
+    # A slow rule or a short log has few trades. Weaker evidence is enough if the test passed, and
+    # the trades match their returns far better than the positions do. A forecast's would not.
     side = test.side if test is not None and test.p_value < ALPHA else 0
     limit = np.clip(3 * abs(correlation), *_DOUBTFUL_AT_TRADES)
     if side * at_trades > limit and certainty > _STANDARD_ERRORS / 2:
         return True
-    # A day's Sharpe ratio is about the correlation times the root of its number of decisions.
+    # A day's Sharpe ratio is about the correlation times the root of its number of decisions. The
+    # limit is a correlation of 0.1, moved if need be to mean a daily Sharpe ratio of 0.3 to 0.6.
     root = np.sqrt(ledger.counts.mean())
     if abs(correlation) <= np.clip(0.1, 0.3 / root, 0.6 / root):
         return False

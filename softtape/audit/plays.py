@@ -102,7 +102,7 @@ class Pool:
         return self.totals(lambda day: day.weighted(name, returns(day.ledger)))
 
     def by_date(self, measure: Callable[[Ledger], Totals]) -> Totals:
-        """Pool a measure that each date has, and a stock-day has not."""
+        """Pool a measure that is defined for whole dates, such as a correlation across stocks."""
         found = np.full((len(self.seeds), 2, len(self.dates)), np.nan)
         for play, ledger in zip(self.plays, self.ledgers, strict=True):
             own, dates = measure(ledger), np.searchsorted(self.dates, ledger.dates)

@@ -14,7 +14,7 @@ from softtape.notes import DAMAGE, Note, texts_of
 
 @dataclass(frozen=True, kw_only=True)
 class _WithScores:
-    """A result in which every score is an attribute and a JSON key, whether or not a field."""
+    """A result in which each score is an attribute and a JSON key, even if it has no field."""
 
     other_scores: Mapping[str, Estimate] = field(default_factory=dict, hash=False, repr=False)
 
@@ -66,13 +66,13 @@ class Evidence:
     arms: int
     """How many arms the Holm adjustment ran over."""
     detectable_bps: float | None
-    """A policy with this true score would pass the noisiest test in 80% of such samples."""
+    """The true score at which the noisiest deciding score would pass in 80% of such samples."""
     strict_baseline: Literal["symbol and step", "step"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Method:
-    """The claim that the method has skill, whatever its seed. The seeds' variance is added."""
+    """The verdict on the training method, which also allows for the variance between seeds."""
 
     verdict: Verdict
     withheld: str | None
@@ -235,7 +235,7 @@ class Performance:
     stated_return: float | None
     """The total return by the log's own cash or value, if it states one. That is after costs."""
     gap_opens: str | None
-    """When that cash or value first differs from our own sums by more than rounding and costs."""
+    """The first date on which the log's cash or value and its positions' earnings disagree."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -40,7 +40,7 @@ def deciding_scores(episodes: Episodes, score: ScoreChoice) -> tuple[str, ...]:
 class DayScores:
     """The terms that scores are made of, as arrays over the played stock-days."""
 
-    def __init__(self, ledger: Ledger, seed: int = 0, score: ScoreChoice = "predictive") -> None:
+    def __init__(self, ledger: Ledger, seed: int, score: ScoreChoice) -> None:
         self.ledger, self._seed = ledger, seed
         self.score: ScoreChoice = score if ledger.episodes == "day" else "predictive"
         self._weights: dict[str, np.ndarray] = {}
@@ -133,7 +133,7 @@ class DayScores:
 
 
 def strict_baseline(ledger: Ledger) -> Literal["symbol and step", "step"]:
-    """Choose what the strict score takes habits by: the step alone, if symbols seldom repeat."""
+    """Choose how the strict baseline groups decisions: by step alone, if symbols seldom repeat."""
     repeats = len(ledger.counts) - len(np.unique(ledger.symbol_index))
     later = np.count_nonzero(ledger.date_index)
     return "symbol and step" if repeats >= _REPEATING_SHARE * later else "step"
@@ -302,9 +302,7 @@ SCORES = {
 }
 
 
-def headline_scores(
-    kinds: Iterable[Episodes] = DECIDING, score: ScoreChoice = "predictive"
-) -> dict[str, Score]:
+def headline_scores(kinds: Iterable[Episodes], score: ScoreChoice) -> dict[str, Score]:
     """Return the scores to show, without those that decide only for other episodes or choices."""
     shown = set(kinds)
     own = {name for kind in shown for name in deciding_scores(kind, score)}

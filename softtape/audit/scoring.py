@@ -133,7 +133,7 @@ def _joined(own: Sequence[Play], plays: Sequence[Play]) -> Arm:
 
 
 def _days(pool: Pool) -> pl.DataFrame:
-    # Differences and figures use the headline scores alone, and a large log has no room for more.
+    # Differences and figures use only the headline scores. Leaving out the others saves memory.
     names = [name for name, score in SCORES.items() if score.definition]
     measures = {name: (lambda day, name=name: day.of(name)) for name in names}
     return pl.DataFrame(
@@ -146,7 +146,7 @@ def _days(pool: Pool) -> pl.DataFrame:
 
 
 def _shuffle_spread(pool: Pool, name: str) -> float | None:
-    """Return the spread of one seed's timing. The seeds' mean varies no more than that."""
+    """Return how much one seed's timing varies over shuffles. A mean of seeds varies no more."""
     days = [play.day for play in pool.plays]
     scored = sum(np.count_nonzero(~np.isnan(day.of(name))) for day in days)
     variance = sum(day.shuffle_variance(day.shuffles[name]) for day in days)

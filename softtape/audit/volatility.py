@@ -7,7 +7,7 @@ For a symbol, a date and the decision at step k, which has j valid decisions bef
     shape_k = (5 + sum |r_k| / a) / (5 + count), over all stock-days of earlier dates
     sigma   = shape_k (8 level + sum of |r| / shape so far today) / (8 + j)
 
-A stock-day on which the price never moved says nothing of either, and is passed over.
+A stock-day on which the price never moved is left out of both the level and the shape.
 """
 
 import numpy as np

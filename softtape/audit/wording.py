@@ -154,7 +154,7 @@ def method_score(audit: Audit) -> Estimate:
 
 
 def detectable(audit: Audit) -> float | None:
-    """Return the detectable score. A constant position has no noise to work one out from."""
+    """Return the detectable score, or None for a constant position, whose score has no noise."""
     size = (audit.method or audit.evidence).detectable_bps
     return size if size and size > _ROUNDING_BPS else None
 
