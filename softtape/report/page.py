@@ -52,9 +52,9 @@ def write_report(page: Page, out: Path) -> Path:
     """Write out/report.html, out/figures/, out/tables/ and out/tables.tex, and return the first.
 
     Everything is rendered before anything is written, so a failure leaves an earlier report whole.
-    The earlier report's files go first, and the page, which records the new ones, is written
-    before them. So wherever the work is stopped, all that is left is from one run. A file that the
-    user put there or edited is kept.
+    Then the earlier report's files are deleted, the page is written with a record of the new files,
+    and those follow. So wherever the work is stopped, all that is left is from one run. A file
+    that the user put there or edited is kept.
     """
     files: dict[str, bytes] = {}
     sections: list[tuple[Section, list[dict[str, Any]]]] = [
@@ -130,7 +130,7 @@ def _for_phones(plot: Plot) -> str | None:
 
 
 def _free_stem(folder: str, name: str, taken: Iterable[str]) -> str:
-    """A block's name may hold an arm's, so it is cut down to what any file system accepts."""
+    """Make an unused file name that any file system accepts. `name` may hold an arm's name."""
     base = f"{folder}/{re.sub(r'[^a-z0-9]+', '_', name.lower()).strip('_')[:80] or 'unnamed'}"
     stems = {path.rpartition(".")[0] for path in taken}
     stem, copy = base, 1

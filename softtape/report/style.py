@@ -20,7 +20,7 @@ BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"
 PURPLE, SKY = "#cc79a7", "#56b4e9"
 INK, GREY, FAINT = "#1c2430", "#6b7480", "#e3e6ea"
 PALETTE = (BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY, INK)
-WIDTH = 7.6  # inches
+_WIDTH = 7.6  # inches
 _LINES = ("-", "--", ":", "-.")
 
 _SAVING: Any = {
@@ -35,15 +35,15 @@ _SAVING: Any = {
 
 
 def new_figure(
-    rows: int = 1, columns: int = 1, *, width: float = WIDTH, height: float = 3.0, **subplots: Any
+    rows: int = 1, columns: int = 1, *, height: float = 3.0, **subplots: Any
 ) -> tuple["Figure", Any]:
-    """A figure and its axes, shaped as `Figure.subplots` gives them. Sizes are in inches.
+    """A figure and its axes, shaped as `Figure.subplots` gives them. `height` is in inches.
 
     A figure with one column of axes is laid out again for phones; a wider one scrolls there.
     """
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(width, height), layout="constrained")
+    figure = Figure(figsize=(_WIDTH, height), layout="constrained")
     grid = figure.subplots(rows, columns, **subplots)
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)

@@ -20,7 +20,7 @@ _NAME_WIDTH = 40
 
 
 def answer(findings: Findings, arms: Sequence[ScoredArm]) -> PageAnswer:
-    """Answer for the arm that `arms` are about, or else for all of them."""
+    """Give the answer for a study's channel, or else for all of `arms`."""
     subjects = subjects_of(arms)
     audits = [scored.audit for scored in subjects]
     if len(subjects) == 1:
@@ -71,7 +71,7 @@ def _others(arms: Sequence[ScoredArm]) -> str:
 
 
 def _reading(findings: Findings, arms: Sequence[ScoredArm]) -> str:
-    """Say whether the models could read their input. A rule or a log has nothing to say of it."""
+    """Say whether the models could read their input. Say nothing for a rule or a log."""
     audits = [scored.audit for scored in arms]
     if len(arms) == 1:
         audits = list(runs_of(findings, arms[0].arm.name).values()) or audits

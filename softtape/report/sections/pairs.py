@@ -1,9 +1,8 @@
 """Arms in pairs, on the same stock-days, with an adjustment for the number of comparisons."""
 
-from softtape.audit import wording
 from softtape.audit.arms import Findings
 from softtape.report.blocks import Cell, Section, Table, counted, p_value
-from softtape.report.sections.subjects import score_label
+from softtape.report.sections.subjects import digits_of, score_label
 
 
 def pairs_section(findings: Findings) -> Section:
@@ -38,7 +37,7 @@ def _tests(findings: Findings) -> Table:
         caption += " The intervals and p allow for the variance between training seeds."
     caption += " One arm can be higher than another although neither has skill."
     header = ["Arm", "Minus", "Difference", "p", "Finding"]
-    return Table("pairs", header, rows, caption, digits=wording.decimals(audits))
+    return Table("pairs", header, rows, caption, digits=digits_of(findings))
 
 
 def _every_score(findings: Findings) -> Table:
@@ -60,7 +59,7 @@ def _every_score(findings: Findings) -> Table:
         "Paired differences in every score, in bps, and in the changes of position per stock-day. "
         "These intervals allow for the dates alone, and are not adjusted for the number of "
         "comparisons.",
-        digits=wording.decimals(findings.audits.values()),
+        digits=digits_of(findings),
         counts=True,
         folded=True,
     )

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from softtape.audit import wording
 from softtape.audit.arms import Findings
 from softtape.audit.results import Costs, Returns
 from softtape.report.blocks import Block, Cell, Paragraph, Plot, Section, Table
+from softtape.report.sections.subjects import digits_of
 from softtape.report.style import GREY, INK, label_lines, line_looks, new_figure
 
 _INTRO = (
@@ -45,7 +45,7 @@ def _costs_table(findings: Findings, costs: Mapping[str, Costs]) -> Table:
         "position by 1."
     )
     header = ["Arm", "Gross", "Turnover", "Net", "Cost at which net is zero"]
-    places = wording.decimals(findings.audits.values())
+    places = digits_of(findings)
     return Table("net", header, rows, caption, digits=[0, places, places + 1, places, 2])
 
 
@@ -79,7 +79,7 @@ def _curve_table(findings: Findings, costs: Mapping[str, Costs]) -> Table:
         ["Arm", "Cost, bps", "Net"],
         rows,
         f"{caption} The CSV file has every arm." if len(costs) > 1 else caption,
-        digits=[0, 2, wording.decimals(findings.audits.values())],
+        digits=[0, 2, digits_of(findings)],
         most_rows=len(rows) // len(costs),
         folded=True,
     )

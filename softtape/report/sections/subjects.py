@@ -7,6 +7,7 @@ from softtape.audit.results import Audit
 from softtape.audit.scores import SCORES
 from softtape.audit.scoring import ScoredArm
 from softtape.audit.verdict import Standing
+from softtape.audit.wording import decimals
 from softtape.report.blocks import Tone, counted
 
 _TONES: dict[Standing, Tone] = {"positive": "good", "adverse": "bad", "withheld": "warning"}
@@ -45,6 +46,10 @@ def design_of(findings: Findings) -> str:
     """Count the seeds and the folds, where there are several."""
     counts = {"seed": {seed for seed, _ in findings.runs}, "fold": {f for _, f in findings.runs}}
     return " and ".join(counted(len(own), noun) for noun, own in counts.items() if len(own) > 1)
+
+
+def digits_of(findings: Findings) -> int:
+    return decimals(findings.audits.values())
 
 
 def score_label(audits: Iterable[Audit]) -> str:

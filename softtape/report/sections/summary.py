@@ -12,11 +12,10 @@ from softtape.audit.arms import Findings
 from softtape.audit.estimates import Estimate
 from softtape.audit.scoring import ScoredArm
 from softtape.report.blocks import Block, Cell, Layouts, Paragraph, Table, interval, short_names
-from softtape.report.sections import timing_tables as tables
 from softtape.report.sections.answer import answer
 from softtape.report.sections.doubts import Doubt, doubts_about, other_remarks
 from softtape.report.sections.pairs import pairs_in_short
-from softtape.report.sections.subjects import score_label
+from softtape.report.sections.subjects import digits_of, score_label
 from softtape.report.terminal import LINES, spare_columns
 
 Screen = list[Paragraph | Table]
@@ -24,7 +23,7 @@ _NAME_WIDTH = 24  # a further column is shown only if it leaves the names this m
 
 
 def summary_blocks(findings: Findings, names: Sequence[str]) -> list[Block]:
-    """Summarise these arms. What is cut to fit a screen is never the answer or a doubt's title."""
+    """Summarise these arms. Even the shortest layout keeps the answer and the doubts' titles."""
     arms = [findings.scored[name] for name in names]
     opening, doubts = Paragraph(answer(findings, arms).text), doubts_about(findings, arms)
     rest = _one(findings, arms[0], doubts) if len(arms) == 1 else _many(findings, arms, doubts)
@@ -44,7 +43,7 @@ def _terms(arms: Sequence[ScoredArm]) -> Paragraph:
     return Paragraph(text)
 
 
-def doubts_in_short(doubts: Sequence[Doubt]) -> Screen:
+def _doubts_in_short(doubts: Sequence[Doubt]) -> Screen:
     """Give the titles. A letter marks one that concerns only some arms, here and in their rows."""
     return [Paragraph(" ".join(["Doubts:", *_titles(doubts)]))] if doubts else []
 
@@ -66,7 +65,7 @@ def _marks(doubts: Sequence[Doubt]) -> dict[str, str]:
 
 
 def _one(findings: Findings, scored: ScoredArm, doubts: Sequence[Doubt]) -> Iterator[Screen]:
-    audit, digits = scored.audit, tables.digits_of(findings)
+    audit, digits = scored.audit, digits_of(findings)
     scores = {score.label: getattr(audit, name) for name, score in findings.headline_scores.items()}
     if audit.method:
         scores[f"{score_label([audit])}, across seeds"] = wording.method_score(audit)
@@ -83,10 +82,10 @@ def _one(findings: Findings, scored: ScoredArm, doubts: Sequence[Doubt]) -> Iter
     remarks = " ".join(other_remarks(findings, scored))
     returns = wording.performance(audit) if scored.arm.foreign else ""
     extras = [Paragraph(text) for text in (remarks, returns) if text]
-    for shown in (_doubts_in_full(doubts), doubts_in_short(doubts)):
+    for shown in (_doubts_in_full(doubts), _doubts_in_short(doubts)):
         for kept in range(len(extras), -1, -1):
             yield [*table, *extras[:kept], *shown]
-    yield doubts_in_short(doubts)
+    yield _doubts_in_short(doubts)
 
 
 def _many(
@@ -96,14 +95,14 @@ def _many(
     if findings.differences:
         pairs = [[_differences_table(findings)], [Paragraph(f"Pairs: {pairs_in_short(findings)}.")]]
     for compared in (*pairs, []):
-        for shown in (_doubts_in_full(doubts), doubts_in_short(doubts)):
+        for shown in (_doubts_in_full(doubts), _doubts_in_short(doubts)):
             yield [table, *compared, *shown]
     for kept in range(min(len(arms) - 1, LINES), 0, -1):
         others = Counter(scored.audit.standing for scored in arms[kept:])
         counted = ", ".join(f"{count} {kind}" for kind, count in others.items())
         cut = replace(table, most_rows=kept, caption=f"And {others.total()} more: {counted}.")
-        yield [cut, *doubts_in_short(doubts)]
-    yield doubts_in_short(doubts)
+        yield [cut, *_doubts_in_short(doubts)]
+    yield _doubts_in_short(doubts)
 
 
 def _bounds(found: Estimate, digits: int) -> str:
@@ -112,7 +111,7 @@ def _bounds(found: Estimate, digits: int) -> str:
 
 def _arms_table(findings: Findings, arms: Sequence[ScoredArm], doubts: Sequence[Doubt]) -> Table:
     audits, marks = [scored.audit for scored in arms], _marks(doubts)
-    label, digits = score_label(audits), tables.digits_of(findings)
+    label, digits = score_label(audits), digits_of(findings)
     scores = [wording.method_score(audit) for audit in audits]
     letters = [
         "".join(marks.get(doubt.title, "") for doubt in doubts if scored.arm.name in doubt.texts)
@@ -140,7 +139,7 @@ def _arms_table(findings: Findings, arms: Sequence[ScoredArm], doubts: Sequence[
 
 
 def _differences_table(findings: Findings) -> Table:
-    pairs, digits = findings.differences, tables.digits_of(findings)
+    pairs, digits = findings.differences, digits_of(findings)
     gaps = [pair.tested for pair in pairs]
     columns: dict[str, Sequence[Cell]] = {
         "Finding": [pair.finding for pair in pairs],

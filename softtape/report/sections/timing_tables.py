@@ -10,10 +10,10 @@ from softtape.audit.headline import market_of
 from softtape.audit.results import Audit, Response
 from softtape.audit.scores import MINIMUM_DECISIONS, SCORES
 from softtape.audit.verdict import Guard
-from softtape.audit.wording import deciding_score, decimals, unweighted_score
+from softtape.audit.wording import deciding_score, unweighted_score
 from softtape.report.blocks import Cell, Table, counted, p_value
 from softtape.report.sections.returns import charge
-from softtape.report.sections.subjects import design_of, score_label, tested
+from softtape.report.sections.subjects import design_of, digits_of, score_label, tested
 
 Columns = dict[str, Callable[[Audit], Cell]]
 _COMMONEST_FAILURES = 5
@@ -47,10 +47,6 @@ def glossary(findings: Findings) -> Table:
 
 def score_columns(names: Iterable[str]) -> Columns:
     return {SCORES[name].label: attrgetter(name) for name in names}
-
-
-def digits_of(findings: Findings) -> int:
-    return decimals(findings.audits.values())
 
 
 def paper_table(findings: Findings) -> Table:
@@ -206,11 +202,10 @@ def flow_table(findings: Findings) -> Table:
         "Decisions with no return": lambda audit: audit.flow.decisions_without_return,
     }
     caption = (
-        "The columns from Attempted to Scored count stock-days, and the last two count the "
-        "decisions that were left out. A valid decision has both an action and a return. A "
-        "stock-day is played if it has one, and is scored for timing if its episode has "
-        f"{MINIMUM_DECISIONS} and a change of position. “Always long” counts any constant position "
-        "other than flat."
+        "The columns from Attempted to Scored count stock-days, and the last two count decisions. "
+        "A valid decision has both an action and a return. A stock-day is played if it has a valid "
+        f"decision, and is scored for timing if its episode has {MINIMUM_DECISIONS} or more and a "
+        "change of position. “Always long” counts any constant position other than flat."
     )
     return _by_arm("flow", findings, columns, caption)
 
