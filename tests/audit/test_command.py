@@ -13,6 +13,7 @@ from softtape.cli import main
 from softtape.io.formats import VERSIONS
 from softtape.notes import Note
 from tests.audit.tables import above_open, audit_of, informed, noise, table_of
+from tests.report.figures import quick_pdfs, undrawn
 
 RETURNS = noise()
 REACTIVE = table_of(above_open(RETURNS), RETURNS)
@@ -71,9 +72,10 @@ def test_run_folders_name_their_arms_and_bring_their_replays(audit, tmp_path):
     ]
 
 
+@undrawn
 def test_one_entry_in_the_table_adds_a_score_everywhere(audit, tmp_path, monkeypatch):
-    turnover = Score(lambda day: day.ledger.by_day(abs(day.ledger.returns)), "Path", "its length")
-    monkeypatch.setitem(SCORES, "path", turnover)
+    path = Score(lambda day: day.ledger.by_day(abs(day.ledger.returns)), "Path", "its length")
+    monkeypatch.setitem(SCORES, "path", path)
     REACTIVE.with_columns(pl.col("return_bps") * 3).write_csv("wild.csv")
     expected = abs(RETURNS).sum(axis=-1).mean()
     printed = audit("rule.csv", "wild.csv", "--out", "out")
@@ -94,6 +96,7 @@ def test_a_newer_format_is_refused(audit, tmp_path, monkeypatch):
     assert "version 99" in audit("new.parquet", status=2)
 
 
+@quick_pdfs
 def test_mistakes_leave_an_earlier_report_as_it_was(audit, tmp_path):
     assert "Verdict: not separated" in audit("rule.csv", "--out", "out")
     before = {path: path.read_bytes() for path in (tmp_path / "out").rglob("*.*")}

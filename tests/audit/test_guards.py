@@ -15,6 +15,7 @@ from softtape.cli import main
 from softtape.data.simulator import Simulation, simulate
 from softtape.errors import SofttapeWarning
 from tests.audit.tables import audit_of, daily_log, informed, noise, table_of
+from tests.report.figures import undrawn
 
 pytestmark = pytest.mark.filterwarnings("ignore::softtape.SofttapeWarning")
 RETURNS = noise()
@@ -171,6 +172,7 @@ def test_dropped_stock_days_are_scored_beside_the_others(tmp_path, capsys):
     assert found["predictive"] == pytest.approx(vars(usual.audit.predictive))
 
 
+@undrawn
 def test_doubts_about_the_bars_reach_every_result(tmp_path, capsys):
     doubt = "A tick is <b>wrong</b>."
     gappy = WALK.frame.filter(pl.int_range(pl.len()) > 100)
@@ -190,6 +192,7 @@ def test_doubts_about_the_bars_reach_every_result(tmp_path, capsys):
     assert json.loads(capsys.readouterr().out) == result.to_dict()
 
 
+@undrawn
 def test_a_model_plays_the_dropped_stock_days_too_and_they_are_stored(tiny_folder, tmp_path):
     few = simulate(Simulation(symbols=1, dates=3), seed=0)
     bars = replace(few, frame=few.frame.filter(~pl.int_range(pl.len()).is_between(400, 479)))

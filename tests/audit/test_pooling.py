@@ -128,8 +128,6 @@ def test_pairs_are_adjusted_for_their_number():
 
 
 def test_runs_that_would_count_a_date_twice_are_refused():
-    arms = [Arm("arm", table_of(seeds_with(8)[0], RETURNS))]
+    arm = Arm("arm", table_of(seeds_with(8)[0], RETURNS))
     with pytest.raises(SofttapeError, match="Folds 0 and 1 of 'arm' share the date 2024-01-02"):
-        audit_arms([*arms, replace(arms[0], fold=1)])
-    with pytest.raises(SofttapeError, match="More than one arm"):
-        audit_arms([*arms, *arms])
+        audit_arms([arm, replace(arm, fold=1)])

@@ -149,10 +149,12 @@ def test_strict_uses_the_step_alone_where_symbols_do_not_repeat():
 def test_shuffles_centre_on_zero_with_the_spread_that_the_report_draws():
     returns = noise(6, 5, 10)
     arm = Arm("arm", table_of(above_open(returns), returns))
-    runs = [scored_arm(arm, seed=seed, draws=1) for seed in range(200)]
-    for name, spread in runs[0].shuffle_spreads.items():
-        means = [getattr(run.audit, name).mean for run in runs]
-        assert abs(np.mean(means)) < 3 * spread / np.sqrt(len(runs))
+    scored = scored_arm(arm, seed=0, draws=1)
+    days = [Play.of(arm, shuffle_seed=seed).day for seed in range(200)]
+    for name, spread in scored.shuffle_spreads.items():
+        means = [np.nanmean(day.of(name)) for day in days]
+        assert means[0] == pytest.approx(getattr(scored.audit, name).mean)
+        assert abs(np.mean(means)) < 3 * spread / np.sqrt(len(days))
         assert np.std(means) == pytest.approx(spread, rel=0.15)
 
 

@@ -16,6 +16,7 @@ from softtape.report.sections.timing import audit_page
 from softtape.workflows.results import Comparison
 from tests.audit.tables import informed, noise, table_of
 from tests.commands import results, run
+from tests.report.figures import undrawn
 
 pytestmark = pytest.mark.filterwarnings("ignore::softtape.SofttapeWarning")
 RETURNS = noise(symbols=2)
@@ -24,6 +25,7 @@ IN_SAMPLE = Note("in_sample", "In sample: the policy was fitted on these dates."
 
 
 @pytest.fixture(scope="module")
+@undrawn
 def sweep(tmp_path_factory):
     out = tmp_path_factory.mktemp("sweep")
     softtape.sweep(

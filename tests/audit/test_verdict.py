@@ -167,6 +167,7 @@ def test_a_log_that_is_off_by_one_is_flagged(rule):
     assert "skill" not in str(audit).splitlines()[0]
 
 
+@pytest.mark.filterwarnings("ignore:.*the verdict is withheld")
 @pytest.mark.parametrize("table", [SKILLED, REACTIVE, SKILLED.with_columns(delayed_return_bps=0.0)])
 def test_the_calibration_measures_what_the_audit_reports(table):
     audit = audit_of(table)

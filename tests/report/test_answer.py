@@ -20,6 +20,7 @@ from softtape.report.sections.timing import audit_page
 from softtape.report.terminal import for_terminal
 from tests.audit.tables import informed, noise, table_of
 from tests.report.browser import in_browser
+from tests.report.figures import quick_pdfs
 
 pytestmark = pytest.mark.filterwarnings("ignore::softtape.SofttapeWarning")
 RETURNS = noise(symbols=2)
@@ -45,6 +46,7 @@ def findings_of(kind):
 
 
 @pytest.fixture(scope="module")
+@quick_pdfs
 def dozen(tmp_path_factory):
     return write_report(audit_page(findings_of("dozen")), tmp_path_factory.mktemp("dozen"))
 

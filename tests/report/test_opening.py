@@ -5,12 +5,14 @@ import pytest
 
 import softtape
 from tests.report.browser import in_browser
+from tests.report.figures import quick_pdfs
 
 pytestmark = pytest.mark.filterwarnings("ignore:Dates played")
 ARMS = {"momentum": {"rule": "last_up"}, "chance": {"rule": "coin"}}
 
 
 @pytest.fixture(scope="module")
+@quick_pdfs
 def report(tmp_path_factory):
     bars, out = softtape.simulate(symbols=2, dates=22), tmp_path_factory.mktemp("sweep")
     return softtape.sweep(bars, arms=ARMS, mirror=1, cost_bps=1, draws=100, out=out).report

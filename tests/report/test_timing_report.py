@@ -15,6 +15,7 @@ from softtape.report.sections.explorer import explorer
 from softtape.report.sections.timing import audit_page
 from tests.audit.tables import above_open, informed, noise, table_of
 from tests.report.browser import in_browser
+from tests.report.figures import quick_pdfs
 
 pytestmark = pytest.mark.filterwarnings("ignore:Dates played")
 MARKUP = "</script><i>$x"
@@ -68,6 +69,7 @@ def findings():
 
 
 @pytest.fixture(scope="module")
+@quick_pdfs
 def report(findings, tmp_path_factory):
     return write_report(audit_page(findings), tmp_path_factory.mktemp("report"))
 
@@ -140,6 +142,7 @@ def test_an_arm_with_nothing_to_score_still_gets_a_report(action):
     assert len(blocks_of(findings, Explorer)) == (action == 1)
 
 
+@pytest.mark.filterwarnings("ignore:.*the verdict is withheld")
 def test_a_run_beside_day_episodes_shows_the_scores_of_each():
     table = table_of(informed(RETURNS, 2) - 0.25, RETURNS)
     bounce = Arm("bounce", table.with_columns(delayed_return_bps=0.0))
