@@ -4,22 +4,15 @@ import polars as pl
 
 from softtape.data.logs.columns import Log, plain
 from softtape.data.logs.files import CASH_ROWS, TICKERS
-from softtape.data.logs.options import NAMES, SIZES, Sizing
+from softtape.data.logs.options import NAMES, ORDERS, SIZES, STATES, Sizing
 from softtape.errors import SofttapeError, require
 
 SERIES = ("arm", "symbol")
-_STATES = {"long": 1.0, "true": 1.0, "flat": 0.0, "neutral": 0.0, "false": 0.0, "short": -1.0}
-_SPELLINGS = {
-    1.0: "buy strong_buy b bought bot cover buy_to_cover buy_to_open buy_to_close 买 买入",
-    -1.0: "sell strong_sell s sold sld sell_short short_sell sell_to_open sell_to_close 卖 卖出",
-    0.0: "hold wait no_trade 持有",
-}
 _ORDERS_NEED_A_FLAG = (
     "Buy and sell can mean several things. Give --sell flat if a sale closes the position, --sell "
     "short if it goes short, or --sell unit if each order trades one unit. Or name the trades' "
     "sizes with --columns.quantity, or a column of positions with --columns.action."
 )
-_ORDERS = {word: sign for sign, words in _SPELLINGS.items() for word in words.split()}
 
 
 def with_actions(table: pl.DataFrame, log: Log) -> pl.DataFrame:
@@ -36,14 +29,14 @@ def with_actions(table: pl.DataFrame, log: Log) -> pl.DataFrame:
 def _read(table: pl.DataFrame, log: Log) -> pl.DataFrame:
     options = log.options
     is_chosen = "action" in options.columns and "holding" not in options.columns
-    if log.has("side") and not log.words("action", _STATES | _ORDERS).count():
+    if log.has("side") and not log.words("action", STATES | ORDERS).count():
         # The side gives the direction, and the numbers beside it give the size.
         log.cells, is_chosen = log.cells.with_columns(action="side", holding="action"), False
         log.headings |= {"action": log.headings["side"], "holding": log.headings["action"]}
     states, orders = _directions(log)
     name, sized = log.headings["action"], "quantity"
     if log.has("holding") and not is_chosen and not (_are_sizes(states) and _sizing_of(name)):
-        sizes, heading = log.numbers("holding", _STATES), log.headings["holding"]
+        sizes, heading = log.numbers("holding", STATES), log.headings["holding"]
         log.refuse_unread(sizes, "holding", "It must be a number, or empty.")
         # Unlike a trade's size, a holding lasts through an order to hold, and may be sold to 0.
         lasts = ((orders == 0) & (sizes != 0)).any() or ((orders < 0) & (sizes == 0)).any()
@@ -65,7 +58,7 @@ def _read(table: pl.DataFrame, log: Log) -> pl.DataFrame:
         return _sized(table.with_columns(action=states), log, "action")
     log.refuse((orders != 0) & (options.sell is None), "action", _ORDERS_NEED_A_FLAG)
     require(
-        not (log.has("side") and (log.words("side", _STATES) < 0).any()),
+        not (log.has("side") and (log.words("side", STATES) < 0).any()),
         f"{log.name} has both orders and a side that is short. Choose one with --columns.action "
         "NAME, and give --columns.side none.",
     )
@@ -89,7 +82,7 @@ def positions(action: pl.Expr, order: pl.Expr) -> pl.Expr:
 
 def _directions(log: Log) -> tuple[pl.Series, pl.Series]:
     """Read the action column as positions and as orders. A failed decision is null in both."""
-    states, orders = log.numbers("action", _STATES), log.words("action", _ORDERS)
+    states, orders = log.numbers("action", STATES), log.words("action", ORDERS)
     spell = "Write a number; long, flat or short; or buy, hold or sell. Leave failed answers empty."
     log.refuse_unread(states.fill_null(orders), "action", spell)
     log.refuse(states.abs() > 1e15, "action", "No position is that large.")
@@ -158,7 +151,7 @@ def _with_quantities(
     """Read trades with their sizes, or positions whose number of shares stands beside them."""
     sizes, heading, name = log.numbers(role), log.headings[role], log.headings["action"]
     is_alone, is_order = heading == name, plain(name) in ("action", "decision", *NAMES["side"])
-    in_words = bool(log.words("action", _STATES).count())
+    in_words = bool(log.words("action", STATES).count())
     is_vague = plain(heading) == "amount" or (plain(heading) == "size" and in_words)
     require(
         role in log.options.columns or is_alone or not is_vague,
@@ -201,7 +194,7 @@ def _sized(table: pl.DataFrame, log: Log, role: str) -> pl.DataFrame:
     if sizing is None and not in_bulk:
         has_money = log.has("cash") or log.has("value") or log.has("quantity")
         sizing = "shares" if has_money and are_counts else "exposure"
-    if sizing is None and not log.words(role, _STATES).count():
+    if sizing is None and not log.words(role, STATES).count():
         sums_to_one = table.select(((whole - 1).abs() < 0.02).mean() > 0.9).item()
         require(
             are_counts or sums_to_one,

@@ -18,6 +18,8 @@ _BPS_PER = {"bps": 1.0, "percent": 100.0, "fraction": 10_000.0}
 _BLANKS = ("", "-", "--", "nan", "na", "n/a", "#n/a", "<na>", "nat", "null", "none")
 # The usual move of an interval or a day lies inside this; a wrong unit moves it 100-fold.
 _PLAUSIBLE_MOVE_BPS = (0.3, 400.0)
+# What begins a reason after an action, as in "SELL - stop loss". Models often write long dashes.
+_REASON = re.compile(" -|[:(\u2013\u2014]")
 
 
 def before(values: pl.Expr) -> pl.Expr:
@@ -149,8 +151,7 @@ class Log:
             return pl.repeat(None, self.cells.height, dtype=pl.Float64, eager=True)
         cells = self.cells[role]
         words = cells.filter(cells.str.contains(r"^\W*\p{L}")).unique()
-        # A reason may follow, as in "SELL - stop loss".
-        found = {w: values.get(plain(re.split(r" -|[:(]", w)[0])) for w in words} | {"": None}
+        found = {w: values.get(plain(_REASON.split(w)[0])) for w in words} | {"": None}
         return cells.replace_strict(found, default=None, return_dtype=pl.Float64)
 
     def steps(self) -> pl.Series:

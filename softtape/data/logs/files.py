@@ -12,7 +12,7 @@ from typing import Any
 import polars as pl
 
 from softtape.data.logs.columns import SOURCE, SUMMARY, Log, find_columns, listed, plain
-from softtape.data.logs.options import NAMES, LogOptions
+from softtape.data.logs.options import NAMES, ORDERS, STATES, LogOptions
 from softtape.data.read_options import ReadOptions
 from softtape.data.vendors.symbols import symbol_of
 from softtape.errors import SofttapeError, require, warn
@@ -144,18 +144,14 @@ def logs_in_folder(
 
 def _keep_decisions(log: Log, *, is_text: bool) -> None:
     """Drop repeated headers, footers, and a broker's rows that are not trades."""
-    cells, action = log.cells, pl.col("action").str.strip_chars()
     if is_text:
+        action = pl.col("action").str.strip_chars()
         dated = pl.col(filter(log.has, ("date", "timestamp"))).str.contains(r"\d").fill_null(False)
         is_blank = action.fill_null("").is_in(["", log.headings["action"]])
-        cells = cells.filter(pl.any_horizontal(dated) | ~is_blank)
-    events = r"(?i)div(idend)?\b|interest|deposit|withdraw|transfer|journal|\bfee|\btax|split"
-    for role, words in {"status": r"(?i)cancel|reject|expire|fail", "action": events}.items():
-        if log.has("quantity") and cells.schema.get(role) == pl.String:
-            other = cells[role].str.contains(words).fill_null(False)
-            if other.any():
-                first, cells = cells.filter(other)[role][0], cells.filter(~other)
-                log.told.append(f"Left out: {other.sum():,} rows of no trade, such as {first!r}.")
+        log.cells = log.cells.filter(pl.any_horizontal(dated) | ~is_blank)
+    if log.has("quantity"):
+        _keep_trades(log)
+    cells = log.cells
     if cells.schema.get("symbol") == pl.String:
         symbol = pl.col("symbol").str.strip_chars().str.to_lowercase()
         is_summary = symbol.is_in(["total", "summary"]) & pl.col("action").is_null()
@@ -166,6 +162,28 @@ def _keep_decisions(log: Log, *, is_text: bool) -> None:
         cells = cells.with_columns(is_summary.fill_null(False).alias(SUMMARY))
         cells = cells.with_columns(pl.when(~pl.col(SUMMARY)).then("action"))
     log.cells = cells
+
+
+def _keep_trades(log: Log) -> None:
+    """Drop orders that never filled, and rows such as deposits, dividends and fees."""
+
+    def drop(rows: pl.Series, role: str) -> None:
+        if (rows := rows.fill_null(False)).any():
+            first, log.cells = log.cells.filter(rows)[role][0], log.cells.filter(~rows)
+            log.told.append(f"Left out: {rows.sum():,} rows of no trade, such as {first!r}.")
+
+    if log.cells.schema.get("status") == pl.String:
+        unfilled = log.cells["status"].str.contains(r"(?i)cancel|reject|expire|fail")
+        if plain(log.headings["quantity"]) in ("filled_qty", "executed_quantity"):
+            # An order may fill in part before it is cancelled.
+            filled = log.column("quantity").cast(pl.String).str.contains("[1-9]")
+            unfilled &= ~filled.fill_null(False)
+        drop(unfilled, "status")
+    if log.cells.schema["action"] == pl.String:
+        events = r"(?i)div(idend)?\b|interest|deposit|withdraw|transfer|journal|\bfee|\btax|split"
+        # A decision's reason may use the same words, as in "SELL - tax loss".
+        is_decision = log.words("action", STATES | ORDERS).is_not_null()
+        drop(log.cells["action"].str.contains(events) & ~is_decision, "action")
 
 
 def _open_mappings(log: Log) -> None:

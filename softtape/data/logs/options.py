@@ -1,4 +1,4 @@
-"""The flags that say what a log means, and the names that its columns usually have."""
+"""The flags that say what a log means, and the usual names of its columns and actions."""
 
 from typing import Literal
 
@@ -42,6 +42,14 @@ _NAMES = {
     "arm": "arm",
 } | {name: name for name in (*OPTIONAL_NUMBERS, *OPTIONAL_TEXT, "locked")}
 NAMES = {role: names.split() for role, names in _NAMES.items()}
+
+STATES = {"long": 1.0, "true": 1.0, "flat": 0.0, "neutral": 0.0, "false": 0.0, "short": -1.0}
+_SPELLINGS = {
+    1.0: "buy strong_buy b bought bot cover buy_to_cover buy_to_open buy_to_close 买 买入",
+    -1.0: "sell strong_sell s sold sld sell_short short_sell sell_to_open sell_to_close 卖 卖出",
+    0.0: "hold wait no_trade 持有",
+}
+ORDERS = {word: sign for sign, words in _SPELLINGS.items() for word in words.split()}
 
 
 class LogOptions(Settings):
