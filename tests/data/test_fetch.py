@@ -168,7 +168,9 @@ def test_a_mistaken_order_is_refused_before_any_request(source, given, message, 
     assert not server.asked
 
 
-def test_a_url_stands_wherever_bars_do(server, tmp_path, capsys):
+def test_a_url_stands_wherever_bars_do(server, tmp_path, monkeypatch):
+    # Only the report's text is checked here, and its figures take seconds to render.
+    monkeypatch.setattr("softtape.report.page.render", lambda _, *formats: [b""] * len(formats))
     bars = walk(new_york(*(f"2024-03-0{day}" for day in range(4, 9))))
     server.files["/exports/MSFT/1min.csv"] = bars.write_csv().encode()
     url = f"{server.url}/exports/MSFT/1min.csv?signature=private"
@@ -177,6 +179,7 @@ def test_a_url_stands_wherever_bars_do(server, tmp_path, capsys):
     run("eval", "--bars", url, "--rule=last_up", "--mirror=0", "--out", tmp_path / "eval")
     decisions = pl.read_parquet(tmp_path / "eval/decisions.parquet")
     decisions.select("symbol", "timestamp", "action").write_csv(tmp_path / "log.csv")
+    monkeypatch.setattr("softtape.report.page.write_report", lambda page, out: out)
     run("audit", tmp_path / "log.csv", "--bars", url, "--episodes=day", "--out", tmp_path / "audit")
     played, logged = (results(tmp_path / name)["earned"]["mean"] for name in ("eval", "audit"))
     assert logged == pytest.approx(played)

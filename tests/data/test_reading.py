@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from softtape.data.bars import Bars, write_bars
+from softtape.data.bars import Bars
 from softtape.data.reading import ReadOptions, read_bars
 from softtape.errors import SofttapeError, SofttapeWarning
 from softtape.io.tables import delimited
@@ -265,7 +265,7 @@ def test_symbol_names_one_stock_only(read):
 
 def test_stored_bars_open_silently_and_combine_with_others(tmp_path, read, capsys):
     stored = tmp_path / "stored.parquet"
-    write_bars(stored, Bars(frame=BARS, calendar="XNYS"))
+    Bars(frame=BARS, calendar="XNYS").save(stored)
     assert_same(read_bars(stored), BARS)
     assert capsys.readouterr().err == ""
     other = make_bars("XYZ")
@@ -276,7 +276,7 @@ def test_stored_bars_open_silently_and_combine_with_others(tmp_path, read, capsy
 
 
 def test_simulated_bars_keep_their_label(tmp_path, read):
-    write_bars(tmp_path / "a.parquet", Bars(frame=BARS, calendar="XNYS", simulation={"signal": 1}))
+    Bars(frame=BARS, calendar="XNYS", simulation={"signal": 1}).save(tmp_path / "a.parquet")
     assert read_bars(tmp_path).simulation == {"signal": 1}
     with pytest.raises(SofttapeError, match="Simulated bars are read on their own"):
         read(plain_csv(BARS))
