@@ -1,3 +1,4 @@
+import gc
 import os
 from functools import cache
 from pathlib import Path
@@ -16,6 +17,17 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Garbage is collected whenever a model is unloaded. This leaves the libraries' objects out."""
+    gc.freeze()
+
+
+@pytest.fixture
+def brief_grounding(monkeypatch):
+    """For a test that trains a softmax, and does not ask whether its words are true."""
+    monkeypatch.setattr("softtape_adapter.grounding._STEPS", 3)
 
 
 @pytest.fixture(scope="session")

@@ -16,6 +16,7 @@ from softtape.cli import parse
 from softtape.data import providers
 from tests.commands import TINY_ADAPTER, TINY_ENCODER, run
 from tests.data.file_server import SPY, as_spy, new_york, serving, walk
+from tests.report.figures import quick_pdfs
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -51,6 +52,7 @@ def spy(tmp_path, monkeypatch):
         ("docs/tutorial.md", {"eval", "dips", "rule"}),
     ],
 )
+@quick_pdfs
 def test_the_first_pages_run_at_a_tiny_size(page, reports, spy, tiny_folder, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("vendor_export.csv").write_bytes(spy)

@@ -32,9 +32,8 @@ GPU = torch.device("cuda")
 
 
 @pytest.fixture(autouse=True)
-def _brief(monkeypatch):
-    """A few steps of grounding try its device, and writing a report's files needs none."""
-    monkeypatch.setattr("softtape_adapter.grounding._STEPS", 3)
+def _brief(brief_grounding, monkeypatch):
+    """Writing a report's files needs no device."""
     monkeypatch.setattr("softtape.report.page.write_report", lambda page, out: None)
 
 

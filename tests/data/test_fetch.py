@@ -18,6 +18,7 @@ from softtape.data import providers
 from softtape.io import downloads
 from tests.commands import refusal, results, run
 from tests.data.file_server import SPY, as_spy, new_york, serving, walk
+from tests.report.figures import undrawn
 
 
 @pytest.fixture
@@ -168,9 +169,8 @@ def test_a_mistaken_order_is_refused_before_any_request(source, given, message, 
     assert not server.asked
 
 
+@undrawn
 def test_a_url_stands_wherever_bars_do(server, tmp_path, monkeypatch):
-    # Only the report's text is checked here, and its figures take seconds to render.
-    monkeypatch.setattr("softtape.report.page.render", lambda _, *formats: [b""] * len(formats))
     bars = walk(new_york(*(f"2024-03-0{day}" for day in range(4, 9))))
     server.files["/exports/MSFT/1min.csv"] = bars.write_csv().encode()
     url = f"{server.url}/exports/MSFT/1min.csv?signature=private"

@@ -13,6 +13,7 @@ from softtape.io.formats import read_document
 from softtape.stages import runner
 from softtape_encoder.encoder import weights_fingerprint
 from tests.commands import refusal, results, run, run_until_killed
+from tests.report.figures import undrawn
 
 pytestmark = pytest.mark.filterwarnings("ignore::softtape.SofttapeWarning")
 
@@ -198,6 +199,7 @@ def test_a_design_that_cannot_finish_is_refused_before_training(
     assert not (tmp_path / "out").exists()
 
 
+@undrawn
 def test_a_simulated_study_resumes_where_the_prices_differ_in_their_last_bit(
     tiny, tmp_path, monkeypatch
 ):

@@ -19,6 +19,7 @@ from tests.workflows.test_api import FINETUNE, PRETRAIN
 pytestmark = [
     pytest.mark.filterwarnings("ignore::softtape.SofttapeWarning"),
     pytest.mark.filterwarnings("ignore:::lightning"),
+    pytest.mark.usefixtures("brief_grounding"),
 ]
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -14,6 +14,7 @@ from safetensors.torch import load_file
 from softtape.agent import rollout
 from softtape.curves import read_metrics
 from tests.commands import results, run, run_until_killed
+from tests.report.figures import undrawn
 
 
 def test_a_study_killed_at_each_stage_ends_with_the_same_weights_and_results(
@@ -41,6 +42,7 @@ def test_a_study_killed_at_each_stage_ends_with_the_same_weights_and_results(
         assert read_metrics(tmp_path / stage).equals(read_metrics(study / stage))
 
 
+@undrawn
 def test_a_killed_rollout_loses_only_its_batch_in_flight(study, bars, tmp_path, monkeypatch):
     switches = [
         "--see=text",

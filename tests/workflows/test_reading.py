@@ -13,6 +13,7 @@ import softtape as st
 from softtape_adapter.facts import FACTS
 from tests.commands import refusal, results, run
 from tests.llm.mock_server import MockServer, completion
+from tests.report.figures import undrawn
 from tests.workflows.test_api import FINETUNE, VIEW
 
 pytestmark = pytest.mark.filterwarnings("ignore::softtape.SofttapeWarning")
@@ -84,6 +85,7 @@ facts:
         st.scorecard(see="text", facts={"gap": {"measure": "return"}})
 
 
+@undrawn
 def test_top_words_and_exact_facts_go_to_a_server_as_text(study, bars, tmp_path):
     channel, prices = st.load_channel(study / "adapter"), st.read_bars(bars).panel().prices
     with MockServer(lambda request: completion("Flat", {"Flat": 0.6, "Long": 0.2})) as server:
@@ -142,6 +144,7 @@ def test_own_words_are_grounded_only_with_their_own_table(study, bars, tiny_fold
         train(facts={"direction": None})
 
 
+@undrawn
 def test_prices_can_be_written_in_words(bars, tiny_folder, tmp_path):
     shown = {"see": "text", "text_style": "words", "interval": 120, "limit": 1, "reading": 0}
     change = st.evaluate(bars, model=tiny_folder("llama"), **shown, out=tmp_path).decisions

@@ -15,6 +15,7 @@ from softtape.runtime import Hardware, Runtime
 from softtape.workflows.experiments.settings import TOLD
 from tests.commands import TINY_ADAPTER, TINY_ENCODER, refusal, results, run, settings_of
 from tests.markets import market
+from tests.report.figures import quick_pdfs, undrawn
 
 
 def decisions(folder):
@@ -52,6 +53,7 @@ def test_every_arm_plays_the_same_test_dates(study):
         assert words in page
 
 
+@undrawn
 def test_the_test_dates_do_not_reach_training(study_arguments, study, bars, tmp_path):
     stored = pl.read_parquet(bars)
     late = pl.col("timestamp").dt.day() >= 15
@@ -65,6 +67,7 @@ def test_the_test_dates_do_not_reach_training(study_arguments, study, bars, tmp_
     assert results(study)["arms"]["probe"] != results(tmp_path / "out")["arms"]["probe"]
 
 
+@undrawn
 def test_a_channel_moved_elsewhere_decides_identically(study, bars, tiny_folder, tmp_path):
     (tmp_path / "channel").mkdir()
     shutil.copy(study / "adapter/channel.safetensors", tmp_path / "channel")
@@ -102,6 +105,7 @@ def test_a_loaded_channel_works_in_plain_transformers_code(study, bars):
     assert (long - flat - channel.offset).sigmoid().item() == pytest.approx(stored, abs=1e-4)
 
 
+@undrawn
 def test_seen_dates_are_played_only_on_request_and_marked(study, bars, tmp_path, capsys):
     playing = ["eval", "--rule", "probe", "--adapter", study / "adapter"]
     run(*playing, "--bars", bars, "--dates", "all", "--out", tmp_path / "all")
@@ -123,6 +127,7 @@ def test_another_context_moves_the_offset_by_the_shift_of_the_logits(study):
     assert offset - own_offset == pytest.approx(shifted - own, abs=1e-6)
 
 
+@undrawn
 def test_a_fitted_threshold_balances_an_untrained_model_on_test_dates(bars, tiny_folder, tmp_path):
     run(
         "eval",
@@ -139,6 +144,8 @@ def test_a_fitted_threshold_balances_an_untrained_model_on_test_dates(bars, tiny
     assert 0.25 < decisions(tmp_path)["action"].mean() < 0.75
 
 
+@pytest.mark.usefixtures("brief_grounding")
+@quick_pdfs
 def test_each_control_is_an_arm_that_differs_from_the_channel(bars, tiny_folder, tmp_path):
     model = ["--model", tiny_folder("qwen3_5"), "--accelerator=cpu", "--mirror=0", "--peft_steps=2"]
     arguments = ["study", "--config=controls", "--bars", bars, *model, *TINY_ENCODER, *TINY_ADAPTER]

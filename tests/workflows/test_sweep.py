@@ -11,6 +11,7 @@ from softtape.stages.playing import Playing
 from softtape.stages.runner import Trial
 from tests.commands import refusal, results, run, settings_of
 from tests.llm.mock_server import MockServer, completion
+from tests.report.figures import undrawn
 
 
 @pytest.fixture
@@ -54,6 +55,7 @@ def test_arms_share_their_stock_days_and_stand_beside_the_paper(sweep, study, tm
     assert "arm slow changed" in refusal(capsys, *sweep(**arms | {"slow": {"interval": 5}}))
 
 
+@undrawn
 def test_the_time_left_goes_by_each_arms_own_trial(sweep, monkeypatch, capsys):
     seconds = {"first": 100, "second": 3600}
     monkeypatch.setattr(Playing, "trial", lambda job, *_: Trial(seconds[job.name]))
@@ -82,6 +84,7 @@ def test_a_presets_arms_are_valid_and_all_differ(preset):
     assert len(set(conditions.values())) == len(conditions) > 1
 
 
+@undrawn
 def test_a_served_arm_plays_beside_one_in_process_and_its_key_is_not_stored(
     sweep, tmp_path, monkeypatch
 ):

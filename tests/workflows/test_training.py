@@ -11,6 +11,8 @@ from softtape.cli import main
 from softtape.curves import read_metrics
 from tests.commands import TINY_ENCODER, refusal, run
 
+pytestmark = pytest.mark.usefixtures("brief_grounding")
+
 
 def checkpoint(folder):
     return torch.load(folder / "checkpoint.pt", weights_only=True)
