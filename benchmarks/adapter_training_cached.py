@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 
 from benchmarks import models
 from benchmarks.harness import Comparison
+from softtape.data.labels import change_bps
 from softtape.llm.local.frozen import FrozenModel
 from softtape.prompts.observation import lone_observation
 from softtape_adapter.tasks import weighted_signs
@@ -25,7 +27,7 @@ def trainer(model: FrozenModel, *, in_reply: bool) -> Callable[[Any], torch.Tens
     )
     prompts = builder.build(seen, builder.pictures(seen))
     states = channel.encoder.embed(seen.prices)
-    returns = torch.tensor(days.returns_bps(10)[:, 9]).float()
+    returns = torch.tensor(change_bps(days, np.arange(BATCH), np.array(100), np.array(110))).float()
 
     def gradient(asked: Any) -> torch.Tensor:
         loss = weighted_signs(asked.logits(prompts, channel.adapter(states).embeddings), returns)

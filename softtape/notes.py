@@ -44,7 +44,7 @@ Code = Literal[
 CAUTIONS: dict[Code, str] = {
     "unknown_dates": "The encoder may have seen the dates that were played",
     "chosen_afterwards": "The score was chosen after the run",
-    "cannot_read": "The model could not read its input",
+    "cannot_read": "The model was not shown to read its input",
     "reading_unchecked": "The model's reading was not checked",
     "low_answer_mass": "The model would seldom give either answer",
     "one_answer": "The model gave one answer throughout",

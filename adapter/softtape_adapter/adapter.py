@@ -11,7 +11,8 @@ class SoftTokens(NamedTuple):
 
     Attributes:
         embeddings: (stock_day, token, dimension), to place among the model's input embeddings.
-        word_weights: (stock_day, token, word). Each token's sum to one. Free tokens have None.
+        word_weights: (stock_day, token, word). A token's weights sum to one. Free tokens have
+            None.
     """
 
     embeddings: torch.Tensor

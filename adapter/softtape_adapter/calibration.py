@@ -49,7 +49,7 @@ class Calibration:
 
     @classmethod
     def on_days(cls, days: DaySample, encoder: Encoder) -> "Calibration":
-        """With these very days' prices, which saving a channel leaves out."""
+        """A calibration that holds these days' real prices. Saving a channel leaves them out."""
         sample = days.at_every_time()
         states = encoder.states_at(sample, np.arange(len(sample)), sample.ends)
         squares = np.diff(np.log(days.prices[..., CLOSE].astype(float))) ** 2
@@ -81,7 +81,10 @@ class Calibration:
         return cls(days.at_every_time(), states, shape, True, facts)
 
     def with_facts(self, encoder: Encoder, *, prices: bool) -> "Calibration":
-        """Decisions whose states agree with their facts and, if it is asked, with their prices."""
+        """A calibration whose states match its facts and, with `prices`, its days' prices too.
+
+        The stored states are of training days, so simulated prices need states of their own.
+        """
         if not (prices and self.is_simulated):
             return self
         sample = self.sample

@@ -17,9 +17,9 @@ from softtape.llm.local.prefix_cache import PrefixCachedLM
 from softtape.llm.prompt import Prompt
 from softtape_adapter.settings import Finetune
 
-# Each is for a CPU, and then for a GPU. More tokens than the first gain no speed. The second is
-# about as many tokens as cost the same as one more pass, in reading weights or launching kernels.
-_MOST_TOKENS, _PASS_TOKENS = (2048, 16384), (64, 1024)
+# Each pair holds the value for a CPU, and then that for a GPU.
+_MOST_TOKENS = (2048, 16384)  # A larger micro-batch gains no speed.
+_PASS_TOKENS = (64, 1024)  # One more pass costs about as much as this many tokens of padding.
 
 
 class MicroBatch(NamedTuple):
@@ -52,10 +52,8 @@ class MicroBatches:
         settings, parts = self._settings, []
         room = None if settings.micro_batch else self._model.room()
         for group in self._alike(prompts):
-            size, recomputes = (
-                _MOST_TOKENS[self._is_gpu] / _width(group),
-                settings.activation_checkpointing,
-            )
+            size = _MOST_TOKENS[self._is_gpu] / _width(group)
+            recomputes = settings.activation_checkpointing
             if room is not None:
                 each = self._bytes_a_row(group, prompts, tokens, recomputes)
                 if 2 * each > room and not recomputes:
@@ -97,7 +95,10 @@ class MicroBatches:
         tokens: torch.Tensor | None,
         recomputes: bool,
     ) -> float:
-        """From a trial of the two prompts that differ most. It serves any of about their size."""
+        """The memory that one prompt takes, from a trial of the two that differ most.
+
+        A trial is kept, and serves later groups of about the same size.
+        """
         longest = max(reversed(group), key=lambda own: own.length)
         pair = [prompts[group[0].row], prompts[longest.row]]
         length, width = longest.length, _width(group)

@@ -36,7 +36,7 @@ class SharedModel:
     def logits(
         self, prompts: Sequence[Prompt], tokens: torch.Tensor | None, *, shared: bool = True
     ) -> torch.Tensor:
-        """Each prompt's first answer less its second, with gradients."""
+        """The logit of each prompt's first answer less that of its second, with gradients."""
         share = own_share(len(prompts)) if shared else slice(None)
         prompts, tokens = prompts[share], None if tokens is None else tokens[share]
         parts = self._micro_batches(prompts, tokens)
@@ -58,7 +58,7 @@ class SharedModel:
 
     @torch.enable_grad()
     def slopes(self, prompts: Sequence[Prompt], tokens: torch.Tensor) -> torch.Tensor:
-        """Each logit's gradient in its own tokens. There are few, so every device takes all."""
+        """Each logit's gradient in its own tokens. The prompts are few, so they are not shared."""
         leaf = tokens.detach().requires_grad_()
         return torch.autograd.grad(self.logits(prompts, leaf, shared=False).sum(), leaf)[0]
 

@@ -118,7 +118,10 @@ class Finetune(Settings):
         return [] if self.task is None else [self.task]
 
     def is_signed(self, see: str) -> bool:
-        """Whether weights that can be grounded are signed, where prompts show `see`."""
+        """Whether grounded word weights are signed, for prompts that also show `see`.
+
+        Signed weights that were asked for are refused if another setting needs gradient steps.
+        """
         needs_gradient_steps = {
             f"--finetune.method {self.method}": self.method != "words",
             f"--finetune.objective {self.objective}": self.objective != "probe",

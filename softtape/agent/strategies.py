@@ -51,10 +51,10 @@ def in_words(understood: Mapping[str, Any]) -> str:
         for name, (high, low) in understood["shares"].items()
     )
     return (
-        "The strategy was tried on {decisions} decisions of {days}. It went long this often when "
+        "The strategy was tried on {decisions} decisions from {days}. It went long this often when "
         "each fact was high, and when it was low: {sides}. An offset of {offset:.2f} makes it long "
-        "in {long:.0%} of them, where the model alone says Yes to {long_without_offset:.0%}. "
-        "--offset sets another."
+        "in {long:.0%} of them, and with no offset it would be long in "
+        "{long_without_offset:.0%}. --offset sets another."
     ).format(sides=sides, **understood)
 
 
@@ -71,8 +71,8 @@ def check_play(actions: np.ndarray, days: Panel, interval: int) -> list[Note]:
     if max(gaps, default=0) >= FOLLOWED_GAP:
         return []
     text = (
-        f"The strategy was not followed: no fact of the day changes how often the model goes long "
-        f"by {100 * FOLLOWED_GAP:.0f} points. So the verdict is about this model's play, and says "
-        "nothing of the strategy."
+        "The strategy was not followed: no fact of the day changes how often the model goes long "
+        f"by {100 * FOLLOWED_GAP:.0f} percentage points or more. So the verdict is about this "
+        "model's decisions, and says nothing of the strategy."
     )
     return [Note("not_followed", text)]

@@ -78,7 +78,7 @@ class Bars:
 
     def save(self, path: str | Path) -> None:
         """Store the bars as Parquet. A file that holds anything else is never replaced."""
-        write_bars(path, self)
+        store_pieces(check_out(path), [checked(self)])
 
     def __repr__(self) -> str:
         return f"<{self._title()}>"
@@ -114,10 +114,6 @@ def check_out(out: str | Path) -> Path:
         "ends in .parquet.",
     )
     return path
-
-
-def write_bars(path: str | Path, bars: Bars) -> None:
-    store_pieces(check_out(path), [checked(bars)])
 
 
 def store_pieces(path: Path, pieces: Iterable[Bars]) -> None:

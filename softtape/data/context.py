@@ -3,6 +3,7 @@
 import hashlib
 import os
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,9 @@ import polars as pl
 
 from softtape.data.panel import Panel
 from softtape.errors import SofttapeError, require
+from softtape.io.files import remark_on_guess
 from softtape.io.tables.reader import LINE, Frame, SourceTable, frame_table, open_tables
-from softtape.io.tables.values import parse_times, to_utc
+from softtape.io.tables.times import parse_times, to_utc
 
 LONGEST_TEXT = 1000  # characters
 
@@ -74,7 +76,8 @@ def read_context(source: Any) -> Context:
         return _read(frame_table(source, "The context"))
     require(isinstance(source, str | os.PathLike), "The context must be a file or a frame.")
     require(Path(source).is_file(), f"There is no file of context at {source}.")
-    found = [_read(table) for table in open_tables(Path(source), _is_header)]
+    on_guess = partial(remark_on_guess, has_flag=False)  # --encoding is meant for the bars.
+    found = [_read(table) for table in open_tables(Path(source), _is_header, on_guess=on_guess)]
     require(len(found) == 1, f"{source} holds {len(found)} tables. The context must be one.")
     return found[0]
 

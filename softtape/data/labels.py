@@ -33,14 +33,6 @@ def labels(
     }
 
 
-def interval_returns_bps(panel: Panel, interval: int) -> np.ndarray:
-    """Return each decision's label as (stock_day, step), with NaN after a short day's last."""
-    steps = np.arange(panel.prices.shape[1] // interval - 1)
-    start = (steps + 1) * interval
-    returns = change_bps(panel, np.arange(len(panel))[:, None], start, start + interval)
-    return np.where(steps < panel.decision_counts(interval)[:, None], returns, np.nan)
-
-
 def change_bps(panel: Panel, day: np.ndarray, start: np.ndarray, end: np.ndarray) -> np.ndarray:
     return (price_at(panel, day, end) / price_at(panel, day, start) - 1) * 1e4
 

@@ -75,12 +75,6 @@ class Panel:
         """Count each stock-day's decisions: one for each whole interval after the first."""
         return np.clip(self.lengths // interval - 1, 0, self.most_decisions)
 
-    def returns_bps(self, interval: int) -> np.ndarray:
-        """The label of each decision, (stock_day, step); NaN after a short day's last one."""
-        from softtape.data.labels import interval_returns_bps
-
-        return interval_returns_bps(self, interval)
-
     @cached_property
     def fingerprint(self) -> str:
         digest = hashlib.sha256("\n".join(self.symbols).encode())

@@ -31,33 +31,33 @@ _WEIGHTS, SCORES = "network.safetensors", "scores.parquet"
 _CHECKPOINT_EVERY = 1_000
 
 
-class Variant(NamedTuple):
+class NetworkKind(NamedTuple):
     critic: str = "look_up"
     unstructured: bool = False
     cross_entropy: bool = False
 
 
 VARIANTS = {
-    "Main": Variant(),
-    "RandomMDP": Variant(unstructured=True),
-    "CrossEntropy": Variant(cross_entropy=True),
-    "Handed": Variant("handed"),
-    "HandedRandomMDP": Variant("handed", unstructured=True),
+    "Main": NetworkKind(),
+    "RandomMDP": NetworkKind(unstructured=True),
+    "CrossEntropy": NetworkKind(cross_entropy=True),
+    "Handed": NetworkKind("handed"),
+    "HandedRandomMDP": NetworkKind("handed", unstructured=True),
 }
 
 
-class Job(NamedTuple):
+class NetworkJob(NamedTuple):
     variant: str
     run: int
     folder: Path
 
 
-def jobs_of(settings: "DealerSettings") -> list[Job]:
+def jobs_of(settings: "DealerSettings") -> list[NetworkJob]:
     """The main networks come first: their jobs are the longest."""
     runs = range(settings.runs)
     control_runs = runs[: settings.train.control_runs]
     return [
-        Job(variant, number, settings.out / "networks" / f"{variant}-{number}")
+        NetworkJob(variant, number, settings.out / "networks" / f"{variant}-{number}")
         for variant in VARIANTS
         for number in (runs if variant == "Main" else control_runs)
     ]
@@ -74,7 +74,7 @@ def _one_thread() -> Iterator[None]:
 
 
 @_one_thread()
-def train_and_play(settings: "DealerSettings", testbed: Testbed, job: Job) -> None:
+def train_and_play(settings: "DealerSettings", testbed: Testbed, job: NetworkJob) -> None:
     if not (job.folder / _WEIGHTS).exists():
         _train(settings, job)
     arrays, header = read_weights(job.folder / _WEIGHTS, "dealer_network")
@@ -88,7 +88,7 @@ def train_and_play(settings: "DealerSettings", testbed: Testbed, job: Job) -> No
     )
 
 
-def _train(settings: "DealerSettings", job: Job) -> None:
+def _train(settings: "DealerSettings", job: NetworkJob) -> None:
     variant = VARIANTS[job.variant]
     examples = Rounds(
         settings.market,
@@ -116,7 +116,7 @@ def _train(settings: "DealerSettings", job: Job) -> None:
     write_weights(job.folder / _WEIGHTS, "dealer_network", learner.network.state_dict(), header)
 
 
-def read_scores(job: Job) -> tuple[pl.DataFrame, float | None]:
+def read_scores(job: NetworkJob) -> tuple[pl.DataFrame, float | None]:
     path = job.folder / SCORES
     header = read_table_header(path, "dealer_scores")
     if header is None:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from softtape.dealer.experiments import CONTROL_FAMILIES
-from softtape.dealer.scores import Scores
+from softtape.dealer.scores import ScoreTable
 from softtape.dealer.settings import SEVERE, DealerMarket, Protocol, Stream, generator
 from softtape.dealer.statistics import STALLED_LOSS, loss_ratios
 
@@ -25,7 +25,7 @@ Measure = Callable[[np.ndarray], Any]
 Figure = tuple[str, str, float, Measure]  # a quantity, its role, the published figure, and ours
 
 
-def compare(scores: Scores) -> list[dict[str, Any]]:
+def compare(scores: ScoreTable) -> list[dict[str, Any]]:
     """A row for each figure. There are none if the run changes the paper's market or loop."""
     market, protocol, usual = scores.testbed.market, scores.testbed.protocol, Protocol()
     loop = ("rounds", "step_size", "samples")
@@ -46,7 +46,7 @@ def compare(scores: Scores) -> list[dict[str, Any]]:
     return rows
 
 
-def _captures(scores: Scores) -> Iterator[Figure]:
+def _captures(scores: ScoreTable) -> Iterator[Figure]:
     for policy, figures in {
         "HINV": {"G0": 0.678},
         "Exact": {"G0": 0.883},
@@ -82,7 +82,7 @@ def _captures(scores: Scores) -> Iterator[Figure]:
             yield f"{arm}'s capture less {rule}'s{when}, {name}", role, figure, _median(lead)
 
 
-def _losses(scores: Scores) -> Iterator[Figure]:
+def _losses(scores: ScoreTable) -> Iterator[Figure]:
     for arm, name, role, figure in (
         ("ActorOnly", "G0", HELD_OUT, 1.008),
         ("CriticOnly", "G0", FITTED, 1.253),

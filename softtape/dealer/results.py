@@ -10,7 +10,7 @@ import polars as pl
 from softtape.dealer import published
 from softtape.dealer.critics import DESIGNS
 from softtape.dealer.experiments import ARMS, CONTROL_FAMILIES, STEP_FACTORS, WARM_ARMS
-from softtape.dealer.scores import Scores
+from softtape.dealer.scores import ScoreTable
 from softtape.dealer.settings import FAMILIES, SEVERE, STRESSES, Stream, generator
 from softtape.dealer.statistics import Bootstrap, holds
 from softtape.dealer.testbed import Testbed
@@ -20,7 +20,7 @@ from softtape.settings import as_json
 def summarise(
     testbed: Testbed, rows: pl.DataFrame, effective_steps: Sequence[float | None]
 ) -> dict[str, Any]:
-    scores = Scores(testbed, rows)
+    scores = ScoreTable(testbed, rows)
     summary = _Summary(scores)
     by_family = {name: summary.family(name) for name in FAMILIES}
     return {
@@ -41,7 +41,7 @@ def summarise(
 
 
 class _Summary:
-    def __init__(self, scores: Scores) -> None:
+    def __init__(self, scores: ScoreTable) -> None:
         self._scores, self._testbed = scores, scores.testbed
         self._protocol = scores.testbed.protocol
         self._bootstrap = cache(self._draw_bootstrap)

@@ -16,7 +16,7 @@ _CONTROLS = {
 }
 
 
-class Scores:
+class ScoreTable:
     def __init__(self, testbed: Testbed, rows: pl.DataFrame) -> None:
         self.testbed, self._protocol = testbed, testbed.protocol
         self._parts = rows.sort("round", "run", "market").partition_by(

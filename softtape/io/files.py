@@ -95,7 +95,7 @@ def read_text(path: Path, what: str, encoding: str | None = None) -> str:
     found, guess = detect_encoding(content := path.read_bytes())
     is_utf8 = found == "utf_8" and content.decode(errors="ignore").encode() == content
     if guess and encoding is None:
-        remark(f"{path} is {guess}. If that is wrong, save it as UTF-8.")
+        remark_on_guess(str(path), guess, has_flag=False)
     encoding = found if is_utf8 or encoding is None else encoding
     with naming_encoding(str(path), encoding):
         return path.read_text(encoding).removeprefix("\ufeff")
@@ -117,8 +117,9 @@ def detect_encoding(content: bytes) -> tuple[str, str | None]:
     return encoding, f"read as {encoding}" + (f", which gives {word[0]!r}" if word else "")
 
 
-def remark_on_guess(name: str, guess: str) -> None:
-    remark(f"{name} is {guess}. If that is wrong, save it as UTF-8 or give --encoding.")
+def remark_on_guess(name: str, guess: str, *, has_flag: bool = True) -> None:
+    remedy = "save it as UTF-8 or give --encoding" if has_flag else "save it as UTF-8"
+    remark(f"{name} is {guess}. If that is wrong, {remedy}.")
 
 
 def check_encoding(encoding: str) -> None:

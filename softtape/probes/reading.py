@@ -76,8 +76,9 @@ class Reading:
         if self.better_than_a_coin:
             return f"The model reads its {self.input}. {found}"
         return (
-            f"The model read its {self.input} no better than a coin, so its verdict may say "
-            f"nothing of what it would do with prices that it could read. {found}"
+            f"The model was not shown to read its {self.input}, since chance could explain its "
+            "answers or they are too weak. So its verdict may say nothing of what it would do with "
+            f"prices that it could read. {found}"
         )
 
 

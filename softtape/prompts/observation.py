@@ -164,7 +164,7 @@ class DaySample:
     def draw(
         cls, days: Panel, interval: int, count: int, seed: int
     ) -> tuple[np.ndarray, "DaySample"]:
-        """A seeded sample of a panel, after its stock-days' rows."""
+        """Draw decisions from a panel, and return their stock-days' rows with the sample."""
         rows, _ = draw_decisions(days.decision_counts(interval), count, np.random.default_rng(seed))
         prices, volumes = anonymous(days.prices[rows], days.volumes[rows])
         return rows, cls.spread_over_the_day(prices, volumes, days.lengths[rows], interval)

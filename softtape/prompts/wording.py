@@ -32,7 +32,7 @@ _BUYING = re.compile(r"\b(?:buy|long|hold|own|enter|invest|purchase|trade)\b", r
 
 
 def without_negation(strategy: str) -> tuple[str, bool]:
-    """A rule that is met when the strategy stays out, and True; or the strategy itself, and False.
+    """Return the rule to ask the model about, and whether a negation was taken out of it.
 
     Small models pass over a negation, and so do the opposite of "Do not buy if it is falling". They
     are asked about "Buy if it is falling" instead, and No is then long. Only a strategy with one

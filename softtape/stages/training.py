@@ -92,8 +92,7 @@ class Pretraining(_Training):
 
     def check(self, runtime: Runtime) -> None:
         """Make the quick checks, so that bad settings are refused before any work."""
-        flag = "stock_days" if self.settings.stock_days else "batch_size"
-        runtime.require_shareable(self.settings.days_per_step, f"--pretrain.{flag}")
+        runtime.require_shareable(self.settings.days_per_step, f"--pretrain.{self._size_setting}")
         check_wandb(self.logging)
 
     def run(self, folder: Path, runtime: Runtime, *needed: Any, callbacks: Any = ()) -> Encoder:
@@ -115,12 +114,16 @@ class Pretraining(_Training):
         return encoder
 
     def trial(self, folder: Path, runtime: Runtime, sharing: int, *needed: Any) -> Trial:
-        name = "stock_days" if self.settings.stock_days else "batch_size"
-        share: dict[str, Any] = {name: max(2, self.settings.days_per_step // sharing)}
+        share: dict[str, Any] = {self._size_setting: max(2, self.settings.days_per_step // sharing)}
         short, watch = _shortened(self.settings, **share), _Stopwatch()
         job = replace(self, settings=short, logging=Logging())
         encoder = job.run(folder, runtime, callbacks=[watch])
         return Trial(watch.scaled_to(self.settings), encoder)
+
+    @property
+    def _size_setting(self) -> str:
+        """The name of the setting that gives the size of a step in this recipe."""
+        return "stock_days" if self.settings.stock_days else "batch_size"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,6 +145,7 @@ class Finetuning(_Training):
         """Refuse what would fail, as far as that can be told with no model."""
         settings, interval = self.settings, self.prompts.interval
         facts = FACTS if settings.facts is None else read_facts(settings.facts)
+        # These two are called for their refusals. The encoder's size is not known yet.
         why_not_grounded(settings, facts, read_words(settings.words), hidden=2)
         settings.is_signed(self.prompts.see)
         for days in (self.split.train, self.split.validation):

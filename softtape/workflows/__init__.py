@@ -2,7 +2,8 @@
 
 import inspect
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
@@ -36,11 +37,8 @@ def workflow(
         def run(*values: Any, **keywords: Any) -> Result:
             leading = inspect.Signature(positional).bind_partial(*values).arguments
             given = dict(**leading, **keywords)
-            try:
-                with naming_a_full_disk(), holding_out(declared, given):
-                    return job(settle(declared, given))
-            except OSError as error:
-                raise SofttapeError(str(error)) from error
+            with plain_file_errors(), holding_out(declared, given):
+                return job(settle(declared, given))
 
         summary, returns, rest = (inspect.getdoc(job) or "").partition("\nReturns:")
         run.__doc__ = f"{summary}\nArgs:\n{_arguments(declared)}\n{returns}{rest}"
@@ -51,6 +49,16 @@ def workflow(
         return run
 
     return decorate
+
+
+@contextmanager
+def plain_file_errors() -> Iterator[None]:
+    """Turn a file that cannot be read or written into a `SofttapeError`."""
+    try:
+        with naming_a_full_disk():
+            yield
+    except OSError as error:
+        raise SofttapeError(str(error)) from error
 
 
 def _arguments(kind: Any, indent: str = "    ") -> str:

@@ -105,7 +105,7 @@ class Reply:
         if self.confidence is None:
             lines.append("This is a free reply, and unchecked: small models answer from habit.")
         else:
-            lines.append(f"Confidence: {self.confidence:.0%}, where 50% is a usual training day.")
+            lines.append(f"Confidence: {self.confidence:.0%}, where a usual training day gets 50%.")
         return printable("\n".join(lines))
 
     def _repr_html_(self) -> str:

@@ -13,11 +13,13 @@ from softtape.data.reading import BarsSource, ReadOptions
 from softtape.errors import require
 from softtape.flags import overridden
 from softtape.io.tables.reader import Frame, frame_table
-from softtape.io.tables.values import DateOrder
+from softtape.io.tables.times import DateOrder
+from softtape.workflows import plain_file_errors
 from softtape.workflows.common import AuditingSettings
 from softtape.workflows.logs import arms_of, open_market
 
 
+@plain_file_errors()
 def audit_decisions(
     frame: Frame,
     *,

@@ -12,7 +12,6 @@ from softtape.agent.policies import rule
 from softtape.agent.rollout import play, play_resumably
 from softtape.audit.arms import audit_arms
 from softtape.audit.decisions import Arm
-from softtape.data.bars import write_bars
 from softtape.data.grid import build_panel
 from softtape.data.reading import read_bars
 from softtape.data.simulator import Simulation, simulate
@@ -85,7 +84,7 @@ def test_reaction_on_a_random_walk_has_timing_but_no_skill():
 
 
 def test_a_users_function_gets_the_audit_of_the_same_rule(tmp_path):
-    write_bars(tmp_path / "bars.parquet", simulate(Simulation(symbols=3, dates=20), seed=0))
+    simulate(Simulation(symbols=3, dates=20), seed=0).save(tmp_path / "bars.parquet")
     audit = softtape.evaluate_policy(
         lambda day: day.closes[-1] > 1, bars=tmp_path / "bars.parquet", mirror=2
     )

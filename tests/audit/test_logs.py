@@ -8,7 +8,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from softtape.data.bars import Bars, write_bars
+from softtape.data.bars import Bars
 from softtape.data.grid import build_panel
 from softtape.data.logs.options import LogOptions
 from softtape.data.reading import ReadOptions, read_bars
@@ -167,7 +167,7 @@ def bars(tmp_path_factory):
     prices = {"open": opens, "high": closes, "low": opens, "close": closes}
     frame = pl.DataFrame({"symbol": "A", "timestamp": stamps, **prices, "volume": 1.0})
     path = tmp_path_factory.mktemp("bars") / "bars.parquet"
-    write_bars(path, Bars(frame=frame, calendar="XNYS"))
+    Bars(frame=frame, calendar="XNYS").save(path)
     return path
 
 

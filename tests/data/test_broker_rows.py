@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 from softtape import audit_decisions
+from tests.commands import run
 
 pytestmark = pytest.mark.filterwarnings("ignore::softtape.SofttapeWarning")
 
@@ -30,3 +31,13 @@ def test_the_filled_part_of_a_cancelled_order_is_a_trade():
         filled_qty=[10, 0, 10],
     )
     assert found == pytest.approx(103 / 100 - 1)
+
+
+def test_rows_left_out_of_a_folders_files_are_counted(tmp_path, capsys):
+    (tmp_path / "log").mkdir()
+    CLOSES.to_csv(tmp_path / "closes.csv", index=False)
+    trades = {"date": DATES[:3], "ticker": "ABC", "action": ["buy", "Dividend", "sell"], "qty": 10}
+    pd.DataFrame(trades)[:2].to_csv(tmp_path / "log/first.csv", index=False)
+    pd.DataFrame(trades)[2:].to_csv(tmp_path / "log/second.csv", index=False)
+    run("audit", tmp_path / "log", "--bars", tmp_path / "closes.csv", "--draws=100")
+    assert "first.csv: Left out: 1 row(s) with no trade" in capsys.readouterr().err

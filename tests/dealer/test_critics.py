@@ -8,7 +8,7 @@ from softtape.dealer import critics, noise, published
 from softtape.dealer.exact import UNIFORM, Family
 from softtape.dealer.loop import State, exact_actor, independent_draws, play, sample_average
 from softtape.dealer.market import draw_families
-from softtape.dealer.scores import Scores
+from softtape.dealer.scores import ScoreTable
 from softtape.dealer.settings import DealerMarket, Protocol
 from softtape.dealer.testbed import HINV, Testbed
 
@@ -60,7 +60,7 @@ def test_draws_of_markets_spread_as_fresh_ones_do(monkeypatch):
     # Only the first figure is kept. It is a desk rule's, so no arm has to be played.
     columns = ["experiment", "arm", "family", "samples", "round", "run", "market"]
     no_rows = pl.DataFrame(schema=columns)
-    scores = Scores(Testbed(DealerMarket(), Protocol(markets=256)), no_rows)
+    scores = ScoreTable(Testbed(DealerMarket(), Protocol(markets=256)), no_rows)
     first = next(published._captures(scores))
     monkeypatch.setattr(published, "_captures", lambda _: [first])
     monkeypatch.setattr(published, "_losses", lambda _: [])

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from softtape.errors import SofttapeError
-from softtape.io.tables.values import decimal_mark, parse_numbers, parse_times
+from softtape.io.tables.times import parse_times
+from softtape.io.tables.values import decimal_mark, parse_numbers
 
 MOMENT = datetime(2024, 1, 31, 14, 30)
 EPOCH = int(MOMENT.replace(tzinfo=UTC).timestamp())

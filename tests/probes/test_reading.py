@@ -60,7 +60,7 @@ def test_parsed_replies_count_and_failed_ones_are_left_out():
 def test_a_model_that_cannot_read_seldom_passes():
     found = [reading(lambda c: Answer(logit=np.sin(1e4 * c)), seed) for seed in range(20)]
     assert sum(each.better_than_a_coin for each in found) <= 3
-    assert "no better than a coin" in reading(lambda change: Answer(logit=1.0)).sentence()
+    assert "was not shown to read" in reading(lambda change: Answer(logit=1.0)).sentence()
 
 
 def test_a_faint_lean_is_no_reading_however_sure_it_is():

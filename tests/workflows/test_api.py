@@ -61,6 +61,7 @@ def test_three_calls_on_objects_decide_as_the_command_and_leave_no_trace(
     assert result.verdict in repr(result)
 
 
+@pytest.mark.usefixtures("brief_grounding")
 def test_training_and_playing_leave_their_inputs_unchanged(study, bars, tiny_folder):
     encoder = st.load_encoder(study / "encoder")
     before, finetune = weights_fingerprint(encoder), FINETUNE | {"unfreeze_encoder": True}
@@ -123,6 +124,13 @@ def test_a_hub_name_opens_like_a_folder(study, tmp_path, monkeypatch):
 def test_a_mistake_is_a_softtape_error(bars, keywords, cause):
     with pytest.raises(st.SofttapeError, match=cause):
         st.train_encoder(**{"bars": bars} | keywords)
+
+
+def test_a_file_that_the_system_refuses_is_a_softtape_error(tmp_path):
+    path = tmp_path / f"{'x' * 300}.csv"
+    for call in (st.read_bars, lambda bars: st.evaluate_policy(bool, bars=bars)):
+        with pytest.raises(st.SofttapeError, match="too long"):
+            call(path)
 
 
 @pytest.mark.parametrize("name", [n for n in st.__all__ if inspect.isfunction(getattr(st, n))])

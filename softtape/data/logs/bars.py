@@ -23,7 +23,8 @@ from softtape.data.vendors.symbols import symbol_of, warn_of_lookalikes
 from softtape.errors import SofttapeError, require, warn
 from softtape.io.tables.reader import LINE, Frame, SourceTable, frame_table, open_tables
 from softtape.io.tables.sources import find_files
-from softtape.io.tables.values import DecimalMark, decimal_mark, parse_numbers, parse_times
+from softtape.io.tables.times import parse_times
+from softtape.io.tables.values import DecimalMark, decimal_mark, parse_numbers
 
 EVENTS = ("adjusted", "adjustment", "split", "dividend")
 _SHORTEST = np.timedelta64(5, "m")

@@ -11,7 +11,8 @@ from softtape.data.logs.options import NAMES, LogOptions, Sizing, Unit
 from softtape.data.read_options import ReadOptions
 from softtape.errors import SofttapeError, require, warn
 from softtape.io.tables.reader import LINE
-from softtape.io.tables.values import DecimalMark, Times, decimal_mark, parse_numbers, parse_times
+from softtape.io.tables.times import Times, parse_times
+from softtape.io.tables.values import DecimalMark, decimal_mark, parse_numbers
 
 SOURCE, SUMMARY = "source", "summary"
 _BPS_PER = {"bps": 1.0, "percent": 100.0, "fraction": 10_000.0}

@@ -14,7 +14,7 @@ from softtape.data.read_options import ReadOptions
 from softtape.data.vendors.symbols import warn_of_lookalikes
 from softtape.errors import SofttapeError, require
 from softtape.io.tables.reader import LINE
-from softtape.io.tables.values import Times, parse_times, to_utc, zone_name
+from softtape.io.tables.times import Times, parse_times, to_utc, zone_name
 
 HOUR_US, DAY_US = 60 * MINUTE_US, 1440 * MINUTE_US
 # The hours of an unknown exchange: none opens earlier, and most have closed by then.

@@ -17,7 +17,8 @@ from softtape.data.read_options import ReadOptions
 from softtape.data.vendors.symbols import symbol_of
 from softtape.errors import SofttapeError, require, warn
 from softtape.io.tables.reader import LINE, SourceTable, open_tables
-from softtape.io.tables.values import parse_numbers, parse_times
+from softtape.io.tables.times import parse_times
+from softtape.io.tables.values import parse_numbers
 
 TICKERS, CASH_ROWS = "a ticker's column", "the rows named cash"  # in place of headings
 _KNOWN = {name for names in NAMES.values() for name in names}
@@ -170,7 +171,7 @@ def _keep_trades(log: Log) -> None:
     def drop(rows: pl.Series, role: str) -> None:
         if (rows := rows.fill_null(False)).any():
             first, log.cells = log.cells.filter(rows)[role][0], log.cells.filter(~rows)
-            log.told.append(f"Left out: {rows.sum():,} rows of no trade, such as {first!r}.")
+            log.told.append(f"Left out: {rows.sum():,} row(s) with no trade, such as {first!r}.")
 
     if log.cells.schema.get("status") == pl.String:
         unfilled = log.cells["status"].str.contains(r"(?i)cancel|reject|expire|fail")
@@ -248,5 +249,8 @@ def _joined(logs: Sequence[Log], folder: Path) -> Log | None:
     days = cells.select(SOURCE, *filter(first.has, ("arm", "symbol")), date=dates).unique()
     if days.drop(SOURCE).is_duplicated().any():
         return None
-    told = [f"{len(logs):,} files that share no stock-day are one log."] if logs[1:] else first.told
+    told = first.told
+    if len(logs) > 1:
+        told = [f"{len(logs):,} files that share no stock-day are one log."]
+        told += [f"{Path(log.name).name}: {line}" for log in logs for line in log.told]
     return replace(first, name=str(folder), cells=cells, told=told)

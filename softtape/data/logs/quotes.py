@@ -21,7 +21,7 @@ from softtape.data.logs.own_prices import QUOTED, own_quotes
 from softtape.data.logs.splits import adjusted
 from softtape.data.panel import OPEN, Panel
 from softtape.errors import require
-from softtape.io.tables.values import Times, zone_name
+from softtape.io.tables.times import Times, zone_name
 
 
 def quoted(

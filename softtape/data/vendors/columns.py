@@ -18,7 +18,8 @@ from softtape.data.bars import PRICES, VALUES
 from softtape.data.read_options import ReadOptions
 from softtape.errors import SofttapeError, require, warn
 from softtape.io.tables.reader import SourceTable
-from softtape.io.tables.values import DecimalMark, parse_numbers, parse_times
+from softtape.io.tables.times import parse_times
+from softtape.io.tables.values import DecimalMark, parse_numbers
 
 # For each role, the names in order of preference, as `plain_name` writes them.
 _NAMES = {

@@ -17,8 +17,8 @@ from softtape.data.vendors.parts import Part, Quality, Rows
 from softtape.data.vendors.symbols import symbol_of
 from softtape.errors import SofttapeError, require, warn
 from softtape.io.tables.reader import LINE, SourceTable
-from softtape.io.tables.times import CST_MINUTES
-from softtape.io.tables.values import DecimalMark, decimal_mark, parse_numbers, parse_times
+from softtape.io.tables.times import CST_MINUTES, parse_times
+from softtape.io.tables.values import DecimalMark, decimal_mark, parse_numbers
 
 FRAME = "The frame"  # how messages name a table that came from no file
 NO_TIME, NO_SYMBOL = "no time on a minute", "no symbol"

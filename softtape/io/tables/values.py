@@ -1,13 +1,9 @@
-"""Parse columns of cells as numbers, however they are spelt. Re-exports the parser of times."""
+"""Parse columns of cells as numbers, however they are spelt."""
 
 from collections.abc import Iterable
 from typing import Literal
 
 import polars as pl
-
-from softtape.io.tables.times import DateOrder, Times, parse_times, to_utc, zone_name
-
-__all__ = ["DateOrder", "Times", "parse_times", "to_utc", "zone_name"]
 
 DecimalMark = Literal[".", ","]
 
