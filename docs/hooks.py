@@ -15,6 +15,7 @@ from softtape.settings import Settings, helps
 ROOT = Path(__file__).parents[1]
 _FROM_THE_ROOT = {"index.md": "README.md", "changelog.md": "CHANGELOG.md"}
 _LINK = re.compile(r"\[([^]]+)\]\((?!https?:|#)([^)]+)\)")
+_INTERVAL_IN_A_TABLE = re.compile(r"(?<=\d,) (?=-?[\d.]+\][^`\n]*\|)")  # the space within it
 
 
 def on_files(files: Files, config: Any) -> None:
@@ -36,7 +37,7 @@ def on_page_markdown(markdown: str, page: Any, **_: Any) -> str:
             return f"[{link[1]}]({moved.get(path, path.removeprefix('docs/'))})"
         return f"{link[1]} (`{path}` in the repository)"
 
-    return _LINK.sub(relinked, markdown)
+    return _INTERVAL_IN_A_TABLE.sub("\N{NO-BREAK SPACE}", _LINK.sub(relinked, markdown))
 
 
 def _entry(name: str, public: Any, level: int = 2) -> Iterator[str]:
