@@ -20,6 +20,7 @@ from softtape.report.terminal import LINES, spare_columns
 
 Screen = list[Paragraph | Table]
 _NAME_WIDTH = 24  # a further column is shown only if it leaves the names this much
+_REFERENCE_WIDTH = 14
 
 
 def summary_blocks(findings: Findings, names: Sequence[str]) -> list[Block]:
@@ -142,12 +143,12 @@ def _differences_table(findings: Findings) -> Table:
     pairs, digits = findings.differences, digits_of(findings)
     gaps = [pair.tested for pair in pairs]
     columns: dict[str, Sequence[Cell]] = {
+        "Minus": short_names([pair.reference for pair in pairs], _REFERENCE_WIDTH),
         "Finding": [pair.finding for pair in pairs],
         "Difference": [gap.mean for gap in gaps],
         "95% interval": [_bounds(gap, digits) for gap in gaps],
     }
-    names = [f"{pair.arm} minus {pair.reference}" for pair in pairs]
-    return _within_the_screen("Pair of arms", names, columns, {}, digits)
+    return _within_the_screen("Arm", [pair.arm for pair in pairs], columns, {}, digits)
 
 
 def _within_the_screen(
