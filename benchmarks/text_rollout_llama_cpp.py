@@ -65,11 +65,14 @@ def write_gguf(model: FrozenModel, path: Path) -> None:
     file.close()
 
 
-def require_fair_build(program: str, log: str) -> None:
+def require_fair_build(program: str, scratch: Path) -> None:
     """On a processor with AVX, a build without those instructions would flatter us."""
     if not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
         return
-    if not re.search(r"system_info:.*\bAVX\w* = 1", log):
+    # Only a verbose server names its instructions. This one then stops, as it has no model.
+    command = [program, "--verbose", "--host", "127.0.0.1", "--port", "0"]
+    log = subprocess.run([*command, "--model", scratch / "none.gguf"], capture_output=True)
+    if not re.search(rb"system_info:.*\bAVX\w* = 1", log.stdout + log.stderr):
         raise Skipped(
             f"{program} does not say that it was built with AVX, which this processor has. "
             "conda-forge's is not. Build llama.cpp on this machine, or take its own release."
@@ -84,16 +87,13 @@ def start_server(program: str, weights: Path) -> httpx2.Client:
         f"--parallel {BATCH} --ctx-size {BATCH * _SLOT_TOKENS} --cache-ram 0 "
         "--cache-type-k f32 --cache-type-v f32 --flash-attn off"
     )
-    log = weights.with_suffix(".log")
-    with log.open("w") as file:
-        command = [program, "--model", str(weights), *flags.split()]
-        server = subprocess.Popen(command, stdout=file, stderr=file)
+    command = [program, "--model", str(weights), *flags.split()]
+    server = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     atexit.register(server.terminate)
     client = httpx2.Client(base_url=f"http://127.0.0.1:{port}", timeout=None, trust_env=False)
     while server.poll() is None:
         with suppress(httpx2.ConnectError):
             if client.get("/health").is_success:
-                require_fair_build(program, log.read_text(errors="replace"))
                 return client
         time.sleep(0.1)
     raise Skipped(f"{program} stopped with status {server.returncode}.")
@@ -136,6 +136,7 @@ def compare() -> Comparison:
         )
     model = load_model(ModelSettings())
     with tempfile.TemporaryDirectory() as scratch:
+        require_fair_build(program, Path(scratch))
         write_gguf(model, Path(scratch, "model.gguf"))
         client = start_server(program, Path(scratch, "model.gguf"))
     return against(model, lambda: Slots(model, client), floor=1)
