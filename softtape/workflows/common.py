@@ -17,6 +17,7 @@ from softtape.data.splits import SplitSettings
 from softtape.errors import require
 from softtape.runtime import Hardware, Runtime
 from softtape.settings import Parsed, Settings, require_at_least, setting, values_of
+from softtape.workflows import plain_file_errors
 
 
 class RunSettings(Settings):
@@ -68,6 +69,7 @@ class PanelSettings(ReadOptions):
     grid: Parsed[GridSettings, dict] = setting(factory=GridSettings)
     """Which stock-days are used."""
 
+    @plain_file_errors()
     def open_panel(self, source: BarsSource) -> Panel:
         return self.lay_out(open_bars(source, self.part(ReadOptions)))
 

@@ -26,7 +26,7 @@ from softtape.runtime import Hardware
 from softtape.settings import identity
 from softtape.stages.playing import Playing, RolloutSettings, played_arm
 from softtape.stages.runner import Pipeline, Stage
-from softtape.workflows import plain_file_errors, workflow
+from softtape.workflows import workflow
 from softtape.workflows.common import (
     AuditingSettings,
     BarsSettings,
@@ -70,7 +70,6 @@ def evaluate(settings: EvaluateSettings) -> Evaluation:
     return _evaluate(settings)
 
 
-@plain_file_errors()
 def evaluate_policy(
     decide: Decide,
     *,

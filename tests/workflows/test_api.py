@@ -133,6 +133,14 @@ def test_a_file_that_the_system_refuses_is_a_softtape_error(tmp_path):
             call(path)
 
 
+def test_a_policys_own_error_keeps_its_type(bars):
+    def offline(day):
+        raise ConnectionError("no route")
+
+    with pytest.raises(ConnectionError, match="no route"):
+        st.evaluate_policy(offline, bars=bars)
+
+
 @pytest.mark.parametrize("name", [n for n in st.__all__ if inspect.isfunction(getattr(st, n))])
 def test_help_explains_every_argument_and_gives_an_example(name):
     function = getattr(st, name)
