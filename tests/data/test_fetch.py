@@ -170,7 +170,7 @@ def test_a_mistaken_order_is_refused_before_any_request(source, given, message, 
 
 
 @undrawn
-def test_a_url_stands_wherever_bars_do(server, tmp_path, monkeypatch):
+def test_a_url_stands_wherever_bars_do(server, tmp_path):
     bars = walk(new_york(*(f"2024-03-0{day}" for day in range(4, 9))))
     server.files["/exports/MSFT/1min.csv"] = bars.write_csv().encode()
     url = f"{server.url}/exports/MSFT/1min.csv?signature=private"
@@ -179,7 +179,6 @@ def test_a_url_stands_wherever_bars_do(server, tmp_path, monkeypatch):
     run("eval", "--bars", url, "--rule=last_up", "--mirror=0", "--out", tmp_path / "eval")
     decisions = pl.read_parquet(tmp_path / "eval/decisions.parquet")
     decisions.select("symbol", "timestamp", "action").write_csv(tmp_path / "log.csv")
-    monkeypatch.setattr("softtape.report.page.write_report", lambda page, out: out)
     run("audit", tmp_path / "log.csv", "--bars", url, "--episodes=day", "--out", tmp_path / "audit")
     played, logged = (results(tmp_path / name)["earned"]["mean"] for name in ("eval", "audit"))
     assert logged == pytest.approx(played)

@@ -5,12 +5,11 @@ import polars as pl
 import pytest
 
 from softtape.dealer import critics, noise, published
-from softtape.dealer.exact import UNIFORM, Family
+from softtape.dealer.experiments import Run
 from softtape.dealer.loop import State, exact_actor, independent_draws, play, sample_average
-from softtape.dealer.market import draw_families
 from softtape.dealer.scores import ScoreTable
 from softtape.dealer.settings import DealerMarket, Protocol
-from softtape.dealer.testbed import HINV, Testbed
+from softtape.dealer.testbed import Testbed
 
 
 def rounds(family, critic, *, count=1, samples=6, sampler=independent_draws, seed=0):
@@ -56,17 +55,12 @@ def test_the_predicted_variance_is_that_of_many_sample_averages(family):
     np.testing.assert_allclose(np.var(averages, axis=0), variances[1], rtol=0.2)
 
 
-def test_draws_of_markets_spread_as_fresh_ones_do(monkeypatch):
-    # Only the first figure is kept. It is a desk rule's, so no arm has to be played.
-    columns = ["experiment", "arm", "family", "samples", "round", "run", "market"]
-    no_rows = pl.DataFrame(schema=columns)
-    scores = ScoreTable(Testbed(DealerMarket(), Protocol(markets=256)), no_rows)
-    first = next(published._captures(scores))
-    monkeypatch.setattr(published, "_captures", lambda _: [first])
-    monkeypatch.setattr(published, "_losses", lambda _: [])
-    (row,) = published.compare(scores)
-    assert row["quantity"] == "HINV's capture, G0"
-    many = draw_families(DealerMarket(), 64 * 40, np.random.default_rng(1))["G0"]
-    fresh = np.median(Family("G0", many, UNIFORM).capture(HINV.policy()).reshape(40, 64), axis=1)
+def test_draws_of_markets_spread_as_fresh_ones_do():
+    testbed = Testbed(DealerMarket(), Protocol(markets=256, runs=1))
+    run = Run(testbed, 0, None, None)
+    rows = published.compare(ScoreTable(testbed, pl.concat([*run._swaps()])))
+    row = next(row for row in rows if row["quantity"] == "HINV's capture, G0")
+    many = Testbed(DealerMarket(), Protocol(seed=1, markets=64 * 40))
+    fresh = np.median(many.nominal.capture(many.references["HINV"]).reshape(40, 64), axis=1)
     assert (row["high"] - row["low"]) / 3.92 == pytest.approx(fresh.std(), rel=0.4)
     assert (row["below"] < 0.5) == (row["published"] < row["measured"])

@@ -84,7 +84,6 @@ def test_a_presets_arms_are_valid_and_all_differ(preset):
     assert len(set(conditions.values())) == len(conditions) > 1
 
 
-@undrawn
 def test_a_served_arm_plays_beside_one_in_process_and_its_key_is_not_stored(
     sweep, tmp_path, monkeypatch
 ):
